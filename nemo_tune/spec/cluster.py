@@ -1,0 +1,168 @@
+"""The `cluster` section: where jobs run."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from nemo_tune.spec.gpus import Gpu
+from nemo_tune.spec.section import Section
+from nemo_tune.spec.values import (
+    ClusterPath,
+    Count,
+    Index,
+    Listed,
+    LocalPath,
+    Lower,
+    Seconds,
+    Text,
+    Typed,
+    cluster_path,
+    expand_variables,
+    one_or_more,
+)
+
+_SECRET_NAME = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS)_?KEY)(_|$)", re.I
+)
+_USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
+# The launcher sets these for each job.
+_OWN_SBATCH_OPTIONS = {
+    *("job-name", "output", "error", "nodes", "time", "account", "partition", "array", "wrap"),
+    *("ntasks", "ntasks-per-node", "requeue", "no-requeue", "dependency", "wait"),
+}
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not a variable's name. Use letters, digits and _.")
+    return name
+
+
+def slurm_word(text: str) -> str:
+    """nemo_run writes its scripts without quotes, so it is given only text that needs none."""
+    if bad := re.search(r"[^\w@+=:,./#-]|^[-#]", text):
+        raise ValueError(f"{text!r} holds {bad[0]!r}, which a Slurm script cannot carry. Avoid it.")
+    return text
+
+
+def _mount(text: str, info: ValidationInfo) -> str:
+    source, _, target = expand_variables(text).partition(":")
+    source = cluster_path(source, info)
+    return slurm_word(f"{source}:{target or source}")
+
+
+def _image(text: str, info: ValidationInfo) -> str:
+    text = expand_variables(text)
+    is_file = text.startswith((".", "~")) or text.endswith(".sqsh")
+    return slurm_word(cluster_path(text, info) if is_file else text)
+
+
+Word = Annotated[Text, AfterValidator(expand_variables), AfterValidator(slurm_word)]
+Variable = Annotated[Text, AfterValidator(variable_name)]
+
+
+class Ssh(Section):
+    """A login node. What is left out comes from the user's SSH config."""
+
+    host: Word
+    user: Word | None = None
+    port: Annotated[int, Field(gt=0, lt=65536)] | None = None
+    key: LocalPath | None = None
+    job_folder: Annotated[Text, AfterValidator(expand_variables)] = "~/nemo-tune"
+    """Where the trials' folders are on the cluster. Compute nodes must see it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        return {"host": given} if isinstance(given, str) else given
+
+
+class Cluster(Section):
+    executor: Annotated[Literal["local", "slurm", "replay"], Lower] = "local"
+    nodes: Count = 1
+    gpus_per_node: Count = Field(
+        default_factory=lambda given: 1 if given.get("executor") == "local" else 8
+    )
+    gpu: Gpu | None = None
+    """A GPU's name, cpu, or a mapping of figures. Without it there are no estimates."""
+    account: Word | None = None
+    partition: Word | None = None
+    time: Seconds | None = None
+    """The longest that one job may run."""
+    image: Annotated[Text, AfterValidator(_image)] | None = None
+    mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], Listed] = ()
+    env: dict[Variable, Text] = Field(default={}, repr=False)
+    secrets: Annotated[tuple[Variable, ...], Listed] = ()
+    """Variables that jobs get from the driver's environment, and that reach no file."""
+    python: Annotated[Text, AfterValidator(expand_variables)] | None = None
+    """The Python that has NeMo, in the job."""
+    sbatch: dict[Word, Typed] = {}
+    """More sbatch options, such as qos: high."""
+    srun: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
+    """More srun arguments, such as --mpi=pmix."""
+    ssh: Ssh | None = None
+    hold: bool = False
+    """Queue once, and run all the trials in that allocation."""
+    hold_idle: Seconds = 600
+    """A held allocation ends by itself after this long with no driver and no trial."""
+    max_retries: Index = 3
+    """How often a candidate runs again after a fault of the cluster."""
+    max_silence: Seconds = 1200
+    """A running job that logs nothing for this long is cancelled."""
+    poll: Annotated[float, Field(gt=0, le=600)] | None = None
+    """Seconds between looks at the jobs."""
+    nemo_home: ClusterPath | None = None
+    """Where imported checkpoints and prepared data are kept. Wins over NEMO_HOME."""
+    offline: bool = False
+    """Jobs use Hugging Face's cache and never its network."""
+    table: LocalPath | None = None
+    """Replay: the CSV of measured rows."""
+
+    @property
+    def public_env(self) -> dict[str, str]:
+        return {k: v for k, v in self.env.items() if not is_secret(k) and k not in self.secrets}
+
+    def secret_env(self) -> dict[str, str]:
+        """The secrets' values, which only ever travel in a process's environment."""
+        values = {n: os.environ[n] for n in (*_USUAL_SECRETS, *self.secrets) if n in os.environ}
+        for name in self.env.keys() - self.public_env.keys():
+            values[name] = expand_variables(self.env[name])
+        return values
+
+    @field_validator("sbatch")
+    @classmethod
+    def _only_free_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = {name.replace("_", "-"): value for name, value in options.items()}
+        for name, value in options.items():
+            if name in _OWN_SBATCH_OPTIONS:
+                raise ValueError(f"{name} is set for each job from the study. Remove it here.")
+            if re.search(r"[\s'\"\\]", str(value)):
+                raise ValueError(f"{name}: {value!r} holds a space or a quote. Avoid them.")
+        return options
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.executor == "replay" and not self.table:
+            raise ValueError("the replay executor needs its measured rows. Give table: FILE.csv.")
+        if self.executor != "replay" and self.table:
+            raise ValueError("table is for replay. Set executor: replay, or remove it.")
+        if self.executor == "local" and self.nodes > 1:
+            raise ValueError(
+                f"the local executor has 1 node, not {self.nodes}. Set executor: slurm."
+            )
+        if self.executor == "local" and (self.ssh or self.hold):
+            raise ValueError("ssh and hold are for Slurm. Set executor: slurm, or remove them.")
+        return self

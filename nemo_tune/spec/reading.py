@@ -1,0 +1,137 @@
+"""A study file or a dict, with `--set` changes → a Spec, or errors that say where and why."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from nemo_tune.errors import InputError, suggestion
+from nemo_tune.spec.cluster import Cluster
+from nemo_tune.spec.document import Document, KeyPath, parse
+from nemo_tune.spec.study import Spec
+from nemo_tune.spec.text import read_text
+from nemo_tune.spec.values import expand_variables
+
+MAX_FILE_MB = 1
+# The keys of these mappings hold dots of their own.
+_DOTTED = (("space",), ("workload", "overrides"))
+_NAME_OF_TYPE = {"dict_type": "a mapping", "model_type": "a mapping", "tuple_type": "a list"}
+
+
+def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[str] = ()) -> Spec:
+    if isinstance(source, Mapping):
+        document, folder, name = Document("study", copy.deepcopy(dict(source))), Path.cwd(), "study"
+    else:
+        path = Path(source).expanduser()
+        document, folder, name = _read_mapping(path), path.absolute().parent, path.stem
+    document.data.setdefault("name", name)
+
+    changes = list(changes)
+    for change in (change for change in changes if change.startswith("cluster=")):
+        _apply(change, document)
+    cluster_folder = _include_cluster_file(document, folder)
+    for change in (change for change in changes if not change.startswith("cluster=")):
+        _apply(change, document)
+
+    cluster = document.data.get("cluster")
+    remote = isinstance(cluster, dict) and bool(cluster.get("ssh"))
+    if cluster_folder:  # its paths start at its own folder
+        context = {"folder": cluster_folder, "remote": remote}
+        document.data["cluster"] = _validate(Cluster, cluster, context, document, ("cluster",))
+    spec: Spec = _validate(Spec, document.data, {"folder": folder, "remote": remote}, document, ())
+    document.data = None  # it may hold secrets, and only the places are still needed
+    spec._document, spec._folder = document, folder
+    return spec
+
+
+def _read_mapping(path: Path) -> Document:
+    document = parse(read_text(path, MAX_FILE_MB), str(path))
+    if not isinstance(document.data, dict):
+        raise InputError(f"{path}: holds no `key: value` lines. `nemo-tune init` writes a study.")
+    return document
+
+
+def _include_cluster_file(document: Document, folder: Path) -> Path | None:
+    """Put the contents of a cluster file in place of its name. Returns the file's folder."""
+    if not isinstance(name := document.data.get("cluster"), str):
+        return None
+    try:
+        path = folder / os.path.expanduser(expand_variables(name))
+        included = _read_mapping(path)
+    except ValueError as error:
+        raise document.error(("cluster",), str(error)) from None
+    has_heading = list(included.data) == ["cluster"]
+    prefix = () if has_heading else ("cluster",)
+    document.data["cluster"] = included.data["cluster"] if has_heading else included.data
+    document.places |= {(*prefix, *key): place for key, place in included.places.items()}
+    return path.parent
+
+
+def _apply(change: str, document: Document) -> None:
+    key, equals, text = change.partition("=")
+    if not equals or not key:
+        raise InputError(f"--set {key}: has no value. Write it as --set search.seed=3.")
+    path = tuple(key.strip().split("."))
+    for prefix in _DOTTED:
+        if path[: len(prefix)] == prefix and len(path) > len(prefix):
+            path = (*prefix, ".".join(path[len(prefix) :]))
+    section = document.data
+    for part in path[:-1]:
+        if section.get(part) is None:
+            section[part] = {}
+        if not isinstance(section := section[part], dict):
+            raise InputError(f"--set {key}: {part} is one value in the study. Set all of it.")
+    section[path[-1]] = parse(text, f"--set {key}").data
+    document.places = {k: v for k, v in document.places.items() if k[: len(path)] != path}
+    document.places[path] = "--set"
+
+
+def _validate(
+    model: type[BaseModel], data: Any, context: dict[str, Any], document: Document, at: KeyPath
+) -> Any:
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as invalid:
+        messages: dict[KeyPath, str] = {}
+        for error in invalid.errors():
+            path = (*at, *(part for part in error["loc"] if part != "[key]"))
+            follows_another = error["type"] == "default_factory_not_called" or (
+                error["type"] == "too_short" and any(key[:-1] == path for key in messages)
+            )
+            if not follows_another:
+                messages.setdefault(path, document.message(path, _problem(error, model)))
+        raise InputError("\n".join(messages.values())) from None
+
+
+def _problem(error: ErrorDetails, model: type[BaseModel]) -> str:
+    given, kind = error["input"], error["type"]
+    if kind == "extra_forbidden":
+        keys = _keys_at(model, error["loc"][:-1])
+        return f"is not a key. {suggestion(str(error['loc'][-1]), keys)}"
+    if kind == "missing":
+        return "is missing. Add it."
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    wanted = (
+        _NAME_OF_TYPE.get(kind)
+        or error["msg"].removeprefix("Input should be ").split(", unable")[0]
+    )
+    if error["loc"][-1:] == ("storage",) or "env" in error["loc"]:  # their values may be secret
+        return f"must be {wanted}."
+    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(
+        type(given), f"{given!s:.60}"
+    )
+    if error["msg"].startswith("Input should be") or kind in _NAME_OF_TYPE:
+        return f"must be {wanted}, not {shown}."
+    return f"{error['msg']}."
+
+
+def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+    for part in path:
+        annotation = model.model_fields[str(part)].annotation
+        model = (get_args(annotation) or [annotation])[0]  # the X of `X | None`
+    return list(model.model_fields)

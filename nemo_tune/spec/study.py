@@ -1,0 +1,169 @@
+"""The whole study file, and its smaller sections."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from nemo_tune.errors import InputError
+from nemo_tune.spec.cluster import Cluster
+from nemo_tune.spec.document import Document, KeyPath
+from nemo_tune.spec.section import Section
+from nemo_tune.spec.values import (
+    ClusterPath,
+    Count,
+    Index,
+    Listed,
+    LocalPath,
+    Lower,
+    Seconds,
+    Text,
+    Window,
+    absolute,
+    expand_variables,
+    one_or_more,
+)
+from nemo_tune.spec.workload import Workload
+
+Metric = Literal["step_time", "tokens_per_second", "tokens_per_second_per_gpu", "peak_memory"]
+
+
+class Objective(Section):
+    metric: Annotated[tuple[Annotated[Metric, Lower], ...], Listed, Field(min_length=1)] = (
+        "step_time",
+    )
+    """One metric, or a list for a Pareto front."""
+    steps: Window = (80, 100)
+    """The first and last step that are measured."""
+
+
+class Budget(Section):
+    trials: Count | None = None
+    """Candidates launched."""
+    gpu_hours: PositiveFloat | None = None
+    hours: PositiveFloat | None = None
+
+
+class Search(Section):
+    sampler: Annotated[Literal["guided", "tpe", "random", "grid", "gp", "nsga2"], Lower] = "guided"
+    early_stop: bool = True
+    baseline: bool = True
+    """Measure the recipe's own settings, where they are valid."""
+    confirm: Index = 0
+    """How many finalists are measured again."""
+    parallel: Count = 1
+    seed: Index = 0
+    budget: Budget = Budget()
+
+
+class Train(Section):
+    """The long run that `nemo-tune train` launches."""
+
+    experiments: Count = 1
+    seeds: Annotated[tuple[Index, ...], Listed] = ()
+    """One for each experiment. Extra ones are dropped, missing ones generated."""
+    jobs: Count = 1
+    """Consecutive jobs in each experiment, each resuming from the one before."""
+    retries: Index = 1
+    """How often a job that fails runs again."""
+    time: Seconds | None = None
+    """Each job's time limit. The default is cluster.time."""
+    steps: Count | None = None
+    """The step at which an experiment ends. The default is the recipe's."""
+    steps_per_job: Count | None = None
+    """The most steps in one job. The default is until its time limit."""
+    start_from: ClusterPath | None = None
+    """A NeMo checkpoint to start from."""
+    weights_only: bool = False
+    """Take only the weights of start_from, not the optimizer's state."""
+    start_step: Index = 0
+    checkpoint_folder: ClusterPath | None = None
+    """Where the checkpoints that jobs continue from are kept."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints. The default is the recipe's."""
+    save_at_end: bool = True
+    """Save a checkpoint when a job ends."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.jobs > 1 and not self.save_at_end and not self.checkpoint_every:
+            raise ValueError(
+                f"a chain of {self.jobs} jobs that saves no checkpoint would start again in "
+                "each. Set save_at_end: true, or checkpoint_every."
+            )
+        if self.weights_only and not self.start_from:
+            raise ValueError("weights_only needs a checkpoint. Give start_from.")
+        if self.steps and self.start_step >= self.steps:
+            raise ValueError(
+                f"start_step {self.start_step} is not below steps {self.steps}. Raise steps."
+            )
+        return self
+
+
+class Spec(Section):
+    """A study file, read and checked."""
+
+    name: Annotated[Text, Field(min_length=1, max_length=200)]
+    workload: Workload = Workload()
+    cluster: Cluster = Cluster()
+    space: dict[str, Any] | None = None
+    """Knob: a list, one value, or auto. With no section, the usual knobs are auto."""
+    constraints: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
+    """Expressions or file.py:function. True keeps a candidate."""
+    rules_off: Annotated[tuple[Text, ...], Listed] = ()
+    """Names of built-in rules to switch off."""
+    objective: Objective = Objective()
+    search: Search = Search()
+    train: Train = Train()
+    output: LocalPath | None = None
+    """The default is runs/<name>."""
+    storage: Text | None = Field(default=None, repr=False)
+    """An SQLAlchemy URL. The default is study.db in output."""
+
+    _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start, and where a command runs."""
+        return self._folder
+
+    @property
+    def slug(self) -> str:
+        """The name, as it can stand in a path or a job's name."""
+        return re.sub(r"[^\w.+-]+", "-", self.name, flags=re.ASCII).strip("-.") or "study"
+
+    @property
+    def output_folder(self) -> Path:
+        return Path(self.output) if self.output else self.folder / "runs" / self.slug
+
+    @property
+    def storage_url(self) -> str:
+        return self.storage or f"sqlite:///{self.output_folder / 'study.db'}"
+
+    def error(self, path: KeyPath, problem: str) -> InputError:
+        """An error that gives the file, line and key."""
+        return self._document.error(path, problem)
+
+    @field_validator("storage")
+    @classmethod
+    def _url(cls, storage: str, info: ValidationInfo) -> str:
+        storage = expand_variables(storage)
+        if "://" not in storage or storage.startswith("sqlite:///"):
+            return f"sqlite:///{absolute(storage.removeprefix('sqlite:///'), info)}"
+        return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", storage)
+
+    @model_validator(mode="after")
+    def _has_something_to_run(self) -> Self:
+        if not (self.workload.recipe or self.workload.command or self.cluster.table):
+            raise ValueError("has nothing to run. Give workload.recipe or workload.command.")
+        return self

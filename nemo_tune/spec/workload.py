@@ -1,0 +1,148 @@
+"""The `workload` section: what is trained."""
+
+import shlex
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from nemo_tune.spec.section import Section
+from nemo_tune.spec.values import (
+    ClusterPath,
+    Count,
+    Index,
+    Lower,
+    NameOrPath,
+    Text,
+    Typed,
+    absolute,
+    cluster_path,
+    one_or_more,
+)
+
+
+class Model(Section):
+    """Changes the recipe's shape, or states it where it cannot be known."""
+
+    layers: Count | None = None
+    hidden: Count | None = None
+    ffn_hidden: Count | None = None
+    heads: Count | None = None
+    kv_heads: Count | None = None
+    vocab: Count | None = None
+    gated_mlp: bool | None = None
+    tied_embeddings: bool | None = None
+    experts: Index | None = None
+    top_k: Count | None = None
+
+
+def _equal_weights(files: Any) -> Any:
+    return files if isinstance(files, dict) else dict.fromkeys(map(str, one_or_more(files)), 1)
+
+
+def _words(command: Any) -> Any:
+    """A command typed as one line is split as a shell would, and no shell ever sees it."""
+    if isinstance(command, str):
+        return shlex.split(command)
+    if not isinstance(command, list | tuple):
+        return command
+    # YAML reads an unquoted {tp} as a mapping.
+    return [
+        f"{{{next(iter(word))}}}" if isinstance(word, dict) and [*word.values()] == [None] else word
+        for word in command
+    ]
+
+
+class Data(Section):
+    """Real data. With neither `files` nor `source`, jobs train on mock data."""
+
+    files: Annotated[
+        dict[ClusterPath, PositiveFloat],
+        BeforeValidator(_equal_weights, json_schema_input_type=dict[str, float] | list[str] | str),
+    ] = {}
+    """Pretraining: preprocessed Megatron files, each without .bin or .idx, and their weights."""
+    split: Text = "990,8,2"
+    """Pretraining: the shares of training, validation and test."""
+    index_folder: ClusterPath | None = None
+    """Pretraining: where the trials share their index files."""
+    source: Text | None = None
+    """Fine-tuning: squad, a JSONL file of input and output, or a SQuAD-shaped file."""
+    packed: bool = False
+    """Fine-tuning: pack the sequences."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            return {} if given.lower() == "mock" else {"source": given}
+        return given
+
+    @field_validator("source")
+    @classmethod
+    def _squad_or_path(cls, source: str, info: ValidationInfo) -> str:
+        return "squad" if source.lower() == "squad" else cluster_path(source, info)
+
+
+class Workload(Section):
+    recipe: Text | None = None
+    """A NeMo recipe's name, or my.py:function."""
+    arguments: dict[str, Typed] = {}
+    """Keyword arguments for the recipe's function, such as performance_mode."""
+    command: Annotated[
+        tuple[Text, ...] | None,
+        BeforeValidator(_words, json_schema_input_type=list[Any] | str),
+        Field(min_length=1),
+    ] = None
+    """Instead of a recipe: runs once per GPU, with {steps} and each {knob} filled in."""
+    task: Annotated[Literal["pretrain", "lora", "sft"], Lower] = "pretrain"
+    seq_length: Count | None = None
+    global_batch_size: Count | None = None
+    model: Model = Model()
+    tokenizer: NameOrPath = "null"
+    """null, a Hugging Face name or folder, or a SentencePiece .model file."""
+    checkpoint: NameOrPath | None = None
+    """A Hugging Face name or folder to import, as the weights that fine-tuning starts from."""
+    data: Data = Data()
+    overrides: dict[str, Typed] = {}
+    """Dotted recipe path: value."""
+
+    @property
+    def recipe_file(self) -> str | None:
+        """The file of a user's own recipe function."""
+        return self.recipe.rpartition(":")[0] or None if self.recipe else None
+
+    @field_validator("recipe")
+    @classmethod
+    def _name_or_function(cls, recipe: str, info: ValidationInfo) -> str:
+        file, _, function = recipe.rpartition(":")
+        if recipe.endswith(".py"):
+            raise ValueError(f"names a file and no function. Write {recipe}:function.")
+        return f"{absolute(file, info)}:{function}" if file else recipe.strip().lower()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.recipe and self.command:
+            raise ValueError("has both a recipe and a command. Keep one.")
+        for_recipes = {"arguments", "tokenizer", "checkpoint", "data", "overrides"}
+        if self.command and (
+            unused := sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
+        ):
+            raise ValueError(f"{unused[0]} has no effect on a command. Pass it in the command.")
+        if self.task == "pretrain" and (self.data.source or self.data.packed or self.checkpoint):
+            raise ValueError(
+                "data.source, data.packed and checkpoint are for fine-tuning. "
+                "Set task to lora or sft, or give data.files."
+            )
+        if self.task != "pretrain" and self.data.files:
+            raise ValueError("data.files is for pretraining. Give data.source instead.")
+        if self.data.packed and not self.data.source:
+            raise ValueError("data.packed needs data to pack. Give data.source.")
+        if self.data.source and self.tokenizer == "null" and not self.checkpoint:
+            raise ValueError("data.source is text. Give a tokenizer, or a checkpoint with one.")
+        return self
