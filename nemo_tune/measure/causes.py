@@ -1,0 +1,137 @@
+"""Why a job has no result: what shows it, whose fault it is, and what to do."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    # settings: never run again. cluster: retried. setup: run again once the user has mended it.
+    blame: Literal["settings", "cluster", "setup"]
+    summary: str
+    advice: str
+    marks: tuple[str, ...] = ()  # text in a log line that shows it
+    outcome: str = "failed"
+    is_fatal: bool = False  # the job can only hang or waste time after it
+
+
+# In order of precedence: a job that runs out of memory and then hangs ran out of memory.
+CAUSES = {
+    cause.name: cause
+    for cause in (
+        Cause("void", "settings", "the settings did not take effect",
+              "Remove the override or recipe code that undoes them.",
+              ("nemo-tune void:",), "void", is_fatal=True),
+        Cause("out_of_memory", "settings", "out of GPU memory",
+              "Allow more parallelism, more recompute or a smaller micro batch.",
+              ("CUDA out of memory", "CUDA error: out of memory", "torch.OutOfMemoryError",
+               "CUBLAS_STATUS_ALLOC_FAILED", "Cuda failure 2 'out of memory'"), "oom", is_fatal=True),
+        Cause("host_memory", "settings", "out of host memory",
+              "Ask for all of the node's memory: cluster.sbatch: {mem: 0}.",
+              ("oom_kill", "oom-kill", ": Out Of Memory", "DefaultCPUAllocator: can't allocate"),
+              is_fatal=True),
+        Cause("hardware", "cluster", "a GPU failed",
+              "Report the node to the cluster's administrators.",
+              ("uncorrectable ECC", "Uncorrectable ECC", "uncorrectable NVLink", "fallen off the bus"),
+              is_fatal=True),
+        Cause("node_failure", "cluster", "a node failed",
+              "If it recurs, report the node to the cluster's administrators.",
+              ("DUE TO NODE FAILURE",)),
+        Cause("preemption", "cluster", "the job was preempted",
+              "If it recurs, use a partition or QOS that is not preempted.",
+              ("DUE TO PREEMPTION", "DUE TO JOB REQUEUE")),
+        Cause("numerics", "settings", "the loss or a gradient is not finite",
+              "Try BF16, another FP8 recipe or a lower learning rate.",
+              ("found NaN in local", "found Inf in local"), is_fatal=True),
+        Cause("collective_timeout", "cluster", "a collective timed out",
+              "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env.",
+              ("Watchdog caught collective operation timeout",), is_fatal=True),
+        Cause("time_limit", "settings", "the job reached its time limit",
+              "Raise cluster.time, or choose an earlier window in objective.steps.",
+              ("DUE TO TIME LIMIT",), "incomplete"),
+        Cause("image", "setup", "the container did not start",
+              "Check cluster.image, cluster.mounts and the registry's credentials.",
+              ("pyxis: failed to import", "couldn't start container")),
+        Cause("model_access", "setup", "the model is gated",
+              "Accept its licence on huggingface.co, and export HF_TOKEN before running nemo-tune.",
+              ("GatedRepoError", "access a gated repo")),
+        Cause("setup", "setup", "the job is not set up right",
+              "Mend what the line names, and run the study again.",
+              ("nemo-tune error:",)),
+        Cause("tp_overlap", "settings", "TP overlap could not start",
+              "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off."),
+        Cause("silence", "cluster", "the job went silent",
+              "If its steps or its start-up really take that long, raise cluster.max_silence."),
+        Cause("lost", "cluster", "the job was ended from outside",
+              "Ask the cluster's administrators, if it was not you."),
+        Cause("crash", "settings", "the job crashed", "Read the log."),
+        Cause("short_log", "settings", "the log does not cover the window",
+              "Make the job run {steps} steps and log their times, or change objective.steps.",
+              outcome="incomplete"),
+    )
+}  # fmt: skip
+
+KEYWORDS = (
+    *(mark for cause in CAUSES.values() for mark in cause.marks),
+    *("Error", "Exception", "not found", "No such file", "Permission denied"),
+    *("UB_SKIPMC", "MPI_Init_thread"),
+)
+_ERROR = re.compile(
+    r"\b[A-Z]\w*(Error|Exception)(:|$)|: (command )?not found|No such file or directory"
+    r"|Permission denied|UB_SKIPMC|MPI_Init_thread"
+)
+# What the other ranks and the launcher say once one rank has died, and what is only a warning.
+_NOT_A_CAUSE = re.compile(
+    r"ChildFailedError|SignalException|Connection (closed|reset)|Broken pipe|Warning|WARN|NeMo W"
+)
+_SETUP_ERROR = re.compile(
+    r"ModuleNotFoundError|ImportError|SyntaxError|: (command )?not found|No such file"
+    r"|Permission denied|RepositoryNotFoundError|LocalEntryNotFoundError|OfflineModeIsEnabled"
+)
+_TP_OVERLAP_ERROR = re.compile(r"[Uu]serbuffers|UB_SKIPMC|MPI_Init_thread")
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    line: str = ""  # the one that shows it
+
+    def __str__(self) -> str:
+        return f"{self.cause.summary}: {self.line}" if self.line else self.cause.summary
+
+
+def fault(name: str, line: str = "") -> Fault:
+    return Fault(CAUSES[name], line)
+
+
+def marked_fault(line: str) -> Fault | None:
+    """The fault that this line shows, wherever it stands in the log."""
+    for cause in CAUSES.values():
+        if any(mark in line for mark in cause.marks):
+            return Fault(cause, line)
+    return None
+
+
+def error_in(line: str) -> Fault | None:
+    """The fault that this line shows, if it is the log's last error."""
+    if not _ERROR.search(line) or _NOT_A_CAUSE.search(line):
+        return None
+    if _TP_OVERLAP_ERROR.search(line):
+        return fault("tp_overlap", line)
+    return fault("setup" if _SETUP_ERROR.search(line) else "crash", line)
+
+
+def gravest(*faults: Fault | None) -> Fault | None:
+    order = list(CAUSES)
+    return min(filter(None, faults), key=lambda f: order.index(f.cause.name), default=None)
+
+
+def signature(line: str) -> str:
+    """An error line without what differs between jobs: prefixes, times, ids and addresses."""
+    if error := re.search(r"\b[A-Z]\w*(Error|Exception)\b", line):
+        line = line[error.start() :]
+    return re.sub(
+        r"^\W*(rank|default)?\d+\W+|\S*(\d{4}|\d\d:\d\d|0x)\S*|\b(node|rank|task) ?\d+", "", line
+    )

@@ -1,0 +1,79 @@
+"""The `space` section → the values of each knob."""
+
+from typing import Any
+
+from nemo_tune.space.command import placeholders
+from nemo_tune.space.knobs import KNOBS, Knob, knob_named
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.space.settings import Value
+from nemo_tune.spec import Spec
+from nemo_tune.spec.values import one_or_more
+
+Choices = dict[str, tuple[Value, ...]]
+
+_USUAL = (
+    "tp",
+    "pp",
+    "cp",
+    "vp",
+    "ep",
+    "micro_batch_size",
+    "sequence_parallel",
+    "recompute",
+    "precision",
+)
+
+
+def choices_of(spec: Spec, scenario: Scenario) -> Choices:
+    choices: Choices = {}
+    for name, given in _section(spec, scenario).items():
+        try:
+            knob = knob_named(name)
+            if knob.name in choices:
+                raise ValueError(f"is another name for {knob.name}, which is given too. Keep one.")
+            choices[knob.name] = _values(knob, given, scenario)
+            if knob.name == "nodes":
+                _check_nodes(choices["nodes"], spec.cluster.nodes)
+        except ValueError as error:
+            raise spec.error(("space", name), str(error)) from None
+    for name in placeholders(spec.workload.command or ()):
+        if name in KNOBS and name not in {*choices, *scenario.defaults, "nodes"}:
+            problem = f"has {{{name}}}, which has no value. Add {name} to space."
+            raise spec.error(("workload", "command"), problem)
+    return choices
+
+
+def _section(spec: Spec, scenario: Scenario) -> dict[str, Any]:
+    if spec.space is not None or spec.cluster.table:
+        return spec.space or {}
+    if spec.workload.command:
+        names = placeholders(spec.workload.command)
+        return {n: "auto" for n in names if n in KNOBS and KNOBS[n].auto and n != "nodes"}
+    has_experts = scenario.shape and scenario.shape.experts
+    return {name: "auto" for name in _USUAL if name != "ep" or has_experts}
+
+
+def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:
+    is_free_text = knob.kind in ("text", "any")  # where a comma or the word auto may be the value
+    if isinstance(given, str) and given.lower() == "auto":
+        if knob.auto:
+            return tuple(knob.auto(scenario))
+        raise ValueError(
+            "has no automatic values. Give a list." + is_free_text * " [auto] is the word."
+        )
+    if isinstance(given, range):
+        given = list(given)
+    if isinstance(given, str) and not is_free_text:
+        given = given.replace(",", " ").split() or [given]
+    values = tuple(dict.fromkeys(map(knob.parse, one_or_more(given))))
+    if not values:
+        raise ValueError("is an empty list. Give a value, or remove the knob.")
+    return values
+
+
+def _check_nodes(values: tuple[Any, ...], cluster_nodes: int) -> None:
+    if max(values) > cluster_nodes:
+        raise ValueError(
+            f"asks for {max(values)} nodes, and cluster.nodes is {cluster_nodes}. "
+            "Raise cluster.nodes, or lower this."
+        )

@@ -1,0 +1,123 @@
+"""A replay table: a CSV of measured rows, as people and spreadsheets save it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nemo_tune.errors import InputError, suggestion
+from nemo_tune.space.knobs import Knob, knob_named, known_knob
+from nemo_tune.space.settings import Settings
+from nemo_tune.spec.document import Unquoted
+from nemo_tune.spec.text import read_text
+
+MAX_TABLE_MB = 100
+_RESULTS = ("status", "step_time_s", "peak_memory_gb", "step_times")
+_STATUSES = ("ok", "oom", "failed")
+_EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+
+
+@dataclass(frozen=True)
+class Row:
+    settings: Settings
+    status: str
+    step_time_s: float | None
+    peak_memory_gb: float | None
+    step_times: tuple[float | None, ...]  # from step 0; None for a step that has no time
+
+
+def read_table(path: Path) -> list[Row]:
+    lines = _from_header(read_text(path, MAX_TABLE_MB), path)
+    line, header = next(lines)
+    try:
+        columns = _columns(header)
+        rows: dict[Settings, Row] = {}
+        for line, cells in lines:  # noqa: B007 - the error below names the line
+            if any(cells) and cells != header and not cells[0].startswith("#"):
+                row = _row(columns, cells)
+                if rows.setdefault(row.settings, row) != row:
+                    raise ValueError(f"{row.settings} has another result above. Keep one row.")
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}:{line}: {error}") from None
+    if not rows:
+        raise InputError(f"{path}: has a header and no rows. Add the measured rows.")
+    return list(rows.values())
+
+
+def _from_header(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Numbered rows of cells. The header is the first line with a `status` cell."""
+    for skipped, line in enumerate(text.split("\n", 50)[:50]):
+        for delimiter in ",;\t|":
+            if "status" in (
+                cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)
+            ):
+                body = io.StringIO(text.split("\n", skipped)[-1])
+                reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+                return ((skipped + reader.line_num, [c.strip() for c in row]) for row in reader)
+    raise InputError(f"{path}: has no header. It needs the columns: knobs, status, step_time_s.")
+
+
+def _columns(header: list[str]) -> list[Knob | str | None]:
+    """For each column its knob, the name of its result, or None if it has no title."""
+    columns: list[Knob | str | None] = []
+    for title in header:
+        name = re.sub(r"[\s-]+", "_", title.lower())
+        try:
+            if not title or name.startswith("unnamed:"):
+                column: Knob | str | None = None
+            else:
+                column = name if name in _RESULTS else known_knob(name) or knob_named(title)
+        except ValueError as error:
+            raise ValueError(
+                f"column {title} {error} The others are {', '.join(_RESULTS)}."
+            ) from None
+        if column and column in columns:
+            raise ValueError(f"column {title} is there twice. Keep one.")
+        columns.append(column)
+    if "step_time_s" not in columns:
+        raise ValueError("has no column step_time_s. Add it.")
+    return columns
+
+
+def _row(columns: list[Knob | str | None], cells: list[str]) -> Row:
+    if any(cells[len(columns) :]):
+        raise ValueError(f"has {len(cells)} cells under {len(columns)} titles. Write 1.5, not 1,5.")
+    settings, results = {}, dict.fromkeys(_RESULTS, "")
+    for column, cell in zip(columns, cells + [""] * len(columns), strict=False):
+        if isinstance(column, Knob):
+            try:
+                settings[column.name] = column.parse(Unquoted(cell))
+            except ValueError as error:
+                raise ValueError(f"{column.name}: {error}") from None
+        elif column:
+            results[column] = cell
+    if (status := results["status"].lower()) not in _STATUSES:
+        raise ValueError(f"status {status!r} is not known. {suggestion(status, _STATUSES)}")
+    row = Row(
+        Settings(settings),
+        status,
+        _number("step_time_s", results["step_time_s"]),
+        _number("peak_memory_gb", results["peak_memory_gb"]),
+        tuple(_number("step_times", word) for word in results["step_times"].split()),
+    )
+    if status == "ok" and row.step_time_s is None:
+        raise ValueError("is ok and has no step_time_s. Give it, or set the status to failed.")
+    return row
+
+
+def _number(column: str, cell: str) -> float | None:
+    if cell.lower() in _EMPTY:
+        return None
+    # No step takes thousands of seconds, so 1,234 can only be a decimal.
+    text = cell.replace(",", ".")
+    if (
+        not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
+        or not 0 < float(text) < math.inf
+    ):
+        raise ValueError(
+            f"{column}: {cell!r} is not a number above 0. Write it as 1.25, with no unit."
+        )
+    return float(text)
