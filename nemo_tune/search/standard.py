@@ -1,0 +1,144 @@
+"""The grid and Optuna's own samplers, kept from repeats and invalid points."""
+
+import importlib.util
+import itertools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState, create_trial
+
+from nemo_tune.search.base import Search, step_time_of
+from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.settings import Settings
+from nemo_tune.spec import Spec
+
+Judge = Callable[[Settings], Candidate | None]
+Choices = Mapping[str, Sequence[Any]]
+
+_LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
+# Each sampler, and how often it is asked before the untried candidate nearest its wish is taken.
+_SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] = {
+    "random": (lambda seed: optuna.samplers.RandomSampler(seed), 5),
+    "tpe": (lambda seed: optuna.samplers.TPESampler(seed=seed), 5),
+    "nsga2": (lambda seed: optuna.samplers.NSGAIISampler(seed=seed, population_size=10), 5),
+    "gp": (lambda seed: optuna.samplers.GPSampler(seed=seed), 1),
+}
+
+
+class GridSearch(Search):
+    def __init__(
+        self,
+        spec: Spec,
+        candidates: Sequence[Candidate],
+        custom_objective: bool,
+        choices: Choices,
+        judge: Judge,
+    ) -> None:
+        super().__init__(spec, candidates, custom_objective)
+        self._choices, self._judge = choices, judge
+        self._order: list[Candidate] | None = None
+
+    def _explore(self, history: History) -> Candidate | Ended:
+        if self._order is None:
+            self._order = list(self._candidates)
+            if math.prod(map(len, self._choices.values())) <= _LARGEST_WALKED_GRID:
+                for point in itertools.product(*self._choices.values()):
+                    self._judge(Settings(dict(zip(self._choices, point, strict=True))))
+        tried = {job.candidate for job in history}
+        return next((c for c in self._order if c not in tried), self._all_tried())
+
+
+class OptunaSearch(Search):
+    """Asks a study in memory, rebuilt each time: a stored one cannot change its choices."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        candidates: Sequence[Candidate],
+        custom_objective: bool,
+        choices: Choices,
+        judge: Judge,
+    ) -> None:
+        super().__init__(spec, candidates, custom_objective)
+        if spec.search.sampler == "gp" and not importlib.util.find_spec("torch"):
+            raise spec.error(
+                ("search", "sampler"),
+                "is gp, which needs torch. Run pip install 'nemo-tune[gp]', or choose guided.",
+            )
+        self._choices, self._judge = choices, judge
+
+    def _explore(self, history: History) -> Candidate | Ended:
+        tried = {job.candidate: job for job in history}
+        untried = dict.fromkeys(c for c in self._candidates if c not in tried)
+        if not untried:
+            return self._all_tried()
+        chance = random.Random(f"{self._spec.search.seed} {len(history)}")
+        make_sampler, asks = _SAMPLERS[self._spec.search.sampler]
+        space = self._space(history)
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            study = self._study(make_sampler(chance.getrandbits(32)), space, list(tried.values()))
+            for _ in range(asks):
+                trial = study.ask(space)
+                wish = trial.params
+                in_space = all(wish[knob] in values for knob, values in self._choices.items())
+                candidate = self._judge(Settings(wish)) if in_space else None
+                if candidate is not None and candidate in untried:
+                    return candidate
+                study.tell(trial, state=TrialState.FAIL if candidate else TrialState.PRUNED)
+        finally:
+            optuna.logging.set_verbosity(verbosity)
+        shuffled = chance.sample(list(untried), len(untried))
+        if self._spec.search.sampler == "random":
+            return shuffled[0]
+        return max(shuffled, key=lambda c: len(self._params(c).items() & wish.items()))
+
+    def _params(self, candidate: Candidate) -> dict[str, Any]:
+        """A knob that is idle in this candidate takes its first value."""
+        return {knob: candidate.resolved.get(knob, v[0]) for knob, v in self._choices.items()}
+
+    def _space(self, history: History) -> dict[str, BaseDistribution]:
+        seen = [self._params(job.candidate) for job in history]
+        return {
+            knob: CategoricalDistribution(list(dict.fromkeys([*values, *(p[knob] for p in seen)])))
+            for knob, values in self._choices.items()
+        }
+
+    def _study(
+        self,
+        sampler: optuna.samplers.BaseSampler,
+        space: dict[str, BaseDistribution],
+        jobs: Sequence[Observation],
+    ) -> optuna.Study:
+        study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(self._metrics))
+        results = [self._minimized(job) for job in jobs]
+        worst = [max(column) for column in zip(*filter(None, results), strict=True)]
+        for index, (job, values) in enumerate(zip(jobs, results, strict=True)):
+            state = TrialState.RUNNING if job.outcome == "running" else TrialState.PRUNED
+            if not values and state == TrialState.PRUNED and self._spec.search.sampler == "gp":
+                values = worst  # it ignores pruned trials, and would try their neighbours
+            study.add_trial(
+                create_trial(
+                    state=TrialState.COMPLETE if values else state,
+                    values=values or None,
+                    params=self._params(job.candidate),
+                    distributions=space,
+                    system_attrs={"NSGAIISampler:generation": 0} if index < 0 else {},
+                )
+            )
+        return study
+
+    def _minimized(self, job: Observation) -> list[float]:
+        if self._by_time:
+            time = step_time_of(job) if job.outcome in ("ok", "stopped") else None
+            return [math.log(self._cost(job.candidate, time))] if time else []
+        return [
+            -value if metric.startswith("tokens") else value
+            for metric, value in zip(self._metrics, job.values or (), strict=False)
+        ]
