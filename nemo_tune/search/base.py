@@ -60,13 +60,9 @@ class Search(ABC):
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
         """A sentence if the running job should be cancelled now."""
-        if not (self._by_time and self._spec.search.early_stop and running.step_times):
-            return None
-        if max(running.step_times) >= self._spec.objective.steps[1] - 1:
+        if not self._may_stop(running, history):
             return None
         ended = [job for job in history if job.outcome != "running"]
-        if any(job.candidate == running.candidate for job in ended):
-            return None
         least, best = least_step_time_s(running.step_times), self._best(ended)
         if least is None or best is None or self._cost(running.candidate, least) <= best:
             return None
@@ -89,6 +85,15 @@ class Search(ABC):
     @abstractmethod
     def _explore(self, history: History) -> Candidate | Ended:
         """A candidate that has had no job, or why none is worth one."""
+
+    def _may_stop(self, running: Observation, history: History) -> bool:
+        last_step = max(running.step_times, default=0)
+        return (
+            self._by_time
+            and self._spec.search.early_stop
+            and last_step < self._spec.objective.steps[1] - 1
+            and not any(j.candidate == running.candidate for j in history if j.outcome != "running")
+        )
 
     def _all_tried(self) -> Ended:
         return Ended(f"All {len(self._candidates)} valid candidates were tried.")

@@ -1,17 +1,204 @@
-"""The guided search: candidates in the order of their estimates."""
+"""The guided search: launch what promises most for its cost, and end when nothing does."""
 
-from nemo_tune.estimate import estimate
-from nemo_tune.search.base import Search
-from nemo_tune.search.history import Ended, History
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from nemo_tune.search.base import Search, cost_per_second, step_time_of
+from nemo_tune.search.belief import Belief, Result, belief_of
+from nemo_tune.search.features import Array, Features, features_of
+from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.search.priors import memory_prior, rough_prior, time_prior
+from nemo_tune.search.steps import SCREEN_STEPS, screen_error, screened_step_time_s
+from nemo_tune.search.survival import Survival
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.spec import Spec
+
+STARTUP_S = 120.0  # until a job has shown its own
+_MARGIN = 0.02  # a smaller gain is not worth a job
+_LEAST_CHANCE = 0.04
+_LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
+_WINDOW_ERROR = 0.005
+_RIVALS = 5
+_GREED = 6
+_PLAIN = 1.0
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """For each row: its chance of beating the best by the margin, and its gain for its cost."""
+
+    chance: Array
+    promise: Array
 
 
 class GuidedSearch(Search):
-    def _explore(self, history: History) -> Candidate | Ended:
-        def rank(candidate: Candidate) -> tuple[bool, float]:
-            prior = estimate(candidate)
-            return (not prior.fits, prior.step_time_s) if prior else (False, 0.0)
+    def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
+        super().__init__(spec, candidates, custom_objective)
+        self._outsiders: list[Candidate] | None = None
+        self._members = set(candidates)
 
+    def reason_to_stop(self, running: Observation, history: History) -> str | None:
+        if not self._may_stop(running, history):
+            return None
+        return super().reason_to_stop(running, history) or self._reason_to_wait(running, history)
+
+    def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
+        timed = {job.candidate for job in history if self._has_timing(job)}
+        if candidate in timed or not timed or candidate not in self._members:
+            return super().expected_step_time_s(candidate, history)
+        row = self._prepare(history).row[candidate]
+        return float(np.exp(self._time_belief(history).mean[row]))
+
+    def _explore(self, history: History) -> Candidate | Ended:
         tried = {job.candidate for job in history}
-        untried = [c for c in self._candidates if c not in tried]
-        return min(untried, key=rank) if untried else self._all_tried()
+        if self._members <= tried:
+            return self._all_tried()
+        outlook = self._outlook(history)
+        worthy = np.flatnonzero(outlook.chance >= _LEAST_CHANCE)
+        if len(worthy):
+            return self._candidates[int(worthy[outlook.promise[worthy].argmax()])]
+        goal = "beating the best" if len(self._metrics) == 1 else "advancing the Pareto front"
+        return Ended(
+            f"None of the {len(self._members - tried):,} untried candidates has a "
+            f"{_LEAST_CHANCE:.0%} chance of {goal} by {_MARGIN:.0%}."
+        )
+
+    def _reason_to_wait(self, running: Observation, history: History) -> str | None:
+        """Set a contender aside if it will probably be beaten, and a new start is cheap enough."""
+        seen, steps = screened_step_time_s(running.step_times), len(running.step_times)
+        if seen is None or not SCREEN_STEPS <= steps <= 2 * SCREEN_STEPS:
+            return None
+        last = self._spec.objective.steps[1]
+        rest_s = (last - max(running.step_times)) * seen
+        if rest_s < _LEAST_SAVING_S:
+            return None
+        others = [job for job in history if job.candidate != running.candidate]
+        best = self._best(others)
+        wins = 1.0
+        if best is not None:
+            lead = np.log(best / self._cost(running.candidate, seen))
+            wins = float(1 / (1 + np.exp(-1.7 * lead / screen_error(running.step_times))))
+        if len({job.candidate for job in others}) + 1 < (self._spec.search.budget.trials or np.inf):
+            rivals = np.sort(self._outlook([*others, running]).chance)[-_RIVALS:]
+            wins *= np.prod(1 - _PLAIN * rivals[rivals >= _LEAST_CHANCE])
+        if wins * (_startup_s([*others, running]) + (last + 1) * seen) >= rest_s:
+            return None
+        return (
+            f"Screened at {seen:.3g} s a step after {steps} steps. "
+            "It runs the whole window if it leads at the end."
+        )
+
+    def _prepare(self, history: History) -> Features:
+        """The candidates' features, and after them those of jobs from outside the space."""
+        outsiders = [j.candidate for j in history if j.candidate not in self._members]
+        outsiders = list(dict.fromkeys(outsiders))
+        if outsiders != self._outsiders:
+            self._outsiders = outsiders
+            self._features = features_of([*self._candidates, *outsiders])
+            self._time_prior = time_prior(self._features)
+            self._survival = Survival(self._features, self._spec.search.seed)
+        return self._features
+
+    def _outlook(self, history: History) -> _Outlook:
+        features = self._prepare(history)
+        survives = self._survival.chances(history)
+        time = self._time_belief(history)
+        beliefs, reached = zip(
+            *(self._metric_belief(metric, history, time) for metric in self._metrics), strict=True
+        )
+        points = [[each[row] for each in reached] for row in reached[0]]
+        points += [
+            [belief.mean[row] for belief in beliefs]
+            for row in self._pending(history, set(reached[0]))
+            if survives[row] > 0.5
+        ]
+        if points:
+            # To count, a candidate must beat each point of the front in some metric.
+            chance = gain = np.full(len(survives), np.inf)
+            for point in _front(np.array(points)):
+                pairs = list(zip(beliefs, point, strict=True))
+                chances = [belief.chance_below(level - _MARGIN) for belief, level in pairs]
+                gains = [belief.expected_gain(level) for belief, level in pairs]
+                chance = np.minimum(chance, np.max(chances, axis=0))
+                gain = np.minimum(gain, np.max(gains, axis=0))
+            chance = chance * survives
+        else:
+            chance = np.ones(len(survives))
+            gain = np.exp(-_GREED * (beliefs[0].mean - beliefs[0].mean.min()))
+        chance[len(self._candidates) :] = 0
+        chance[[features.row[job.candidate] for job in history]] = 0
+        stops = self._by_time and self._spec.search.early_stop
+        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1]
+        cost = features.gpus * (_startup_s(history) + survives * steps * np.exp(time.mean))
+        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
+        return _Outlook(chance, gain * survives / cost * ties)
+
+    def _has_timing(self, job: Observation) -> bool:
+        if job.outcome == "running":
+            return len(job.step_times) >= SCREEN_STEPS
+        return job.outcome in ("ok", "stopped") and step_time_of(job) is not None
+
+    def _timings(self, history: History) -> dict[int, Result]:
+        """A candidate's window where it has one, else its screen. One that then failed has none."""
+        results: dict[int, Result] = {}
+        for job in sorted(history, key=lambda job: job.outcome == "ok"):
+            row = self._features.row[job.candidate]
+            if self._has_timing(job) and (time := step_time_of(job)):
+                error = _WINDOW_ERROR if job.outcome == "ok" else screen_error(job.step_times)
+                results[row] = Result(row, np.log(time), error)
+            elif job.outcome != "running":
+                results.pop(row, None)
+        return results
+
+    def _pending(self, history: History, answered: set[int]) -> list[int]:
+        rows = (self._features.row[job.candidate] for job in history if job.outcome == "running")
+        return [row for row in rows if row not in answered]
+
+    def _time_belief(self, history: History) -> Belief:
+        timings = self._timings(history)
+        pending = self._pending(history, set(timings))
+        return belief_of(self._time_prior, list(timings.values()), pending)
+
+    def _metric_belief(
+        self, metric: str, history: History, time: Belief
+    ) -> tuple[Belief, dict[int, float]]:
+        """In logs, least is best: the belief, and what each answered row reached."""
+        features = self._features
+        values = {
+            features.row[job.candidate]: job.values[self._metrics.index(metric)]
+            for job in history
+            if job.outcome == "ok" and job.values
+        }
+        if metric not in ("custom", "peak_memory"):
+            offsets = np.log([cost_per_second(metric, candidate) for candidate in features.row])
+            timings = self._timings(history)
+            rows = timings if self._by_time else values
+            return time.shifted(offsets), {row: timings[row].value + offsets[row] for row in rows}
+        if metric == "peak_memory":
+            prior = memory_prior(features)
+        else:
+            prior = rough_prior(features, np.zeros(len(features.row)))
+        reached = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
+        results = [Result(row, value, _WINDOW_ERROR) for row, value in reached.items()]
+        return belief_of(prior, results, self._pending(history, set(reached))), reached
+
+
+def _startup_s(history: History) -> float:
+    seen = [job.startup_s for job in history if job.startup_s is not None and job.step_times]
+    return max(median(seen or [STARTUP_S]), 1.0)
+
+
+def _as_logs(values: Array) -> Array:
+    """A custom objective may be zero or negative. Its spread then stands in for its size."""
+    if np.all(values > 0):
+        return np.asarray(np.log(values))
+    return np.asarray(np.log1p((values - values.min()) / (values.std() or 1.0)))
+
+
+def _front(points: Array) -> Array:
+    """The points that no other beats in every metric."""
+    points = np.unique(points, axis=0)
+    return np.asarray(points[(points[:, None] >= points).all(axis=2).sum(axis=1) == 1])

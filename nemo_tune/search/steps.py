@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from statistics import median
 
+SCREEN_STEPS = 6
+
 
 def steady_times(step_times: Mapping[int, float]) -> list[float]:
     """The times in order, less the first, which holds compilation and allocation."""
@@ -21,3 +23,7 @@ def least_step_time_s(step_times: Mapping[int, float]) -> float | None:
     if len(times) < 5:
         return None
     return min(times[-10:]) / (1 + 0.5 / len(times))
+
+
+def screen_error(step_times: Mapping[int, float]) -> float:
+    return 0.015

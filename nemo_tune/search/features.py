@@ -1,0 +1,84 @@
+"""The candidates as arrays: their knobs as coordinates, and their estimates part by part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nemo_tune.estimate import estimate
+from nemo_tune.space.candidate import Candidate
+
+Array = NDArray[Any]
+
+# The knobs whose effect the estimates know. Any other may do anything.
+_ESTIMATED = {
+    *("tp", "pp", "cp", "vp", "ep", "etp", "micro_batch_size", "global_batch_size", "nodes"),
+    *("sequence_parallel", "recompute", "recompute_layers", "precision", "distributed_optimizer"),
+    *("tp_comm_overlap", "fsdp", "lora_rank"),
+}
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each array has a row for each candidate."""
+
+    row: dict[Candidate, int]
+    coordinates: Array  # a doubling of a size, or another choice, is a distance of 1
+    estimated: Array  # for each coordinate, whether the estimates know its knob
+    values: Array  # for each knob that varies, a number that stands for this knob and value
+    gpus: Array
+    time_parts: Array | None
+    memory_parts: Array | None
+    capacity_gb: float | None
+    rough: bool  # there are no estimates, or they are a CPU's
+
+
+def features_of(candidates: Sequence[Candidate]) -> Features:
+    resolved = [candidate.resolved for candidate in candidates]
+    coordinates, estimated, values = [np.zeros((len(candidates), 0))], [], []
+    numbered = 0
+    for knob in sorted({knob for settings in resolved for knob in settings}):
+        codes: dict[Any, int] = {}
+        column = np.array([codes.setdefault(each.get(knob), len(codes)) for each in resolved])
+        if len(codes) > 1:
+            places = _places(list(codes), knob in _ESTIMATED)
+            coordinates.append(places[column])
+            estimated += [knob in _ESTIMATED] * places.shape[1]
+            values.append(column + numbered)
+            numbered += len(codes)
+    estimates = [prior for candidate in candidates if (prior := estimate(candidate))]
+    known = bool(estimates) and len(estimates) == len(candidates)
+    gpu = candidates[0].scenario.gpu if candidates else None
+    joined = np.hstack(coordinates)
+    return Features(
+        row={candidate: row for row, candidate in enumerate(candidates)},
+        coordinates=joined - joined.mean(axis=0),
+        estimated=np.array(estimated, dtype=bool),
+        values=np.array(values, dtype=int).reshape(len(values), len(candidates)).T,
+        gpus=np.array([candidate.gpus for candidate in candidates]),
+        time_parts=np.array([prior.time for prior in estimates]) if known else None,
+        memory_parts=np.array([prior.memory for prior in estimates]) if known else None,
+        capacity_gb=estimates[0].capacity_gb if known else None,
+        rough=not known or gpu is None or gpu.is_cpu,
+    )
+
+
+def _places(values: list[Any], estimated: bool) -> Array:
+    """A row of coordinates for each value of one knob."""
+    numbers = [_number(value) for value in values]
+    if None in numbers or len(values) == 2 and not estimated:
+        return np.eye(len(values)) / np.sqrt(2)
+    if estimated:
+        return np.log2(np.array(numbers, dtype=float))[:, None]
+    ranks = np.argsort(np.argsort(np.array(numbers)))
+    return np.array(ranks * min(1, 4 / (len(values) - 1)), dtype=float)[:, None]
+
+
+def _number(value: Any) -> float | None:
+    """Environment variables give their numbers as text."""
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return None
