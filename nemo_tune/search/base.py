@@ -8,10 +8,12 @@ from statistics import median
 from nemo_tune.estimate import estimate
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.steps import least_step_time_s, screened_step_time_s
+from nemo_tune.search.timings import Timing, first_steps, timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
-_WORTH_A_FULL_RUN = 0.01  # how far a screened candidate must lead the best measured one
+MARGIN = 0.02  # a smaller gain is not worth a job
+TIME_METRICS = ("step_time", "tokens_per_second", "tokens_per_second_per_gpu")
 
 
 def cost_per_second(metric: str, candidate: Candidate) -> float:
@@ -22,21 +24,14 @@ def cost_per_second(metric: str, candidate: Candidate) -> float:
     return gpus / (candidate.global_batch_size or 1)
 
 
-def step_time_of(job: Observation) -> float | None:
-    return job.step_time_s if job.outcome == "ok" else screened_step_time_s(job.step_times)
-
-
 class Search(ABC):
     """Says what to launch and what to stop. Its answers follow from the seed and the history."""
 
     def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
         self._spec = spec
         self._candidates = candidates
-        self._metrics = ("custom",) if custom_objective else spec.objective.metric
-        self._by_time = len(self._metrics) == 1 and self._metrics[0] not in (
-            "custom",
-            "peak_memory",
-        )
+        self._metrics: tuple[str, ...] = ("custom",) if custom_objective else spec.objective.metric
+        self._by_time = len(self._metrics) == 1 and self._metrics[0] in TIME_METRICS
 
     def propose(self, history: History, may_explore: bool = True) -> Candidate | Ended | None:
         """The next candidate, or the end, or None: wait for the jobs that are running."""
@@ -48,73 +43,81 @@ class Search(ABC):
         return self.finalist(history) or choice
 
     def finalist(self, history: History) -> Candidate | None:
-        """The stopped candidate that leads, and so still needs its full run."""
+        """The stopped candidate that leads, or well may, and so still needs its full run."""
         if not self._by_time:
             return None
-        screened = self._screened_costs(history)
-        if not screened:
-            return None
-        leader = min(screened, key=screened.__getitem__)
-        best = self._best_measured(history)
-        return leader if best is None or screened[leader] < best * (1 - _WORTH_A_FULL_RUN) else None
+        timings = timings_of(history)
+        costs = {c: self._cost(c, timing.step_time_s) for c, timing in timings.items()}
+        best = min((costs[c] for c in costs if timings[c].measured), default=float("inf"))
+        jobs = Counter(job.candidate for job in history)
+        stopped = (job.candidate for job in history if job.outcome == "stopped")
+        contenders = [
+            c
+            for c in stopped
+            if jobs[c] == 1
+            and c in costs
+            and costs[c] * (1 - self._benefit_of_doubt(timings[c])) < best * (1 - MARGIN)
+        ]
+        return min(contenders, key=costs.__getitem__, default=None)
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
         """A sentence if the running job should be cancelled now."""
         if not self._may_stop(running, history):
             return None
+        window_start = self._spec.objective.steps[0]
+        least = least_step_time_s(running.step_times, window_start)
         ended = [job for job in history if job.outcome != "running"]
-        least, best = least_step_time_s(running.step_times), self._best(ended)
-        if least is None or best is None or self._cost(running.candidate, least) <= best:
+        if least is None or (leader := self._leader(ended)) is None:
+            return None
+        candidate, best_s = leader
+        # Where the leader itself began slowly, so may this job.
+        its_job = next(job for job in reversed(ended) if job.candidate == candidate)
+        bar_s = max(best_s, least_step_time_s(first_steps(its_job, running), window_start) or 0)
+        if self._cost(running.candidate, least) <= self._cost(candidate, bar_s):
             return None
         seen = screened_step_time_s(running.step_times) or least
+        behind = self._cost(running.candidate, seen) / self._cost(candidate, best_s) - 1
         return (
-            f"After {len(running.step_times)} steps it took {seen:.3g} s a step, "
-            f"{self._cost(running.candidate, seen) / best - 1:.0%} behind the best so far."
+            f"By step {max(running.step_times)} it took {seen:.3g} s a step, "
+            f"{behind:.0%} behind the best so far."
         )
 
     def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
         """Its own timing, or else its estimate, scaled as the other timings were."""
-        timed = {job.candidate: time for job in history if (time := step_time_of(job))}
-        if candidate in timed:
-            return timed[candidate]
+        times = {c: timing.step_time_s for c, timing in timings_of(history).items()}
+        if candidate in times:
+            return times[candidate]
         if prior := estimate(candidate):
-            ratios = [t / e.step_time_s for other, t in timed.items() if (e := estimate(other))]
+            ratios = [time / e.step_time_s for c, time in times.items() if (e := estimate(c))]
             return prior.step_time_s * median(ratios or [1.0])
-        return median(timed.values()) if timed else None
+        return median(times.values()) if times else None
 
     @abstractmethod
     def _explore(self, history: History) -> Candidate | Ended:
         """A candidate that has had no job, or why none is worth one."""
 
+    def _benefit_of_doubt(self, screened: Timing) -> float:
+        """How much faster than its screen a stopped candidate is taken to be."""
+        return 0.0
+
     def _may_stop(self, running: Observation, history: History) -> bool:
-        last_step = max(running.step_times, default=0)
+        """A log that reaches the window's last step but one is a whole measurement."""
         return (
             self._by_time
             and self._spec.search.early_stop
-            and last_step < self._spec.objective.steps[1] - 1
+            and max(running.step_times, default=0) < self._spec.objective.steps[1] - 1
             and not any(j.candidate == running.candidate for j in history if j.outcome != "running")
         )
 
     def _all_tried(self) -> Ended:
-        return Ended(f"All {len(self._candidates)} valid candidates were tried.")
+        if len(self._candidates) == 1:
+            return Ended("The only valid candidate was tried.")
+        return Ended(f"All {len(self._candidates):,} valid candidates were tried.")
 
     def _cost(self, candidate: Candidate, step_time_s: float) -> float:
         return step_time_s * cost_per_second(self._metrics[0], candidate)
 
-    def _best_measured(self, history: History) -> float | None:
-        measured = (job for job in history if job.outcome == "ok")
-        costs = [self._cost(job.candidate, job.step_time_s) for job in measured if job.step_time_s]
-        return min(costs, default=None)
-
-    def _screened_costs(self, history: History) -> dict[Candidate, float]:
-        """Of the candidates whose only job was stopped."""
-        jobs = Counter(job.candidate for job in history)
-        return {
-            job.candidate: self._cost(job.candidate, time)
-            for job in history
-            if job.outcome == "stopped" and jobs[job.candidate] == 1 and (time := step_time_of(job))
-        }
-
-    def _best(self, history: History) -> float | None:
-        costs = [*self._screened_costs(history).values(), self._best_measured(history)]
-        return min((cost for cost in costs if cost is not None), default=None)
+    def _leader(self, history: History) -> tuple[Candidate, float] | None:
+        """The best candidate so far, measured or screened, and its step time."""
+        times = ((c, timing.step_time_s) for c, timing in timings_of(history).items())
+        return min(times, key=lambda pair: self._cost(*pair), default=None)

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
+from scipy.special import ndtr
 
-from nemo_tune.search.base import Search, cost_per_second, step_time_of
+from nemo_tune.search.base import MARGIN, TIME_METRICS, Search, cost_per_second
 from nemo_tune.search.belief import Belief, Result, belief_of
 from nemo_tune.search.features import Array, Features, features_of
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.priors import memory_prior, rough_prior, time_prior
-from nemo_tune.search.steps import SCREEN_STEPS, screen_error, screened_step_time_s
+from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.search.survival import Survival
+from nemo_tune.search.timings import WINDOW_ERROR, Timing, timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
 STARTUP_S = 120.0  # until a job has shown its own
-_MARGIN = 0.02  # a smaller gain is not worth a job
 _LEAST_CHANCE = 0.04
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
-_WINDOW_ERROR = 0.005
 _RIVALS = 5
 _GREED = 6
 _PLAIN = 1.0
@@ -46,7 +46,7 @@ class GuidedSearch(Search):
         return super().reason_to_stop(running, history) or self._reason_to_wait(running, history)
 
     def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
-        timed = {job.candidate for job in history if self._has_timing(job)}
+        timed = timings_of(history)
         if candidate in timed or not timed or candidate not in self._members:
             return super().expected_step_time_s(candidate, history)
         row = self._prepare(history).row[candidate]
@@ -63,33 +63,47 @@ class GuidedSearch(Search):
         goal = "beating the best" if len(self._metrics) == 1 else "advancing the Pareto front"
         return Ended(
             f"None of the {len(self._members - tried):,} untried candidates has a "
-            f"{_LEAST_CHANCE:.0%} chance of {goal} by {_MARGIN:.0%}."
+            f"{_LEAST_CHANCE:.0%} chance of {goal} by {MARGIN:.0%}."
         )
 
+    def _benefit_of_doubt(self, screened: Timing) -> float:
+        quick = screened.step_time_s * self._spec.objective.steps[1] < _LEAST_SAVING_S
+        return 0.0 if quick else screened.error  # a quick job is only ever stopped as a loser
+
     def _reason_to_wait(self, running: Observation, history: History) -> str | None:
-        """Set a contender aside if it will probably be beaten, and a new start is cheap enough."""
-        seen, steps = screened_step_time_s(running.step_times), len(running.step_times)
-        if seen is None or not SCREEN_STEPS <= steps <= 2 * SCREEN_STEPS:
-            return None
-        last = self._spec.objective.steps[1]
-        rest_s = (last - max(running.step_times)) * seen
-        if rest_s < _LEAST_SAVING_S:
-            return None
+        """Set a contender aside if going on costs more than the new start that it may need."""
         others = [job for job in history if job.candidate != running.candidate]
-        best = self._best(others)
+        jobs = [*others, running]
+        timing = timings_of(jobs).get(running.candidate)
+        if timing is None or len(running.step_times) > 2 * SCREEN_STEPS:
+            return None
+        last, step = self._spec.objective.steps[1], max(running.step_times)
+        rest_s = (last - step) * timing.step_time_s
+        again_s = _startup_s(jobs) + (last + 1) * timing.step_time_s
+        if rest_s < _LEAST_SAVING_S or not self._affords(2 * again_s, running.candidate, jobs):
+            return None
         wins = 1.0
-        if best is not None:
-            lead = np.log(best / self._cost(running.candidate, seen))
-            wins = float(1 / (1 + np.exp(-1.7 * lead / screen_error(running.step_times))))
-        if len({job.candidate for job in others}) + 1 < (self._spec.search.budget.trials or np.inf):
-            rivals = np.sort(self._outlook([*others, running]).chance)[-_RIVALS:]
+        if leader := self._leader(others):
+            lead = np.log(self._cost(*leader) / self._cost(running.candidate, timing.step_time_s))
+            wins = ndtr(lead / timing.error)
+        if len({job.candidate for job in jobs}) < (self._spec.search.budget.trials or np.inf):
+            rivals = np.sort(self._outlook(jobs).chance)[-_RIVALS:]
             wins *= np.prod(1 - _PLAIN * rivals[rivals >= _LEAST_CHANCE])
-        if wins * (_startup_s([*others, running]) + (last + 1) * seen) >= rest_s:
+        if wins * again_s >= rest_s:
             return None
         return (
-            f"Screened at {seen:.3g} s a step after {steps} steps. "
+            f"Screened at {timing.step_time_s:.3g} s a step by step {step}. "
             "It runs the whole window if it leads at the end."
         )
+
+    def _affords(self, seconds: float, candidate: Candidate, history: History) -> bool:
+        """Whether the budgets would leave that much more time for the candidate."""
+        search, startup_s = self._spec.search, _startup_s(history)
+        held = [(j.candidate.gpus, startup_s + sum(j.step_times.values())) for j in history]
+        gpu_hours = (sum(gpus * time for gpus, time in held) + candidate.gpus * seconds) / 3600
+        hours = (sum(time for _, time in held) / search.parallel + seconds) / 3600
+        budget = search.budget
+        return gpu_hours <= (budget.gpu_hours or np.inf) and hours <= (budget.hours or np.inf)
 
     def _prepare(self, history: History) -> Features:
         """The candidates' features, and after them those of jobs from outside the space."""
@@ -120,7 +134,7 @@ class GuidedSearch(Search):
             chance = gain = np.full(len(survives), np.inf)
             for point in _front(np.array(points)):
                 pairs = list(zip(beliefs, point, strict=True))
-                chances = [belief.chance_below(level - _MARGIN) for belief, level in pairs]
+                chances = [belief.chance_below(level - MARGIN) for belief, level in pairs]
                 gains = [belief.expected_gain(level) for belief, level in pairs]
                 chance = np.minimum(chance, np.max(chances, axis=0))
                 gain = np.minimum(gain, np.max(gains, axis=0))
@@ -136,22 +150,12 @@ class GuidedSearch(Search):
         ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
         return _Outlook(chance, gain * survives / cost * ties)
 
-    def _has_timing(self, job: Observation) -> bool:
-        if job.outcome == "running":
-            return len(job.step_times) >= SCREEN_STEPS
-        return job.outcome in ("ok", "stopped") and step_time_of(job) is not None
-
     def _timings(self, history: History) -> dict[int, Result]:
-        """A candidate's window where it has one, else its screen. One that then failed has none."""
-        results: dict[int, Result] = {}
-        for job in sorted(history, key=lambda job: job.outcome == "ok"):
-            row = self._features.row[job.candidate]
-            if self._has_timing(job) and (time := step_time_of(job)):
-                error = _WINDOW_ERROR if job.outcome == "ok" else screen_error(job.step_times)
-                results[row] = Result(row, np.log(time), error)
-            elif job.outcome != "running":
-                results.pop(row, None)
-        return results
+        row = self._features.row
+        return {
+            row[candidate]: Result(row[candidate], np.log(timing.step_time_s), timing.error)
+            for candidate, timing in timings_of(history).items()
+        }
 
     def _pending(self, history: History, answered: set[int]) -> list[int]:
         rows = (self._features.row[job.candidate] for job in history if job.outcome == "running")
@@ -172,17 +176,17 @@ class GuidedSearch(Search):
             for job in history
             if job.outcome == "ok" and job.values
         }
-        if metric not in ("custom", "peak_memory"):
+        if metric in TIME_METRICS:
             offsets = np.log([cost_per_second(metric, candidate) for candidate in features.row])
             timings = self._timings(history)
-            rows = timings if self._by_time else values
+            rows = timings.keys() if self._by_time else values.keys()
             return time.shifted(offsets), {row: timings[row].value + offsets[row] for row in rows}
         if metric == "peak_memory":
             prior = memory_prior(features)
         else:
             prior = rough_prior(features, np.zeros(len(features.row)))
         reached = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
-        results = [Result(row, value, _WINDOW_ERROR) for row, value in reached.items()]
+        results = [Result(row, value, WINDOW_ERROR) for row, value in reached.items()]
         return belief_of(prior, results, self._pending(history, set(reached))), reached
 
 

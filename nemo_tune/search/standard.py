@@ -11,8 +11,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
-from nemo_tune.search.base import Search, step_time_of
+from nemo_tune.search.base import Search
 from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.search.timings import Timing, timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
@@ -21,11 +22,12 @@ Judge = Callable[[Settings], Candidate | None]
 Choices = Mapping[str, Sequence[Any]]
 
 _LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
+_POPULATION = 10  # Optuna's 50 would be a whole study's budget
 # Each sampler, and how often it is asked before the untried candidate nearest its wish is taken.
 _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] = {
     "random": (lambda seed: optuna.samplers.RandomSampler(seed), 5),
     "tpe": (lambda seed: optuna.samplers.TPESampler(seed=seed), 5),
-    "nsga2": (lambda seed: optuna.samplers.NSGAIISampler(seed=seed, population_size=10), 5),
+    "nsga2": (lambda seed: optuna.samplers.NSGAIISampler(seed=seed, population_size=_POPULATION), 5),
     "gp": (lambda seed: optuna.samplers.GPSampler(seed=seed), 1),
 }
 
@@ -73,7 +75,7 @@ class OptunaSearch(Search):
         self._choices, self._judge = choices, judge
 
     def _explore(self, history: History) -> Candidate | Ended:
-        tried = {job.candidate: job for job in history}
+        tried = {job.candidate for job in history}
         untried = dict.fromkeys(c for c in self._candidates if c not in tried)
         if not untried:
             return self._all_tried()
@@ -83,7 +85,7 @@ class OptunaSearch(Search):
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
-            study = self._study(make_sampler(chance.getrandbits(32)), space, list(tried.values()))
+            study = self._study(make_sampler(chance.getrandbits(32)), space, history)
             for _ in range(asks):
                 trial = study.ask(space)
                 wish = trial.params
@@ -114,30 +116,34 @@ class OptunaSearch(Search):
         self,
         sampler: optuna.samplers.BaseSampler,
         space: dict[str, BaseDistribution],
-        jobs: Sequence[Observation],
+        history: History,
     ) -> optuna.Study:
+        """One trial for each candidate. Here, and only here, a screened time is a value."""
         study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(self._metrics))
-        results = [self._minimized(job) for job in jobs]
+        timings = timings_of(history)
+        jobs = {job.candidate: job for job in sorted(history, key=lambda j: j.outcome == "ok")}
+        results = [self._minimized(job, timings.get(c)) for c, job in jobs.items()]
         worst = [max(column) for column in zip(*filter(None, results), strict=True)]
-        for index, (job, values) in enumerate(zip(jobs, results, strict=True)):
+        complete = 0
+        for job, values in zip(jobs.values(), results, strict=True):
             state = TrialState.RUNNING if job.outcome == "running" else TrialState.PRUNED
             if not values and state == TrialState.PRUNED and self._spec.search.sampler == "gp":
-                values = worst  # it ignores pruned trials, and would try their neighbours
+                values = worst  # it ignores pruned trials, and would keep trying their neighbours
             study.add_trial(
                 create_trial(
                     state=TrialState.COMPLETE if values else state,
                     values=values or None,
                     params=self._params(job.candidate),
                     distributions=space,
-                    system_attrs={"NSGAIISampler:generation": 0} if index < 0 else {},
+                    system_attrs={"NSGAIISampler:generation": complete // _POPULATION},
                 )
             )
+            complete += bool(values)
         return study
 
-    def _minimized(self, job: Observation) -> list[float]:
+    def _minimized(self, job: Observation, timing: Timing | None) -> list[float]:
         if self._by_time:
-            time = step_time_of(job) if job.outcome in ("ok", "stopped") else None
-            return [math.log(self._cost(job.candidate, time))] if time else []
+            return [math.log(self._cost(job.candidate, timing.step_time_s))] if timing else []
         return [
             -value if metric.startswith("tokens") else value
             for metric, value in zip(self._metrics, job.values or (), strict=False)

@@ -1,29 +1,62 @@
-"""What the first steps of a job say about its window."""
+"""What the first steps of a job say about its window.
+
+The constants were fitted on 82 series of Megatron-LM's functional tests; see docs/search.md.
+"""
 
 from collections.abc import Mapping
-from statistics import median
+from itertools import pairwise
+from math import log
+from statistics import correlation, linear_regression, median
 
-SCREEN_STEPS = 6
-
-
-def steady_times(step_times: Mapping[int, float]) -> list[float]:
-    """The times in order, less the first, which holds compilation and allocation."""
-    return [step_times[step] for step in sorted(step_times)[1:]]
+SCREEN_STEPS = 6  # warm-up has been seen to last five
+_STRETCH = 9  # steps whose median no burst of spikes is likely to move
+_LEAST_MARGIN = 0.06  # a job may still speed up by this much, with no sign of it
+_FIRST_MARGIN = 0.3  # more, at the first look
+_CLEAR_TREND = -0.9  # a correlation of time with step
 
 
 def screened_step_time_s(step_times: Mapping[int, float]) -> float | None:
     """The steady step time as a few steps show it, whatever their warm-up and spikes."""
-    times = steady_times(step_times)
-    return median(times[len(times) // 3 :]) if times else None
-
-
-def least_step_time_s(step_times: Mapping[int, float]) -> float | None:
-    """A time that the job's window is unlikely to beat."""
-    times = steady_times(step_times)
-    if len(times) < 5:
+    times = _after_first(step_times)
+    if not times:
         return None
-    return min(times[-10:]) / (1 + 0.5 / len(times))
+    level = median(times[len(times) // 3 :])
+    # Steps that were all slower than the last by far were still warming up.
+    still_warming = 1 < len(times) < _STRETCH and min(times[:-1]) > 1.15 * times[-1]
+    return times[-1] if still_warming else level
 
 
 def screen_error(step_times: Mapping[int, float]) -> float:
-    return 0.015
+    """How far the window's mean is likely to be from the screened time, as a share of it."""
+    return min(0.012 + _jitter(_after_first(step_times)), 0.1)
+
+
+def least_step_time_s(step_times: Mapping[int, float], window_start: int) -> float | None:
+    """A time that the job's window is unlikely to beat. None while it is too early to say."""
+    times = _after_first(step_times)
+    if len(times) < SCREEN_STEPS - 1:
+        return None
+    starts = range(max(1, len(times) - _STRETCH + 1))
+    best_stretch = min(median(times[start : start + _STRETCH]) for start in starts)
+    level = min(best_stretch, times[-1], _carried_on(step_times, window_start))
+    youth = (SCREEN_STEPS - 1) / len(times)
+    return level / (1 + _LEAST_MARGIN + _FIRST_MARGIN * youth**3 + 2 * _jitter(times) * youth**2)
+
+
+def _after_first(step_times: Mapping[int, float]) -> list[float]:
+    """The first timed step holds compilation and allocation. A time of 0 is a rounding."""
+    return [step_times[step] for step in sorted(step_times)[1:] if step_times[step] > 0]
+
+
+def _jitter(times: list[float]) -> float:
+    return median([abs(log(later / earlier)) for earlier, later in pairwise(times)] or [1.0])
+
+
+def _carried_on(step_times: Mapping[int, float], window_start: int) -> float:
+    """Where the times will be at the window, if they are clearly falling and go on so."""
+    steps = sorted(step_times)[len(step_times) // 3 :]
+    times = [step_times[step] for step in steps]
+    if len(set(times)) < 3 or correlation(steps, times) > _CLEAR_TREND:
+        return max(times)
+    slope = linear_regression(steps, times).slope
+    return times[-1] + slope * max(0, window_start - steps[-1])

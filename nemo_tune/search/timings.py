@@ -1,0 +1,57 @@
+"""Each candidate's step time as the history shows it: measured, or only screened."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import exp, hypot, log
+from statistics import fmean, median
+
+from nemo_tune.search.history import History, Observation
+from nemo_tune.search.steps import SCREEN_STEPS, screen_error, screened_step_time_s
+from nemo_tune.space.candidate import Candidate
+
+WINDOW_ERROR = 0.005
+
+
+@dataclass(frozen=True)
+class Timing:
+    step_time_s: float
+    error: float  # as a share of it
+    measured: bool  # over the whole window
+
+
+def timings_of(history: History) -> dict[Candidate, Timing]:
+    """A screen counts for nothing once the candidate's full run has failed."""
+    measured = [job for job in history if job.outcome == "ok" and job.step_time_s]
+    timings = {}
+    for job in history:
+        if job.outcome not in ("running", "stopped"):
+            timings.pop(job.candidate, None)
+        elif screened := _screen(job, measured):
+            timings[job.candidate] = screened
+    windows = defaultdict(list)
+    for job in measured:
+        windows[job.candidate].append(job.step_time_s or 0.0)
+    return timings | {c: Timing(fmean(times), WINDOW_ERROR, True) for c, times in windows.items()}
+
+
+def first_steps(job: Observation, like: Observation) -> Mapping[int, float]:
+    """The steps that `job` had logged when it was as far along as `like`."""
+    last = max(like.step_times, default=0)
+    return {step: time for step, time in job.step_times.items() if step <= last}
+
+
+def _screen(job: Observation, measured: History) -> Timing | None:
+    """Corrected by how the windows of this study have differed from their own first steps."""
+    seen = screened_step_time_s(job.step_times)
+    if seen is None or (job.outcome == "running" and len(job.step_times) < SCREEN_STEPS):
+        return None
+    drifts = [
+        log(other.step_time_s / early)
+        for other in measured[-5:]
+        if other.step_time_s and (early := screened_step_time_s(first_steps(other, job)))
+    ]
+    # One job's drift may be its own, so it counts by half, and the rest of it as doubt.
+    drift = median([0.0, *drifts])
+    doubt = median([abs(each - drift) for each in drifts] or [0.0])
+    return Timing(seen * exp(drift), hypot(screen_error(job.step_times), doubt), False)
