@@ -26,6 +26,7 @@ class Knob:
     choices: tuple[str, ...] = ()
     nullable: bool = False
     null: Value = None  # what null stands for
+    least: int = 1  # of a count
     auto: Callable[[Scenario], Sequence[Value]] | None = None
 
     def parse(self, given: Any) -> Value:
@@ -40,8 +41,10 @@ class Knob:
         if self.nullable and word in _NOTHING:
             return self.null
         if self.kind == "count":
-            if not re.fullmatch(r"\+?0*[1-9][0-9]{0,8}(\.0*)?", word):
-                raise ValueError(f"must be a whole number of 1 or more, not {spell(given)}.")
+            if not re.fullmatch(r"\+?0*[0-9]{1,9}(\.0*)?", word) or float(word) < self.least:
+                raise ValueError(
+                    f"must be a whole number of {self.least} or more, not {spell(given)}."
+                )
             return int(float(word))
         if self.kind == "switch":
             if word not in _TRUE + _FALSE:
@@ -144,22 +147,28 @@ KNOBS = {
         _choice("recompute", ("none", "selective", "full"), "recompute_granularity",
                 path="model.config.recompute_granularity", nullable=True, null="none"),
         # With full recompute: that many layers of each pipeline chunk. Null is all of them.
-        Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True),
+        Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True, least=0),
         _choice("precision", ("bf16", "fp8"), auto=_auto_precision),
-        _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8")),
-        _switch("fp8_params", "fp8_param", "fp8_param_gather"),
+        _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8"),
+                path="trainer.plugins.fp8_recipe"),
+        _switch("fp8_params", "fp8_param", "fp8_param_gather",
+                path="trainer.plugins.fp8_param_gather"),
         _switch("distributed_optimizer", "use_distributed_optimizer",
                 path="optim.config.use_distributed_optimizer"),
         _switch("tp_comm_overlap"),
-        _switch("overlap_grad_reduce"),
-        _switch("overlap_param_gather"),
-        _switch("overlap_p2p_comm"),
-        _switch("defer_embedding_wgrad_compute"),
+        _switch("overlap_grad_reduce", path="trainer.strategy.ddp.overlap_grad_reduce"),
+        _switch("overlap_param_gather", path="trainer.strategy.ddp.overlap_param_gather"),
+        _switch("overlap_p2p_comm", path="model.config.overlap_p2p_comm"),
+        _switch("defer_embedding_wgrad_compute", path="model.config.defer_embedding_wgrad_compute"),
         Knob("gc_interval", "count", ("gc_interval_train",), nullable=True),
-        _switch("cuda_graphs", "enable_cuda_graph"),
+        _switch("cuda_graphs", "enable_cuda_graph", path="model.config.enable_cuda_graph"),
         _switch("fsdp"),
         _strategy_size("first_stage_layers", "num_layers_in_first_pipeline_stage", nullable=True),
         _strategy_size("last_stage_layers", "num_layers_in_last_pipeline_stage", nullable=True),
+        _switch("embedding_as_layer", "account_for_embedding_in_pipeline_split",
+                path="trainer.strategy.account_for_embedding_in_pipeline_split"),
+        _switch("loss_as_layer", "account_for_loss_in_pipeline_split",
+                path="trainer.strategy.account_for_loss_in_pipeline_split"),
         Knob("lora_rank", "count", (), "peft.dim", auto=lambda _: [8, 16, 32]),
         # Module names, joined by commas.
         Knob("lora_targets", "text", ("target_modules",), "peft.target_modules"),
