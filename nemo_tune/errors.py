@@ -12,6 +12,10 @@ class StudyError(RuntimeError):
     """The study ran, and cannot give what was asked of it."""
 
 
+class Unavailable(RuntimeError):
+    """Slurm, the network, the disk or the database cannot serve now. Wait and try again."""
+
+
 def suggestion(word: str, known: Iterable[str], most_listed: int = 30) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     names = list(known)

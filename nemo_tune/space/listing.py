@@ -21,7 +21,7 @@ from nemo_tune.space.table import Row, read_table
 from nemo_tune.spec import Spec
 
 MAX_CANDIDATES = 500_000
-_EXAMPLES_OF_A_RULE = 10
+_EXAMPLES_OF_A_RULE = 50
 _TOKEN_METRICS = {"tokens_per_second", "tokens_per_second_per_gpu"}
 
 

@@ -1,0 +1,84 @@
+"""A job, its status, and the interface of the launchers that run it."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nemo_tune.space.candidate import Candidate
+
+LOG = "job.log"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # unique, so that a driver killed at any instant finds the job again
+    folder: str  # within the study's output
+    candidate: Candidate | None = None  # None: one task on one node, to prepare the study
+    action: str = "benchmark"
+    details: dict[str, Any] = field(default_factory=dict)  # more for the worker's job.json
+    time_limit_s: int | None = None
+    avoid: tuple[str, ...] = ()  # nodes
+
+    @property
+    def nodes(self) -> int:
+        return self.candidate.nodes if self.candidate else 1
+
+    @property
+    def tasks_per_node(self) -> int:
+        return self.candidate.scenario.gpus_per_node if self.candidate else 1
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.tasks_per_node
+
+
+@dataclass(frozen=True)
+class Status:
+    state: Literal["queued", "running", "ended"]
+    elapsed_s: float = 0.0  # on its nodes; time in the queue is not counted
+    cause: str | None = None  # why the scheduler ended it: a name from measure.CAUSES
+    exit_code: int | None = None
+    nodes: tuple[str, ...] = ()
+    note: str = ""  # why it waits, or how it ended, in the scheduler's words
+
+
+class Launcher(ABC):
+    """Any method may raise Unavailable, and may then be called again."""
+
+    poll_s: float = 1.0
+    held_gpus: int = 0  # paid for whether or not a job runs on them
+
+    @abstractmethod
+    def submit(self, job: Job) -> str:
+        """Start the job, unless an earlier call has, and return its id."""
+
+    @abstractmethod
+    def find(self, job: Job) -> str | None:
+        """The id of a job that an earlier driver submitted."""
+
+    @abstractmethod
+    def poll(self, jobs: Sequence[Job]) -> list[Status]:
+        """The status of each of these submitted jobs, in one query."""
+
+    @abstractmethod
+    def read(self, job: Job, offset: int) -> bytes:
+        """The next piece of the job's log. Empty at its present end."""
+
+    @abstractmethod
+    def cancel(self, job: Job) -> None:
+        """Ask for the job's end. `poll` tells when it has come."""
+
+    def check(self, job: Job) -> None:  # noqa: B027 - only Slurm has anything to check
+        """Raise InputError if such a job would be refused."""
+
+    def close(self) -> None:  # noqa: B027 - only a held allocation has anything to give back
+        """Give back what the launcher holds."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait(self) -> None:
+        """Let a short time pass."""
+        time.sleep(min(self.poll_s, 0.2))

@@ -1,0 +1,8 @@
+"""Trials in Optuna's storage, and the ranking of their results."""
+
+from nemo_tune.storage.ranking import Standing
+from nemo_tune.storage.record import Record
+from nemo_tune.storage.store import Store, read_study
+from nemo_tune.storage.stored import Facts, StoredStudy
+
+__all__ = ["Facts", "Record", "Standing", "Store", "StoredStudy", "read_study"]

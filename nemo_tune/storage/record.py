@@ -1,0 +1,108 @@
+"""One trial, and its form in Optuna's storage."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from optuna.trial import FrozenTrial, TrialState
+
+from nemo_tune.space.settings import Settings
+
+# These are user attributes of their own. The rest share `details`, since each costs a transaction.
+_OWN_ATTRIBUTES = (
+    *("settings", "outcome", "reason", "steps_run", "gpu_hours", "job_id"),
+    *("step_time_s", "peak_memory_gb", "step_times", "startup_s"),
+)
+_MOST_INTERMEDIATE_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Record:
+    number: int
+    settings: Settings  # what the space chose
+    resolved: Settings  # those, and the recipe's values of the other knobs
+    outcome: str = "running"
+    reason: str = ""
+    role: str = "search"  # or baseline, or confirm
+    values: tuple[float, ...] | None = None  # the objective's; only for ok
+
+    # The job.
+    job_id: str | None = None
+    log: str | None = None  # its path
+    gpus: int = 0
+    gpu_hours: float = 0.0
+    time_limit_s: int | None = None
+    environment: dict[str, Any] = field(default_factory=dict)  # versions and hardware
+
+    # What it measured. step_time_s, its spread and what follows from it are there only for ok.
+    steps_run: int = 0
+    step_times: dict[int, float] = field(default_factory=dict)
+    startup_s: float | None = None
+    peak_memory_gb: float | None = None
+    step_time_s: float | None = None
+    spread_s: float | None = None  # the standard deviation of the window's steps
+    steps_counted: int = 0
+    tokens_per_second: float | None = None
+    tokens_per_second_per_gpu: float | None = None
+    mfu: float | None = None  # model FLOPs over the GPUs' BF16 peak, from 0 to 1
+
+    # Estimates, never results.
+    screened_step_time_s: float | None = None  # from the few steps of a stopped job
+    estimated_step_time_s: float | None = None  # from arithmetic, before the job
+    estimated_memory_gb: float | None = None
+
+    # Why there is no result.
+    cause: str | None = None  # a name from measure.CAUSES, or for invalid the rule's
+    blame: str | None = None  # settings, cluster or setup
+    line: str = ""  # the log's line that shows it
+    advice: str = ""
+    suspect_nodes: tuple[str, ...] = ()
+    log_tail: str = ""
+
+    @property
+    def state(self) -> TrialState:
+        if self.outcome in ("running", "ok"):
+            return TrialState.RUNNING if self.outcome == "running" else TrialState.COMPLETE
+        is_fail = self.outcome == "cancelled" or self.blame in ("cluster", "setup")
+        return TrialState.FAIL if is_fail else TrialState.PRUNED
+
+    def intermediate_values(self) -> dict[int, float]:
+        """Evenly spaced steps and the last one. The attribute step_times holds them all."""
+        steps = sorted(self.step_times)
+        stride = -(-len(steps) // _MOST_INTERMEDIATE_VALUES) or 1
+        return {step: self.step_times[step] for step in steps[::-stride][::-1]}
+
+    def attributes(self) -> dict[str, Any]:
+        empty = Record(0, Settings(), Settings())
+        details = {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if f.name not in ("number", "values")
+            and getattr(self, f.name) != getattr(empty, f.name)
+        }
+        details |= {"settings": dict(self.settings), "resolved": dict(self.resolved)}
+        if self.step_times:
+            details["step_times"] = {str(step): time for step, time in self.step_times.items()}
+        always = {name: getattr(self, name) for name in _OWN_ATTRIBUTES[1:5]}
+        own = {name: details.pop(name) for name in _OWN_ATTRIBUTES if name in details}
+        return always | own | {"details": details}
+
+    @classmethod
+    def of(cls, trial: FrozenTrial) -> Self:
+        known = {f.name for f in fields(cls)}
+        stored = trial.user_attrs | trial.user_attrs.get("details", {})
+        given: dict[str, Any] = {name: value for name, value in stored.items() if name in known}
+        settings = given.get("settings", trial.params)
+        given |= {
+            "number": trial.number,
+            "settings": Settings(settings),
+            "resolved": Settings(given.get("resolved", settings)),
+            "step_times": {int(step): time for step, time in given.get("step_times", {}).items()},
+            "suspect_nodes": tuple(given.get("suspect_nodes", ())),
+            "values": tuple(trial.values) if trial.state == TrialState.COMPLETE else None,
+        }
+        # The state is written last, so until then the other attributes may be half written.
+        if not trial.state.is_finished():
+            given["outcome"] = "running"
+        elif given.get("outcome", "running") == "running":  # another program ended the trial
+            given["outcome"] = "ok" if trial.state == TrialState.COMPLETE else "cancelled"
+        return cls(**given)

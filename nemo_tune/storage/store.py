@@ -1,0 +1,157 @@
+"""Read and write a study in Optuna's storage."""
+
+import copy
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+
+from nemo_tune.errors import StudyError, Unavailable
+from nemo_tune.spec import Spec
+from nemo_tune.storage.database import connect, reaching, sqlite_file
+from nemo_tune.storage.parameters import Parameters
+from nemo_tune.storage.ranking import sign_of
+from nemo_tune.storage.record import Record
+from nemo_tune.storage.stored import FORMAT_VERSION, Facts, StoredStudy
+
+_READ_PATIENCE_S = 30
+
+
+class Store:
+    """Changes wait in memory until `flush`, so a locked or full database holds up no job.
+
+    Every method that reaches the database raises Unavailable while it cannot.
+    """
+
+    def __init__(self, spec: Spec, storage: BaseStorage, study_id: int) -> None:
+        self.storage, self._spec, self._id = storage, spec, study_id
+        with reaching(spec):
+            self._written_facts = copy.deepcopy(storage.get_study_user_attrs(study_id))
+            trials = storage.get_all_trials(study_id, deepcopy=False)
+        _check_format(spec, self._written_facts, has_trials=bool(trials))
+        known = {field.name for field in dataclasses.fields(Facts)}
+        facts = Facts(**{k: copy.deepcopy(v) for k, v in self._written_facts.items() if k in known})
+        self.study = StoredStudy(spec.name, facts, [Record.of(trial) for trial in trials])
+        self._parameters = Parameters(trials)
+        self._written: dict[int, dict[str, Any]] = {}  # the attributes of running trials
+        self._changed: dict[int, Record] = {}
+
+    @classmethod
+    def find(cls, spec: Spec, storage: BaseStorage) -> "Store | None":
+        with reaching(spec):
+            try:
+                study_id = storage.get_study_id_from_name(spec.name)
+            except KeyError:
+                return None
+        return cls(spec, storage, study_id)
+
+    @classmethod
+    def create(cls, spec: Spec, storage: BaseStorage, metrics: Sequence[str]) -> "Store":
+        directions = [
+            StudyDirection.MINIMIZE if sign_of(metric) > 0 else StudyDirection.MAXIMIZE
+            for metric in metrics
+        ]
+        with reaching(spec):
+            store = cls(spec, storage, storage.create_new_study(directions, spec.name))
+        store.study.facts.metrics = list(metrics)
+        return store
+
+    def delete(self) -> None:
+        with reaching(self._spec):
+            self.storage.delete_study(self._id)
+
+    def optuna_study(self) -> optuna.Study:
+        return optuna.load_study(study_name=self._spec.name, storage=self.storage)
+
+    def stored_lease(self) -> dict[str, Any] | None:
+        with reaching(self._spec):
+            return self.storage.get_study_user_attrs(self._id).get("lease")
+
+    def add(self, record: Record, choices: Mapping[str, Sequence[Any]]) -> Record:
+        """Store a new trial now, in one transaction, and give it its number."""
+        self.flush()
+        params, distributions = self._parameters.of(record.settings, choices)
+        trial = optuna.trial.create_trial(
+            state=record.state,
+            params=params,
+            distributions=distributions,
+            user_attrs=record.attributes(),
+        )
+        trial.datetime_start = datetime.now()
+        with reaching(self._spec):
+            self.storage.create_new_trial(self._id, trial)
+        record = dataclasses.replace(record, number=len(self.study.records))
+        self.study.records.append(record)
+        if record.state == TrialState.RUNNING:
+            self._written[record.number] = record.attributes()
+        return record
+
+    def update(self, record: Record) -> None:
+        self.study.records[record.number] = self._changed[record.number] = record
+
+    def flush(self) -> None:
+        with reaching(self._spec):
+            self._write_facts()
+            for record in list(self._changed.values()):
+                self._write(record)
+                del self._changed[record.number]
+
+    def _write_facts(self) -> None:
+        for name, value in vars(self.study.facts).items():
+            if name not in self._written_facts or self._written_facts[name] != value:
+                if name == "metrics":  # optuna-dashboard labels its plots with these
+                    self.storage.set_study_system_attr(self._id, "study:metric_names", value)
+                self.storage.set_study_user_attr(self._id, name, value)
+                self._written_facts[name] = copy.deepcopy(value)
+
+    def _write(self, record: Record) -> None:
+        trial_id = self.storage.get_trial_id_from_study_id_trial_number(self._id, record.number)
+        written = self._written.setdefault(record.number, {})
+        try:
+            for name, value in record.attributes().items():
+                if name not in written or written[name] != value:
+                    self.storage.set_trial_user_attr(trial_id, name, value)
+                    written[name] = value
+            if record.state.is_finished():
+                if len(self.study.facts.metrics) == 1:  # Optuna has none with several objectives
+                    for step, time_s in record.intermediate_values().items():
+                        self.storage.set_trial_intermediate_value(trial_id, step, time_s)
+                # Not Study.tell, which gives a pruned trial its last step time as a value.
+                self.storage.set_trial_state_values(trial_id, record.state, record.values)
+                del self._written[record.number]
+        except optuna.exceptions.UpdateFinishedTrialError:
+            del self._written[record.number]  # a write that seemed to fail had gone through
+
+
+def _check_format(spec: Spec, facts: Mapping[str, Any], has_trials: bool) -> None:
+    version = facts.get("format_version")
+    if version is None and has_trials:
+        raise spec.error(("name",), "is the name of another program's study there. Change it.")
+    if version is not None and version > FORMAT_VERSION:
+        problem = (
+            f"holds a study of format {version}, and this release reads up to {FORMAT_VERSION}."
+        )
+        raise spec.error(("storage",), f"{problem} Upgrade nemo-tune.")
+
+
+def read_study(spec: Spec) -> StoredStudy:
+    """The stored study, read without changing it."""
+    file, deadline = sqlite_file(spec), time.monotonic() + _READ_PATIENCE_S
+    while not file or file.exists():
+        try:
+            if store := Store.find(spec, connect(spec)):
+                return store.study
+            break
+        except Unavailable as error:
+            if time.monotonic() > deadline:
+                raise StudyError(f"{error}. Close what holds it, and try again.") from None
+            time.sleep(1)
+    raise StudyError(
+        f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."
+    )
