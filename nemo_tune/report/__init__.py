@@ -1,0 +1,1 @@
+"""A stored study → the summary, the report page, the exports and the dashboard."""

@@ -1,0 +1,44 @@
+"""The jobs that went wrong, grouped by cause."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nemo_tune.measure.causes import CAUSES, signature
+from nemo_tune.storage import Record
+
+_OUTCOMES = ("oom", "failed", "incomplete", "void")
+_CATCH_ALLS = ("crash", "setup")  # here each error is a fault of its own
+
+
+@dataclass(frozen=True)
+class Failure:
+    records: tuple[Record, ...]
+
+    @property
+    def latest(self) -> Record:
+        return self.records[-1]
+
+    @property
+    def summary(self) -> str:
+        cause = CAUSES.get(self.latest.cause or "")
+        return cause.summary if cause else self.latest.outcome
+
+    @property
+    def line(self) -> str:
+        """The log's line that shows it, or else what the reason adds to the summary."""
+        return self.latest.line or self.latest.reason.removeprefix(self.summary).lstrip(":. ")
+
+    @property
+    def advice(self) -> str:
+        cause = CAUSES.get(self.latest.cause or "")
+        return self.latest.advice or (cause.advice if cause else "Read the log.")
+
+
+def failures_of(records: Iterable[Record]) -> list[Failure]:
+    """The most frequent first."""
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        if record.outcome in _OUTCOMES:
+            error = signature(record.line) if record.cause in _CATCH_ALLS else ""
+            groups.setdefault((record.cause or record.outcome, error), []).append(record)
+    return [Failure(tuple(group)) for group in sorted(groups.values(), key=len, reverse=True)]

@@ -1,0 +1,59 @@
+"""The figures of a result, and how each is written."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nemo_tune.storage import Standing, StoredStudy
+
+
+def number(value: float, digits: int = 4) -> str:
+    """About that many significant digits, and never an exponent for an everyday size."""
+    if not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    field: str  # of a Record
+    spell: Callable[[float], str]
+
+    def text(self, value: float | None) -> str:
+        return "-" if value is None else self.spell(value)
+
+    def value_of(self, standing: Standing) -> float | None:
+        return standing.values[0] if self is CUSTOM else standing.mean(self.field)
+
+    def text_of(self, standing: Standing) -> str:
+        return self.text(self.value_of(standing))
+
+
+STEP_TIME = Figure("step time", "step_time_s", lambda s: f"{number(s)} s")
+SPREAD = Figure("spread", "spread_s", lambda s: f"±{number(s, 2)} s")
+TOKENS = Figure("tokens/s", "tokens_per_second", number)
+TOKENS_PER_GPU = Figure("tokens/s/GPU", "tokens_per_second_per_gpu", number)
+MFU = Figure("MFU", "mfu", "{:.1%}".format)
+PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3)} GB")
+CUSTOM = Figure("objective", "values", number)
+
+METRICS = {
+    "step_time": STEP_TIME,
+    "tokens_per_second": TOKENS,
+    "tokens_per_second_per_gpu": TOKENS_PER_GPU,
+    "peak_memory": PEAK_MEMORY,
+    "custom": CUSTOM,
+}
+
+
+def figures_of(study: StoredStudy) -> list[Figure]:
+    """The figures that the study has, with its own metrics among them."""
+    metrics = [METRICS[metric] for metric in study.facts.metrics]
+    wanted = dict.fromkeys([STEP_TIME, SPREAD, TOKENS_PER_GPU, MFU, PEAK_MEMORY, *metrics])
+    standings = study.standings
+    return [f for f in wanted if any(f.value_of(s) is not None for s in standings)]

@@ -1,0 +1,164 @@
+"""What a study found, in the sentences that the summary and the page share."""
+
+from typing import Any
+
+from nemo_tune.report.figures import CUSTOM, METRICS, PEAK_MEMORY, STEP_TIME, counted, number
+from nemo_tune.space.settings import Settings, spell
+from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.storage.ranking import ranked, sign_of
+
+_NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
+_OUTCOMES = ("ok", "stopped", "oom", "invalid", "failed", "incomplete", "void", "cancelled")
+
+
+def section(study: StoredStudy, name: str) -> dict[str, Any]:
+    """A section of the study file, as it was when the study last ran."""
+    return study.facts.spec.get(name) or {}
+
+
+def window(study: StoredStudy) -> tuple[int, int]:
+    first, last = section(study, "objective").get("steps", (80, 100))
+    return first, last
+
+
+def is_replay(study: StoredStudy) -> bool:
+    return section(study, "cluster").get("executor") == "replay"
+
+
+def is_cpu(study: StoredStudy) -> bool:
+    return (section(study, "cluster").get("gpu") or {}).get("name") == "cpu"
+
+
+def provenance(study: StoredStudy) -> str:
+    """A warning where the timings are not those of jobs on GPUs, else nothing."""
+    if is_replay(study):
+        return "These timings were replayed from a table. No job ran."
+    return "These timings are from CPU. They say nothing about GPUs." if is_cpu(study) else ""
+
+
+def settings_text(settings: Settings) -> str:
+    return str(settings) or "the recipe's own settings"
+
+
+def no_winner(study: StoredStudy) -> str:
+    if not study.records:
+        return "No trial has run yet."
+    if study.outcomes["ok"]:
+        return "The study file now excludes every measured trial."
+    first, last = window(study)
+    yet = "has yet been" if study.outcomes["running"] else "was"
+    return f"No trial {yet} measured over steps {first}-{last}."
+
+
+def speed_up(study: StoredStudy, winner: Standing) -> str:
+    """The winner against the recipe's own settings, or why the two cannot be compared."""
+    facts = study.facts
+    if facts.baseline is None:
+        return f"No speed-up is given: {_why_no_baseline(study)}."
+    trials = [record for record in study.records if record.resolved == facts.baseline]
+    if not trials:
+        return "No speed-up is given: the recipe's own settings were not measured."
+    if not (measured := ranked(trials, facts.metrics)):
+        last = trials[-1]
+        what = f"{last.outcome}: {last.reason}" if last.reason else last.outcome
+        return (
+            "No speed-up is given: the recipe's own settings have no result "
+            f"(trial {last.number}, {what.rstrip('.')})."
+        )
+    baseline = measured[0]
+    if baseline.resolved == winner.resolved:
+        return "The recipe's own settings are the winner: nothing that was measured beat them."
+    figure = METRICS[facts.metrics[0]]
+    ours, theirs = winner.values[0], baseline.values[0]
+    against = (
+        f"the recipe's own settings (trial {baseline.number}): "
+        f"{figure.label} {figure.text(ours)} against {figure.text(theirs)}."
+    )
+    if figure in (CUSTOM, PEAK_MEMORY) or min(ours, theirs) <= 0:  # these are no speeds
+        return f"Compared with {against}"
+    return f"Speed-up {theirs / ours if figure is STEP_TIME else ours / theirs:.2f}× over {against}"
+
+
+def _why_no_baseline(study: StoredStudy) -> str:
+    if is_replay(study) or not section(study, "workload").get("recipe"):
+        return f"a {'table' if is_replay(study) else 'command'} has no settings of its own"
+    if not section(study, "search").get("baseline", True):
+        return "search.baseline is off"
+    return "the recipe's own settings are not valid in this study"
+
+
+def cautions(study: StoredStudy, winner: Standing) -> list[str]:
+    """What to know before training with the winner."""
+    sentences = (_tie(study), _numerics(study, winner), _batch(study, winner))
+    return [sentence for sentence in sentences if sentence]
+
+
+def _tie(study: StoredStudy) -> str:
+    if not (ties := study.ties):
+        return ""
+    trials = f"trial{'s' * (len(ties) > 1)} {', '.join(str(tie.number) for tie in ties)}"
+    return f"A tie with {trials}: the gap is within the noise between runs."
+
+
+def _numerics(study: StoredStudy, winner: Standing) -> str:
+    # A command or a table states no precision of its own, and FP8 still needs the warning.
+    defaults = {"precision": "bf16"} | study.facts.defaults
+    if defaults["precision"] != "fp8":  # the FP8 options then had no earlier value
+        defaults = {knob: value for knob, value in defaults.items() if not knob.startswith("fp8")}
+    changes = [
+        f"{knob} {spell(defaults[knob])} to {spell(winner.resolved[knob])}"
+        for knob in _NUMERICS
+        if knob in defaults and winner.resolved.get(knob, defaults[knob]) != defaults[knob]
+    ]
+    if not changes:
+        return ""
+    return f"The winner changes the numerics ({', '.join(changes)}). Check that it converges."
+
+
+def _batch(study: StoredStudy, winner: Standing) -> str:
+    before = study.facts.defaults.get("global_batch_size")
+    after = winner.resolved.get("global_batch_size", before)
+    if before is None or after == before:
+        return ""
+    return (
+        f"The winner changes the global batch from {before} to {after}. "
+        "Check the learning rate and the number of steps."
+    )
+
+
+def remarks(study: StoredStudy) -> list[str]:
+    """The driver's notes, and a better result that the study file has since excluded."""
+    everything = ranked(study.records, study.facts.metrics)
+    winner, sign = study.winner, sign_of(study.facts.metrics[0])
+    if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
+        return list(study.facts.notes)
+    best, figure = everything[0], METRICS[study.facts.metrics[0]]
+    excluded = (
+        f"Trial {best.number} did {'better' if winner else 'best'} "
+        f"({figure.label} {figure.text(best.values[0])}, {settings_text(best.settings)}), "
+        "but the study file now excludes it."
+    )
+    return [excluded, *study.facts.notes]
+
+
+def spent(study: StoredStudy) -> str:
+    jobs = sum(record.job_id is not None for record in study.records)
+    minutes = study.facts.hours * 60
+    time = f"{number(minutes, 2)} minutes" if minutes < 90 else f"{minutes / 60:.1f} hours"
+    return f"{number(study.gpu_hours, 3)} {cost_unit(study)} in {counted(jobs, 'job')}, over {time}"
+
+
+def cost_unit(study: StoredStudy) -> str:
+    if is_replay(study):
+        return "simulated GPU-hours"
+    return "CPU-process-hours" if is_cpu(study) else "GPU-hours"
+
+
+def outcome_counts(study: StoredStudy) -> dict[str, int]:
+    counts = study.outcomes
+    return {name: counts[name] for name in (*_OUTCOMES, *counts) if counts[name]}
+
+
+def space_size(study: StoredStudy) -> str:
+    valid, refused = study.facts.candidates, sum(study.facts.rejected.values())
+    return f"{counted(valid, 'valid candidate')}; the rules refused {refused:,}"
