@@ -22,6 +22,8 @@ from nemo_tune.spec import Spec
 
 MAX_CANDIDATES = 500_000
 _EXAMPLES_OF_A_RULE = 50
+# These change what is trained, so a baseline that is to compare takes the study's value.
+_WORKLOAD_KNOBS = ("nodes", "global_batch_size", "lora_rank", "lora_targets")
 _TOKEN_METRICS = {"tokens_per_second", "tokens_per_second_per_gpu"}
 
 
@@ -101,7 +103,16 @@ class Space:
         defaults = self.scenario.defaults
         if not self.spec.search.baseline or "tp" not in defaults:
             return None
-        return self.judge(Settings({k: defaults[k] for k in self.choices if k in defaults}))
+        settings = {}
+        for knob, values in self.choices.items():
+            if knob in _WORKLOAD_KNOBS:
+                own = defaults.get(knob, self.scenario.nodes if knob == "nodes" else None)
+                settings[knob] = own if own in values else values[0]
+            elif knob in defaults:
+                settings[knob] = defaults[knob]
+            elif len(values) == 1:
+                settings[knob] = values[0]
+        return self.judge(Settings(settings))
 
     def require_candidates(self) -> None:
         if not self.valid:
@@ -126,6 +137,8 @@ class Space:
                 f"The study sweeps {' and '.join(sizes)}, so its step times don't compare. "
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
+        if self.spec.cluster.executor == "local" and self.spec.search.parallel > 1:
+            notes.append("Local jobs that run at once share this machine, and slow each other.")
         if command := self.spec.workload.command:
             used = {*placeholders(command), "nodes"}
             notes += [

@@ -21,6 +21,8 @@ class Facts:
     spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
     meaning: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
+    prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
+    preparation_jobs: int = 0  # those that have ended
     defaults: dict[str, Any] = field(default_factory=dict)  # the recipe's own settings
     baseline: dict[str, Any] | None = None  # those resolved, where they are valid
     candidates: int = 0  # the valid ones

@@ -1,0 +1,5 @@
+"""Run a study: choose, launch, watch and store its trials, within its budgets, across restarts."""
+
+from nemo_tune.driver.study import Interrupted, run_study, stop_study
+
+__all__ = ["Interrupted", "run_study", "stop_study"]

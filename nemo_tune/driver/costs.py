@@ -1,0 +1,85 @@
+"""What a job should cost: its time limit, and whether the budget has room for it."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from nemo_tune.driver.monitor import Watch
+from nemo_tune.search import History, Search
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.spec import Spec
+from nemo_tune.storage import StoredStudy
+
+_SCREEN_STEPS = 15
+_MARGIN = 1.05
+
+
+class Costs:
+    def __init__(self, spec: Spec, study: StoredStudy, search: Search) -> None:
+        self._spec, self._study, self._search = spec, study, search
+        self._steps = spec.objective.steps[1] + 1
+
+    def time_limit_s(self, candidate: Candidate, history: History) -> int | None:
+        """Short enough for backfill to find it a gap. A job that overruns it runs again with more."""
+        cluster = self._spec.cluster
+        if cluster.executor != "slurm" or cluster.hold:
+            return None
+        startups = [job.startup_s for job in history if job.startup_s is not None]
+        step_s = self._search.expected_step_time_s(candidate, history)
+        if step_s is None or (not startups and cluster.gpu and cluster.gpu.is_cpu):
+            return cluster.time or 3600
+        if startups:  # a node that has not seen the image starts more slowly
+            needed_s = 2 * max(startups) + 300 + 2 * self._steps * step_s
+        else:
+            needed_s = 1200 + 3 * self._steps * step_s
+        return min(math.ceil(needed_s / 60) * 60, cluster.time or 2**31)
+
+    def spent(self, watches: Sequence[Watch]) -> str | None:
+        """A sentence, once a budget is used up."""
+        budget = self._spec.search.budget
+        if budget.gpu_hours and self._gpu_hours_left(watches) <= 0:
+            return f"The budget of {budget.gpu_hours:g} GPU-hours is spent."
+        if self._seconds_left() <= 0:
+            return f"The budget of {budget.hours:g} hours is spent."
+        return None
+
+    def shortage(
+        self, candidate: Candidate, history: History, watches: Sequence[Watch]
+    ) -> str | None:
+        """A sentence, if the budget has no room for this job and then for the winner's full run."""
+        budget = self._spec.search.budget
+        has_timings = any(job.step_times for job in history)
+        if not (budget.gpu_hours or budget.hours) or not (has_timings or watches):
+            return None  # an estimate alone must not keep the first job from running
+        finalist = self._search.finalist(history)
+        full = (candidate.gpus, self._duration_s(candidate, history, self._steps) * _MARGIN)
+        if finalist == candidate:  # the room was kept for it
+            jobs = [(full[0], full[1] / _MARGIN**2)]
+        elif finalist:  # this one is screened, and then the better of the two runs in full
+            rival = (finalist.gpus, self._duration_s(finalist, history, self._steps) * _MARGIN)
+            screen = (candidate.gpus, self._duration_s(candidate, history, _SCREEN_STEPS))
+            jobs = [screen, rival]
+        else:
+            jobs = [full]
+        committed = [
+            (w.job.gpus, max(0, self._duration_s(c, history, self._steps) - w.status.elapsed_s))
+            for w in watches
+            if (c := w.job.candidate)
+        ]
+        if sum(gpus * s for gpus, s in jobs + committed) / 3600 > self._gpu_hours_left(watches):
+            return f"The budget of {budget.gpu_hours:g} GPU-hours has no room for another job."
+        if sum(seconds for _, seconds in jobs) > self._seconds_left():
+            return f"The budget of {budget.hours:g} hours has no room for another job."
+        return None
+
+    def _duration_s(self, candidate: Candidate, history: History, steps: int) -> float:
+        startups = [job.startup_s for job in history if job.startup_s is not None]
+        step_s = self._search.expected_step_time_s(candidate, history) or 0
+        return statistics.median(startups or [0]) + min(steps, self._steps) * step_s
+
+    def _gpu_hours_left(self, watches: Sequence[Watch]) -> float:
+        spent = self._study.gpu_hours + sum(watch.gpu_hours for watch in watches)
+        return (self._spec.search.budget.gpu_hours or math.inf) - spent
+
+    def _seconds_left(self) -> float:
+        return ((self._spec.search.budget.hours or math.inf) - self._study.facts.hours) * 3600

@@ -1,0 +1,94 @@
+"""The loop: choose, launch, watch, store."""
+
+from collections.abc import Callable
+
+from nemo_tune.driver import faults
+from nemo_tune.driver.agenda import Agenda, Launch
+from nemo_tune.driver.ledger import Ledger
+from nemo_tune.driver.monitor import Monitor, Verdict
+from nemo_tune.driver.progress import Progress
+from nemo_tune.driver.rejections import Rejections
+from nemo_tune.driver.result import planned
+from nemo_tune.driver.trials import Trials
+from nemo_tune.search import Ended
+from nemo_tune.space import Space
+from nemo_tune.storage import Store
+
+
+class Loop:
+    def __init__(
+        self, space: Space, store: Store, monitor: Monitor, trials: Trials, ledger: Ledger
+    ) -> None:
+        self._space, self._study = space, store.study
+        self._monitor, self._trials, self._ledger = monitor, trials, ledger
+        self._rejections = Rejections(space, store)
+        self._agenda = Agenda(space, store.study, self._rejections.judge)
+        self._has_news = True  # the agenda's answer may have changed
+
+    def run(self, on_progress: Callable[[Progress], object] | None) -> str:
+        """Returns the sentence that says why it ended. Jobs may be left for the caller to cancel."""
+        trials, monitor = self._trials, self._monitor
+        self._note_space()
+        monitor.patience.until_done(self._rejections.store_examples)
+        while True:
+            if ending := self._halt() or self._launch():
+                return ending
+            if (progress := self._ledger.progress(trials.running)) and on_progress:
+                on_progress(progress)
+            monitor.wait()
+            if ended := monitor.look():
+                self._ledger.settle()
+                trials.finish(ended)
+                self._has_news = True
+            self._stop_losers()
+
+    def _halt(self) -> str | None:
+        watches = list(self._trials.running.values())
+        is_training = any(watch.log.steps_run for watch in watches)
+        if not is_training and (record := faults.repeated_startup_error(self._study)):
+            return (
+                f"Halted: {faults.HALT_AFTER} trials died of one error before any had trained. "
+                f"{record.reason}"
+            )
+        return self._agenda.costs.spent(watches)
+
+    def _launch(self) -> str | None:
+        """Fill the free places. Returns a sentence once there is nothing more to do."""
+        trials = self._trials
+        with self._monitor.patience.bearing():
+            while (
+                trials.submit()
+                and self._has_news
+                and len(trials.running) < self._space.spec.search.parallel
+            ):
+                self._monitor.patience.raise_if_stopped()
+                choice = self._agenda.next(trials.running)
+                if isinstance(choice, Ended):
+                    return choice.reason
+                if isinstance(choice, Launch):
+                    record = planned(choice.candidate, choice.role, choice.time_limit_s)
+                    trials.start(record, choice.candidate, self._space)
+                else:
+                    self._has_news = False
+        return None
+
+    def _stop_losers(self) -> None:
+        for number, watch in self._trials.running.items():
+            record = self._study.records[number]
+            if watch.has_new_steps and not watch.verdict and record.role == "search":
+                running = self._agenda.observation(record, watch)
+                history = self._agenda.history(self._trials.running)
+                if reason := self._agenda.search.reason_to_stop(running, history):
+                    self._monitor.cancel(watch, Verdict("stopped", reason))
+
+    def _note_space(self) -> None:
+        space, facts, baseline = self._space, self._study.facts, self._space.baseline()
+        facts.defaults = dict(space.scenario.defaults)
+        facts.baseline = dict(baseline.resolved) if baseline else None
+        facts.candidates, facts.rejected = len(space.valid), dict(space.rejected)
+        facts.notes = space.notes()
+        facts.outside = [
+            record.number
+            for record in self._study.records
+            if record.outcome != "invalid" and not self._agenda.allows(record)
+        ]

@@ -1,0 +1,104 @@
+"""All that a result depends on, beyond its settings. Results of different meanings never mix."""
+
+import ast
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from nemo_tune.driver.result import Objective, scored
+from nemo_tune.errors import InputError
+from nemo_tune.launch import Site
+from nemo_tune.space import Space
+from nemo_tune.storage import StoredStudy
+
+_SWEPT = "swept"
+
+
+def meaning_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
+    """Keys that are left at their default are left out, so a later release may add keys."""
+    spec, cluster = space.spec, space.spec.cluster
+    workload = spec.workload.model_dump(mode="json", exclude_defaults=True)
+    workload.get("data", {}).pop("index_folder", None)
+    if file := spec.workload.recipe_file:  # by its code, so that it may move or gain a comment
+        workload["recipe"] = (
+            f"{workload['recipe'].rpartition(':')[2]}, code {_code_digest(site, file)}"
+        )
+    if (source := spec.workload.data.source) not in (None, "squad"):
+        workload["data"]["source"] = f"contents {content_stamp(site, source)}"
+    sections = {
+        "workload": workload,
+        "cluster": {
+            "executor": cluster.executor,
+            "nodes": _SWEPT if "nodes" in space.choices else cluster.nodes,
+            "gpus_per_node": cluster.gpus_per_node,
+            "gpu": cluster.gpu and cluster.gpu.name,
+            "image": cluster.image,
+            "env": {k: v for k, v in cluster.public_env.items() if "DEBUG" not in k},
+        },
+        "objective": {"metric": metrics, "steps": list(spec.objective.steps)},
+    }
+    return dict(_flat(sections))
+
+
+def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
+        for key in sorted({*before, *now})
+        if before.get(key) != now.get(key) and _SWEPT not in (before.get(key), now.get(key))
+    ]
+
+
+def refuse_to_mix(
+    space: Space, study: StoredStudy, meaning: dict[str, Any], objective: Objective | None = None
+) -> None:
+    results = [r for r in study.records if r.steps_run or r.outcome in ("oom", "running")]
+    changed = changes(study.facts.meaning, meaning)
+    if objective and not changed:
+        for record in (record for record in results if record.values):
+            value = (scored(record, space.spec, objective).values or [math.nan])[0]
+            if record.values and not math.isclose(value, record.values[0], rel_tol=1e-6):
+                changed = [
+                    f"the objective gave {record.values[0]:g} for trial {record.number}, and now {value:g}"
+                ]
+    if changed and results:
+        raise InputError(
+            f"The study {study.name} has results that would not compare with new ones:\n"
+            + "".join(f"  {change}\n" for change in changed)
+            + "Undo that to go on with it, or give the study a new name to start afresh."
+        )
+
+
+def content_stamp(site: Site, path: str) -> str:
+    """Of a file or a folder's files on the cluster: names aside, their sizes and both ends."""
+    each = 'wc -c <"$file"; head -c 1000000 "$file"; tail -c 1000000 "$file"'
+    files = f"find -L {quote(path)} -maxdepth 1 -type f | LC_ALL=C sort"
+    return site.host.run(f"{files} | while read -r file; do {each}; done | cksum")[1].split()[0]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _code_digest(site: Site, file: str) -> str:
+    try:
+        return digest(ast.unparse(ast.parse(Path(file).read_bytes())))
+    except (OSError, SyntaxError, ValueError) as error:
+        raise site.spec.error(
+            ("workload", "recipe"), f"{error}. Mend the file or its path."
+        ) from None
+
+
+def _flat(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value is None else json.dumps(value, ensure_ascii=False)

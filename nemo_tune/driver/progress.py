@@ -1,0 +1,78 @@
+"""A snapshot of a running study, for the live view and for `status`."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nemo_tune.driver.monitor import Watch
+from nemo_tune.spec import Spec
+from nemo_tune.storage import StoredStudy
+
+
+@dataclass(frozen=True)
+class JobProgress:
+    trial: int
+    settings: str
+    job_id: str | None
+    state: str
+    step: int | None
+    step_time_s: float | None  # of its last few steps
+
+
+@dataclass(frozen=True)
+class Progress:
+    jobs: list[JobProgress]
+    outcomes: dict[str, int]
+    best: str | None
+    gpu_hours: float
+    budget_gpu_hours: float | None
+
+    def save(self, path: Path) -> None:
+        with suppress(OSError):  # a full disk must not end the study
+            part = path.with_suffix(".part")
+            part.write_text(json.dumps(dataclasses.asdict(self)))
+            part.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Progress | None":
+        with suppress(OSError, ValueError):
+            saved = json.loads(path.read_text())
+            return cls(**saved | {"jobs": [JobProgress(**job) for job in saved["jobs"]]})
+        return None
+
+
+def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) -> Progress:
+    jobs = []
+    for record in (record for record in study.records if record.outcome == "running"):
+        if watch := running.get(record.number):
+            status, recent = watch.status, list(watch.log.step_times.values())[-5:]
+            waits = f"queued ({status.note})" if status.note else "queued"
+            state = (
+                "not submitted"
+                if not watch.job_id
+                else waits
+                if status.state == "queued"
+                else "running"
+            )
+            now = (
+                watch.job_id,
+                state,
+                watch.log.last_step,
+                statistics.median(recent) if recent else None,
+            )
+        else:
+            now = (record.job_id, "not watched", None, None)
+        jobs.append(JobProgress(record.number, str(record.settings), *now))
+    winner = study.winner
+    return Progress(
+        jobs=jobs,
+        outcomes={name: count for name, count in study.outcomes.items() if name != "running"},
+        best=winner
+        and f"{winner.step_time_s:.4g} s a step, trial {winner.number}: {winner.settings}",
+        gpu_hours=study.gpu_hours + sum(watch.gpu_hours for watch in running.values()),
+        budget_gpu_hours=spec.search.budget.gpu_hours,
+    )
