@@ -1,0 +1,1 @@
+"""Write study files: for a recipe, or from CloudAI's files."""

@@ -1,0 +1,111 @@
+"""CloudAI's TOML files, in any order → the one NeMo test that they describe."""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nemo_tune.errors import InputError
+from nemo_tune.spec.text import read_text
+
+Table = dict[str, Any]
+
+_MAX_FILE_MB = 1
+_TEMPLATE = "NeMoRun"
+
+
+@dataclass(frozen=True)
+class Files:
+    test: Table  # with what its scenario adds or changes
+    system: Table
+    unused: list[str]  # the other tests, and what else a scenario holds, each with why
+
+
+def read_files(paths: Iterable[Path]) -> Files:
+    tests: dict[str, Table] = {}
+    scenarios, systems = [], []
+    for path in dict.fromkeys(paths):
+        table = _read(path)
+        if "Tests" in table:
+            scenarios.append((path, table))
+        elif "test_template_name" in table:
+            tests[str(table.get("name", path.stem))] = table
+        elif table.keys() & {"scheduler", "default_partition", "partitions"}:
+            systems.append((path, table))
+        else:
+            raise InputError(
+                f"{path}: has no test_template_name, Tests or scheduler, so it is no CloudAI "
+                "test, scenario or system file. Leave it out."
+            )
+    for kind, found in (("scenario", scenarios), ("system", systems)):
+        if found[1:]:
+            raise InputError(f"{found[0][0]} and {found[1][0]} are both {kind} files. Give one.")
+
+    runs, unused = _runs(*scenarios[0], tests) if scenarios else (list(tests.values()), [])
+    ours = [run for run in runs if run.get("test_template_name") == _TEMPLATE]
+    if not ours:
+        raise InputError(
+            f'The files hold no test with test_template_name = "{_TEMPLATE}". Give such a test\'s '
+            "file." + "".join(f"\n  {line}" for line in unused)
+        )
+    for run in runs:
+        if run is not ours[0]:
+            why = "a study holds one workload" if run in ours else f"it is no {_TEMPLATE} test"
+            unused.append(f"test {run.get('id', run.get('name'))}: {why}")
+    return Files(ours[0], systems[0][1] if systems else {}, unused)
+
+
+def table_at(table: Table, key: str) -> Table:
+    if not isinstance(inner := table.get(key, {}), dict):
+        raise InputError(f"{key} in CloudAI's files is not a table. Write it as [{key}].")
+    return inner
+
+
+def flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path, _MAX_FILE_MB).replace("\N{NO-BREAK SPACE}", " "))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: is not TOML: {error}. Correct it.") from None
+
+
+def _runs(path: Path, scenario: Table, tests: dict[str, Table]) -> tuple[list[Table], list[str]]:
+    entries = scenario["Tests"]
+    if isinstance(entries, dict):  # the older form: [Tests.1], whose name is its test's
+        entries = [
+            {"test_name": entry.get("name")} | entry if isinstance(entry, dict) else entry
+            for entry in entries.values()
+        ]
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"{path}: Tests is not a list of tables. Start each with [[Tests]].")
+    runs = []
+    unused = [f"scenario {key}: has no counterpart" for key in scenario.keys() - {"name", "Tests"}]
+    for entry in entries:
+        name = entry.get("test_name")
+        if name is not None and str(name) not in tests:
+            unused.append(f"test {name}: {path} names it, and its file was not given")
+        else:
+            own = {key: value for key, value in entry.items() if key != "test_spec"}
+            runs.append(
+                _merged(_merged(tests.get(str(name), {}), table_at(entry, "test_spec")), own)
+            )
+    named = {str(entry.get("test_name")) for entry in entries}
+    unused += [f"test {name}: the scenario does not run it" for name in tests.keys() - named]
+    return runs, sorted(unused)
+
+
+def _merged(base: Table, changes: Table) -> Table:
+    return base | {
+        key: _merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }

@@ -1,0 +1,30 @@
+"""Save a new study file, with the schema beside it."""
+
+import shlex
+from pathlib import Path
+
+from nemo_tune.errors import InputError
+from nemo_tune.starter.schema import schema_text
+
+SCHEMA_FILE = "study.schema.json"
+
+
+def save_study(text: str, output: Path) -> str:
+    """Never over an existing file. Returns the line that says what was written."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if output.exists() or output.is_symlink():
+            raise InputError(f"{output}: exists already. Remove it, or give another --output.")
+        with output.open("x", encoding="utf-8") as file:
+            file.write(f"# yaml-language-server: $schema={SCHEMA_FILE}\n{text}")
+        if not (schema := output.with_name(SCHEMA_FILE)).exists():
+            schema.write_text(schema_text(), encoding="utf-8")
+    except OSError as error:
+        problem = f"cannot be written: {error.strerror}"
+        raise InputError(f"{output}: {problem}. Give another --output.") from None
+    return f"Wrote {output}. {SCHEMA_FILE} beside it gives editors completion."
+
+
+def next_step(output: Path) -> str:
+    name = shlex.quote(str(output))
+    return f"Next: `nemo-tune check {name}`, then `plan`, then `optimize`."

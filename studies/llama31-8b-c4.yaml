@@ -1,0 +1,42 @@
+# yaml-language-server: $schema=../docs/study.schema.json
+# Llama 3.1 8B on C4 in the manner of MLPerf: tune, then `nemo-tune train` runs the winner
+# from several seeds, each as a chain of jobs. You drive it from your own machine, over SSH.
+# Every path is the cluster's. C4 must be preprocessed for Megatron with this tokenizer.
+name: llama31-8b-c4
+workload:
+  recipe: llama31_8b
+  seq_length: 8192
+  global_batch_size: 32
+  tokenizer: /shared/c4/tokenizer
+  data:
+    files: # each without .bin or .idx, and its weight
+      /shared/c4/c4-train.en_6_text_document: 50
+      /shared/c4/c4-train.en_7_text_document: 50
+    index_folder: /shared/c4/index
+cluster:
+  executor: slurm
+  account: my-account
+  partition: batch
+  nodes: 1
+  gpus_per_node: 8
+  gpu: h100
+  time: "0:30:00"
+  image: nvcr.io#nvidia/nemo:25.09
+  sbatch: {exclusive: true, mem: 0}
+  ssh: {host: login.example.com, job_folder: /shared/nemo-tune}
+space:
+  tp: [1, 2, 4]
+  pp: [1, 2]
+  cp: [1, 2]
+  micro_batch_size: [1, 2]
+  sequence_parallel: [false, true]
+  precision: [bf16, fp8]
+search:
+  budget: {trials: 15, gpu_hours: 15}
+train:
+  experiments: 3
+  seeds: [1234] # the other two are generated and recorded
+  jobs: 2
+  steps: 6000
+  time: "4:00:00"
+  checkpoint_folder: /shared/checkpoints/llama31-8b-c4
