@@ -9,11 +9,13 @@ from nemo_tune.space.scenario import Scenario, Shape
 from nemo_tune.spec import Gpu
 
 _LORA_RANK = 32  # NeMo's default
+_HYBRID_PATTERN = "model.config.hybrid_override_pattern"
 
 
 class Layer(NamedTuple):
     """The model's average layer, before any split. Widths count values for each token."""
 
+    blocks: int  # each has a norm and a residual
     query_width: float
     key_value_width: float
     dense_width: float  # of the MLPs that every token passes
@@ -30,15 +32,25 @@ class Layer(NamedTuple):
         return self.attention_weights + self.dense_weights + self.routed_weights
 
 
+def layer_of(scenario: Scenario, shape: Shape) -> Layer:
+    return _average_layer(shape, str(scenario.options.get(_HYBRID_PATTERN) or ""))
+
+
 @lru_cache(maxsize=64)
-def layer_of(shape: Shape) -> Layer:
-    head = shape.head_size or shape.hidden / shape.heads
+def _average_layer(shape: Shape, pattern: str) -> Layer:
+    """Each layer of a hybrid model is one block: attention (*), an MLP (-) or Mamba (M)."""
+    attention, mlp, mamba = (
+        [pattern.count(k) / len(pattern) for k in "*-M"] if pattern else (1, 1, 0)
+    )
+    head = attention * (shape.head_size or shape.hidden / shape.heads)
     query, key_value = shape.heads * head, 2 * shape.kv_heads * head
     sparse = (shape.expert_layers or shape.layers) / shape.layers if shape.experts else 0.0
     expert = sparse * (shape.expert_ffn_hidden or shape.ffn_hidden)
-    dense = (1 - sparse) * shape.ffn_hidden + sparse * shape.shared_expert_ffn_hidden
     matrices = 3 if shape.gated_mlp else 2
+    dense = mlp * (1 - sparse) * shape.ffn_hidden + sparse * shape.shared_expert_ffn_hidden
+    dense += mamba * 6.5 * shape.hidden / matrices  # as an MLP of Mamba's 6.5 h² weights
     return Layer(
+        blocks=1 if pattern else 2,
         query_width=query,
         key_value_width=key_value,
         dense_width=dense,
@@ -52,11 +64,12 @@ def layer_of(shape: Shape) -> Layer:
     )
 
 
-def adapter_weights(shape: Shape, rank: int = _LORA_RANK) -> float:
+def _adapter_weights(shape: Shape, layer: Layer, rank: int) -> float:
     """LoRA's weights in one layer, with an adapter on each of its four linear maps."""
-    layer = layer_of(shape)
     mlp = layer.mlp_matrices * (layer.dense_width + layer.routed_width)
-    return rank * (4 * shape.hidden + 2 * layer.query_width + layer.key_value_width + mlp)
+    return rank * (
+        2 * layer.blocks * shape.hidden + 2 * layer.query_width + layer.key_value_width + mlp
+    )
 
 
 def model_flops_per_step(scenario: Scenario, global_batch_size: int | None) -> float | None:
@@ -68,12 +81,12 @@ def model_flops_per_step(scenario: Scenario, global_batch_size: int | None) -> f
     shape, seq_length = scenario.shape, scenario.seq_length
     if not (shape and seq_length and global_batch_size):
         return None
-    layer = layer_of(shape)
+    layer = layer_of(scenario, shape)
     weights = shape.layers * layer.active_weights + shape.vocab * shape.hidden
     linear = 6 * weights
     if scenario.task == "lora":
         rank = scenario.defaults.get("lora_rank", _LORA_RANK)
-        linear = 4 * weights + 6 * shape.layers * adapter_weights(shape, rank)
+        linear = 4 * weights + 6 * shape.layers * _adapter_weights(shape, layer, rank)
     attention = 6 * shape.layers * seq_length * layer.query_width
     return float(global_batch_size * seq_length * (linear + attention))
 
@@ -109,13 +122,13 @@ def layout_of(candidate: Candidate) -> Layout | None:
     if not (shape and gpu and seq_length and candidate.global_batch_size):
         return None
     tp, pp, cp = candidate.tp, candidate.pp, candidate.cp
-    layer = layer_of(shape)
+    layer = layer_of(scenario, shape)
     layers = _fullest_stage(shape.layers, pp, knob("first_stage_layers"), knob("last_stage_layers"))
     embeddings = 2 if pp == 1 and not shape.tied_embeddings else 1
     dense = layers * (layer.attention_weights + layer.dense_weights)
     adapters = 0.0
     if scenario.task == "lora":
-        adapters = layers * adapter_weights(shape, knob("lora_rank", _LORA_RANK)) / tp
+        adapters = layers * _adapter_weights(shape, layer, knob("lora_rank", _LORA_RANK)) / tp
     recompute, fsdp = knob("recompute"), bool(knob("fsdp"))
     recomputed = 0.0
     if recompute == "full":

@@ -10,6 +10,8 @@ from nemo_tune.estimate.layout import Layout
 
 _GB = 2**30
 _RUNTIME_GB = 2.0  # the CUDA context, NCCL's buffers and the libraries' workspaces
+_FUSED_LOGIT_BYTES = 6  # NeMo's loss works in place on one FP32 copy of the BF16 logits
+_PLAIN_LOGIT_BYTES = 16  # plain PyTorch: both, the log-softmax, and the gradients of both
 
 
 class MemoryParts(NamedTuple):
@@ -51,9 +53,9 @@ def _activation_bytes(layout: Layout) -> tuple[float, float]:
     tp, pp, vp = candidate.tp, candidate.pp, candidate.vp
     stream = shape.hidden / layout.sequence_split
     mlp = (layer.dense_width + layer.routed_width) / tp
-    matmul_inputs = (2 + layer.routed_copies) * stream + layer.query_width / tp + mlp
+    matmul_inputs = (layer.blocks + layer.routed_copies) * stream + layer.query_width / tp + mlp
     others = (
-        (2 + layer.routed_copies) * stream
+        layer.blocks * stream
         + (layer.query_width + layer.key_value_width) / tp * (0.8 if layout.selective else 1)
         + (layer.mlp_matrices - 1) * mlp
     )
@@ -61,8 +63,8 @@ def _activation_bytes(layout: Layout) -> tuple[float, float]:
     checkpoint = layout.tokens * 2 * stream
     stage = layout.layers * (whole + layout.recomputed * (checkpoint - whole))
     working = whole  # the layer whose backward pass is under way
-    # In BF16 and, for the loss, in FP32.
-    logits = layout.tokens * 6 * shape.vocab / tp
+    logit_bytes = _FUSED_LOGIT_BYTES if candidate.scenario.runs_worker else _PLAIN_LOGIT_BYTES
+    logits = layout.tokens * logit_bytes * shape.vocab / tp
     in_flight = pp + (pp - 1) / vp if vp > 1 else pp
     first = min(in_flight, layout.micro_batches) * stage
     last = min(pp - (pp - 1) / vp, layout.micro_batches) * stage

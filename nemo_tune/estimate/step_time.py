@@ -99,8 +99,10 @@ def _pass_bytes(layout: Layout) -> float:
     candidate, layer, hidden = layout.candidate, layout.layer, layout.shape.hidden
     mlp = layer.mlp_matrices * (layer.dense_width + layer.routed_width)
     split = (2 * layer.query_width + layer.key_value_width + 2 * mlp) / candidate.tp
-    whole = 4 * hidden + 2 * layer.routed_copies * hidden * candidate.etp / candidate.tp
-    stream = (10 + 4 * layer.routed_copies) * hidden / layout.sequence_split
+    whole = (
+        2 * layer.blocks * hidden + 2 * layer.routed_copies * hidden * candidate.etp / candidate.tp
+    )
+    stream = (5 * layer.blocks + 4 * layer.routed_copies) * hidden / layout.sequence_split
     weights = (layer.attention_weights + layer.dense_weights) / candidate.tp
     weights += layout.expert_weights / layout.layers
     casts = 1.15 if layout.fp8 else 1
@@ -124,7 +126,7 @@ def _layer_traffic_s(layout: Layout, attention_s: float) -> tuple[float, float, 
     tensor = context = expert = 0.0
     if tp > 1:
         # An all-reduce is two rings. Sequence parallelism gathers the inputs again backwards.
-        blocks = 2 if layer.dense_width else 1
+        blocks = layer.blocks if layer.dense_width else 1
         rings = blocks * (4.5 if layout.sequence_split > 1 else 4)
         tensor = rings * _ring_s(layout, stream, tp, 1)
         if candidate.resolved.get("tp_comm_overlap"):

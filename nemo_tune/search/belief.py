@@ -14,8 +14,10 @@ from scipy.special import ndtr, softmax
 
 from nemo_tune.search.features import Array
 
-_OFFSET = 1.0  # the prior may be wrong for all the candidates by a common factor
-_SCALES = {0.5: 0.3, 1.0: 0.5, 2.5: 0.2}  # of the trends and the smooth part: prior weight
+_OFFSET = 0.5  # the spread of an error that all the rows share
+# Factors on the prior's spreads, each with its prior weight. The tails are for the cluster on which
+# the estimates are of little use.
+_SCALES = {0.5: 0.35, 1.0: 0.5, 2.0: 0.12, 5.0: 0.03}
 _SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.15, 8.0: 0.05}
 _LEAST_WEIGHT = 1e-3
 
@@ -25,6 +27,7 @@ class Prior:
     """A row for each candidate. All is in logs, so a spread of 0.1 is about 10%."""
 
     mean: Array
+    anchored: bool  # the mean's level is an estimate, and not only its differences
     trends: Array  # columns, each of which enters with a standard normal factor
     places: Array  # the smooth part fades over a distance of 1
     smooth: Array  # its spread
@@ -68,13 +71,15 @@ def belief_of(prior: Prior, results: Sequence[Result], pending: Sequence[int] = 
     rows = np.array([*(result.row for result in results), *pending], dtype=int)
     errors = np.array([*(result.error for result in results), *[0.01] * len(pending)])
     residuals = np.array([result.value for result in results]) - prior.mean[rows[:known]]
-    shared = _covariance(prior, rows)
-    own = (prior.trends**2).sum(axis=1) + prior.smooth**2
+    level = 0.0 if prior.anchored or not known else residuals.mean()
+    residuals -= level
+    shared = _covariance(prior, rows) + _OFFSET**2
+    own = (prior.trends**2).sum(axis=1) + prior.smooth**2 + _OFFSET**2
 
     fits, evidence = [], []
     for scale, scatter in itertools.product(_SCALES, _SCATTERS):
         noise = (scatter * prior.scatter[rows]) ** 2 + errors**2
-        factor = np.linalg.cholesky(_OFFSET**2 + scale**2 * shared[:, rows] + np.diag(noise))
+        factor = np.linalg.cholesky(scale**2 * shared[:, rows] + np.diag(noise))
         whiten = solve_triangular(factor, np.eye(len(rows)), lower=True) if len(rows) else factor
         surprise = whiten[:known, :known] @ residuals
         fit = -0.5 * surprise @ surprise - np.log(np.diag(factor)[:known]).sum()
@@ -84,9 +89,9 @@ def belief_of(prior: Prior, results: Sequence[Result], pending: Sequence[int] = 
     weights = softmax(evidence)
     means, spreads = [], []
     for scale, scatter, whiten, surprise in itertools.compress(fits, weights > _LEAST_WEIGHT):
-        explained = (scale**2 * whiten) @ shared + _OFFSET**2 * whiten.sum(axis=1)[:, None]
-        variance = _OFFSET**2 + scale**2 * own - np.einsum("ij,ij->j", explained, explained)
-        means.append(prior.mean + surprise @ explained[:known])
+        explained = (scale**2 * whiten) @ shared
+        variance = scale**2 * own - np.einsum("ij,ij->j", explained, explained)
+        means.append(prior.mean + level + surprise @ explained[:known])
         spreads.append(np.sqrt(variance.clip(0) + (scatter * prior.scatter) ** 2))
     weights = weights[weights > _LEAST_WEIGHT]
     return Belief(weights / weights.sum(), np.array(means), np.array(spreads))

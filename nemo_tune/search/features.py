@@ -68,7 +68,7 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
 def _places(values: list[Any], estimated: bool) -> Array:
     """A row of coordinates for each value of one knob."""
     numbers = [_number(value) for value in values]
-    if None in numbers or len(values) == 2 and not estimated:
+    if None in numbers or (len(values) == 2 and not estimated):
         return np.eye(len(values)) / np.sqrt(2)
     if estimated:
         return np.log2(np.array(numbers, dtype=float))[:, None]

@@ -1,44 +1,35 @@
-"""The guided search: launch what promises most for its cost, and end when nothing does."""
+"""The guided search: launch what promises most for its cost, and end when nothing is worth it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import median
+from math import inf, log
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtr
 
-from nemo_tune.search.base import MARGIN, TIME_METRICS, Search, cost_per_second
-from nemo_tune.search.belief import Belief, Result, belief_of
-from nemo_tune.search.features import Array, Features, features_of
+from nemo_tune.search.base import MARGIN, Search
+from nemo_tune.search.cost import held_s, startup_s
+from nemo_tune.search.features import Array
+from nemo_tune.search.forecast import Forecast
 from nemo_tune.search.history import Ended, History, Observation
-from nemo_tune.search.priors import memory_prior, rough_prior, time_prior
 from nemo_tune.search.steps import SCREEN_STEPS
-from nemo_tune.search.survival import Survival
-from nemo_tune.search.timings import WINDOW_ERROR, Timing, timings_of
+from nemo_tune.search.timings import Timing, timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
-STARTUP_S = 120.0  # until a job has shown its own
-_LEAST_CHANCE = 0.04
-_LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
+# A job that adds 10% to the study's cost needs a 3% chance of beating the best. This and _OVERLAP
+# were chosen on the sweeps that docs/search.md lists as used for tuning.
+_PRICE = 0.3
+_CHANCE_BOUNDS = (0.01, 0.06)
 _RIVALS = 5
-_GREED = 6
-_PLAIN = 1.0
-
-
-@dataclass(frozen=True)
-class _Outlook:
-    """For each row: its chance of beating the best by the margin, and its gain for its cost."""
-
-    chance: Array
-    promise: Array
+_OVERLAP = 0.7  # rivals resemble each other, so their chances do not fully add up
+_LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
 
 class GuidedSearch(Search):
     def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
         super().__init__(spec, candidates, custom_objective)
-        self._outsiders: list[Candidate] | None = None
         self._members = set(candidates)
+        self._kept: tuple[list[Candidate], Forecast] | None = None
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
         if not self._may_stop(running, history):
@@ -47,48 +38,76 @@ class GuidedSearch(Search):
 
     def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
         timed = timings_of(history)
-        if candidate in timed or not timed or candidate not in self._members:
+        if not timed or candidate in timed or candidate not in self._members:
             return super().expected_step_time_s(candidate, history)
-        row = self._prepare(history).row[candidate]
-        return float(np.exp(self._time_belief(history).mean[row]))
+        forecast = self._forecast(history)
+        return float(forecast.step_times_s(history)[forecast.features.row[candidate]])
 
-    def _explore(self, history: History) -> Candidate | Ended:
+    def most_promising(self, history: History) -> Candidate | None:
+        """The best of the untried candidates, whether or not it is worth a job."""
         tried = {job.candidate for job in history}
         if self._members <= tried:
+            return None
+        ranked = (self._candidates[row] for row in np.argsort(-self._appraise(history)[1]))
+        return next(candidate for candidate in ranked if candidate not in tried)
+
+    def _explore(self, history: History) -> Candidate | Ended:
+        untried = len(self._members - {job.candidate for job in history})
+        if not untried:
             return self._all_tried()
-        outlook = self._outlook(history)
-        worthy = np.flatnonzero(outlook.chance >= _LEAST_CHANCE)
-        if len(worthy):
-            return self._candidates[int(worthy[outlook.promise[worthy].argmax()])]
+        chance, promise, worthy = self._appraise(history)
+        if worthy.any():
+            return self._candidates[int(np.where(worthy, promise, -inf).argmax())]
         goal = "beating the best" if len(self._metrics) == 1 else "advancing the Pareto front"
+        who = f"the likeliest of the {untried:,} untried" if untried > 1 else "the untried one"
+        odds = f"a {chance.max():.0%}" if chance.max() >= 0.01 else "less than a 1%"
         return Ended(
-            f"None of the {len(self._members - tried):,} untried candidates has a "
-            f"{_LEAST_CHANCE:.0%} chance of {goal} by {MARGIN:.0%}."
+            f"No other candidate is worth a job: {who} has {odds} chance of {goal} by {MARGIN:.0%}."
         )
 
-    def _benefit_of_doubt(self, screened: Timing) -> float:
-        quick = screened.step_time_s * self._spec.objective.steps[1] < _LEAST_SAVING_S
-        return 0.0 if quick else screened.error  # a quick job is only ever stopped as a loser
+    def _appraise(self, history: History) -> tuple[Array, Array, Array]:
+        """Each candidate's chance, its gain for each GPU-second, and whether it is worth a job."""
+        forecast = self._forecast(history)
+        prospects = forecast.prospects(history)
+        stops = self._by_time and self._spec.search.early_stop
+        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
+        training_s = prospects.survives * steps * prospects.step_time_s
+        cost = forecast.features.gpus * (startup_s(history) + training_s)
+        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
+        needed = np.clip(_PRICE * cost / max(self._committed(history), 1e-9), *_CHANCE_BOUNDS)
+        ours = slice(len(self._candidates))
+        chance = prospects.chance
+        return chance[ours], (prospects.gain / cost * ties)[ours], (chance >= needed)[ours]
+
+    def _committed(self, history: History) -> float:
+        """GPU-seconds: those spent, and those of the full run that the leader still needs."""
+        start_s = startup_s(history)
+        spent = sum(job.candidate.gpus * held_s(job, start_s) for job in history)
+        leader = self._leader(history) if self._by_time else None
+        if leader and not any(j.outcome == "ok" and j.candidate == leader[0] for j in history):
+            spent += leader[0].gpus * self._full_run_s(leader[1], history)
+        return spent
 
     def _reason_to_wait(self, running: Observation, history: History) -> str | None:
         """Set a contender aside if going on costs more than the new start that it may need."""
+        if not SCREEN_STEPS <= len(running.step_times) <= 2 * SCREEN_STEPS:
+            return None
         others = [job for job in history if job.candidate != running.candidate]
         jobs = [*others, running]
-        timing = timings_of(jobs).get(running.candidate)
-        if timing is None or len(running.step_times) > 2 * SCREEN_STEPS:
+        if (timing := timings_of(jobs).get(running.candidate)) is None:
             return None
-        last, step = self._spec.objective.steps[1], max(running.step_times)
-        rest_s = (last - step) * timing.step_time_s
-        again_s = _startup_s(jobs) + (last + 1) * timing.step_time_s
+        step = max(running.step_times)
+        rest_s = (self._spec.objective.steps[1] - step) * timing.step_time_s
+        again_s = self._full_run_s(timing.step_time_s, jobs)
         if rest_s < _LEAST_SAVING_S or not self._affords(2 * again_s, running.candidate, jobs):
             return None
         wins = 1.0
         if leader := self._leader(others):
-            lead = np.log(self._cost(*leader) / self._cost(running.candidate, timing.step_time_s))
-            wins = ndtr(lead / timing.error)
-        if len({job.candidate for job in jobs}) < (self._spec.search.budget.trials or np.inf):
-            rivals = np.sort(self._outlook(jobs).chance)[-_RIVALS:]
-            wins *= np.prod(1 - _PLAIN * rivals[rivals >= _LEAST_CHANCE])
+            lead = log(self._cost(*leader) / self._cost(running.candidate, timing.step_time_s))
+            wins = NormalDist().cdf(lead / timing.error)
+        if len({job.candidate for job in jobs}) < (self._spec.search.budget.trials or inf):
+            chance, _, worthy = self._appraise(jobs)
+            wins *= float(np.prod(1 - _OVERLAP * np.sort(chance[worthy])[-_RIVALS:]))
         if wins * again_s >= rest_s:
             return None
         return (
@@ -96,113 +115,28 @@ class GuidedSearch(Search):
             "It runs the whole window if it leads at the end."
         )
 
+    def _benefit_of_doubt(self, screened: Timing) -> float:
+        quick = screened.step_time_s * self._spec.objective.steps[1] < _LEAST_SAVING_S
+        return 0.0 if quick else screened.error  # a quick job is only ever stopped as a loser
+
+    def _full_run_s(self, step_time_s: float, history: History) -> float:
+        return startup_s(history) + (self._spec.objective.steps[1] + 1) * step_time_s
+
     def _affords(self, seconds: float, candidate: Candidate, history: History) -> bool:
-        """Whether the budgets would leave that much more time for the candidate."""
-        search, startup_s = self._spec.search, _startup_s(history)
-        held = [(j.candidate.gpus, startup_s + sum(j.step_times.values())) for j in history]
+        """Whether the budgets leave that much more time for the candidate."""
+        search, start_s = self._spec.search, startup_s(history)
+        held = [(job.candidate.gpus, held_s(job, start_s)) for job in history]
         gpu_hours = (sum(gpus * time for gpus, time in held) + candidate.gpus * seconds) / 3600
         hours = (sum(time for _, time in held) / search.parallel + seconds) / 3600
-        budget = search.budget
-        return gpu_hours <= (budget.gpu_hours or np.inf) and hours <= (budget.hours or np.inf)
-
-    def _prepare(self, history: History) -> Features:
-        """The candidates' features, and after them those of jobs from outside the space."""
-        outsiders = [j.candidate for j in history if j.candidate not in self._members]
-        outsiders = list(dict.fromkeys(outsiders))
-        if outsiders != self._outsiders:
-            self._outsiders = outsiders
-            self._features = features_of([*self._candidates, *outsiders])
-            self._time_prior = time_prior(self._features)
-            self._survival = Survival(self._features, self._spec.search.seed)
-        return self._features
-
-    def _outlook(self, history: History) -> _Outlook:
-        features = self._prepare(history)
-        survives = self._survival.chances(history)
-        time = self._time_belief(history)
-        beliefs, reached = zip(
-            *(self._metric_belief(metric, history, time) for metric in self._metrics), strict=True
+        return gpu_hours <= (search.budget.gpu_hours or inf) and hours <= (
+            search.budget.hours or inf
         )
-        points = [[each[row] for each in reached] for row in reached[0]]
-        points += [
-            [belief.mean[row] for belief in beliefs]
-            for row in self._pending(history, set(reached[0]))
-            if survives[row] > 0.5
-        ]
-        if points:
-            # To count, a candidate must beat each point of the front in some metric.
-            chance = gain = np.full(len(survives), np.inf)
-            for point in _front(np.array(points)):
-                pairs = list(zip(beliefs, point, strict=True))
-                chances = [belief.chance_below(level - MARGIN) for belief, level in pairs]
-                gains = [belief.expected_gain(level) for belief, level in pairs]
-                chance = np.minimum(chance, np.max(chances, axis=0))
-                gain = np.minimum(gain, np.max(gains, axis=0))
-            chance = chance * survives
-        else:
-            chance = np.ones(len(survives))
-            gain = np.exp(-_GREED * (beliefs[0].mean - beliefs[0].mean.min()))
-        chance[len(self._candidates) :] = 0
-        chance[[features.row[job.candidate] for job in history]] = 0
-        stops = self._by_time and self._spec.search.early_stop
-        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1]
-        cost = features.gpus * (_startup_s(history) + survives * steps * np.exp(time.mean))
-        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
-        return _Outlook(chance, gain * survives / cost * ties)
 
-    def _timings(self, history: History) -> dict[int, Result]:
-        row = self._features.row
-        return {
-            row[candidate]: Result(row[candidate], np.log(timing.step_time_s), timing.error)
-            for candidate, timing in timings_of(history).items()
-        }
-
-    def _pending(self, history: History, answered: set[int]) -> list[int]:
-        rows = (self._features.row[job.candidate] for job in history if job.outcome == "running")
-        return [row for row in rows if row not in answered]
-
-    def _time_belief(self, history: History) -> Belief:
-        timings = self._timings(history)
-        pending = self._pending(history, set(timings))
-        return belief_of(self._time_prior, list(timings.values()), pending)
-
-    def _metric_belief(
-        self, metric: str, history: History, time: Belief
-    ) -> tuple[Belief, dict[int, float]]:
-        """In logs, least is best: the belief, and what each answered row reached."""
-        features = self._features
-        values = {
-            features.row[job.candidate]: job.values[self._metrics.index(metric)]
-            for job in history
-            if job.outcome == "ok" and job.values
-        }
-        if metric in TIME_METRICS:
-            offsets = np.log([cost_per_second(metric, candidate) for candidate in features.row])
-            timings = self._timings(history)
-            rows = timings.keys() if self._by_time else values.keys()
-            return time.shifted(offsets), {row: timings[row].value + offsets[row] for row in rows}
-        if metric == "peak_memory":
-            prior = memory_prior(features)
-        else:
-            prior = rough_prior(features, np.zeros(len(features.row)))
-        reached = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
-        results = [Result(row, value, WINDOW_ERROR) for row, value in reached.items()]
-        return belief_of(prior, results, self._pending(history, set(reached))), reached
-
-
-def _startup_s(history: History) -> float:
-    seen = [job.startup_s for job in history if job.startup_s is not None and job.step_times]
-    return max(median(seen or [STARTUP_S]), 1.0)
-
-
-def _as_logs(values: Array) -> Array:
-    """A custom objective may be zero or negative. Its spread then stands in for its size."""
-    if np.all(values > 0):
-        return np.asarray(np.log(values))
-    return np.asarray(np.log1p((values - values.min()) / (values.std() or 1.0)))
-
-
-def _front(points: Array) -> Array:
-    """The points that no other beats in every metric."""
-    points = np.unique(points, axis=0)
-    return np.asarray(points[(points[:, None] >= points).all(axis=2).sum(axis=1) == 1])
+    def _forecast(self, history: History) -> Forecast:
+        """Over the candidates, and after them those of any jobs from outside the space."""
+        outsiders = [job.candidate for job in history if job.candidate not in self._members]
+        outsiders = list(dict.fromkeys(outsiders))
+        if self._kept is None or self._kept[0] != outsiders:
+            rows = [*self._candidates, *outsiders]
+            self._kept = outsiders, Forecast(rows, self._metrics, self._spec.search.seed)
+        return self._kept[1]

@@ -1,4 +1,10 @@
-"""How far each estimate is trusted, before any job. Spreads are in logs: 0.1 is about 10%."""
+"""How far the estimates are trusted, before any job.
+
+Spreads are in logs: 0.1 is about 10%. They are round figures, checked on the sweeps that
+docs/search.md lists as used for tuning. The belief scales them by the study's own results.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,57 +29,66 @@ _TIME_SPREADS = np.array(
         optimizer=0.8,
     )
 )
-_TRAFFIC = np.array([name.endswith("traffic") or name == "host" for name in TimeParts._fields])
-_ESTIMATED_KNOB = 0.03
+_WAITING = np.array([name.endswith("traffic") or name == "host" for name in TimeParts._fields])
+_ESTIMATED_KNOB = 0.03  # for each doubling or other choice, beyond what the estimates say
 _UNKNOWN_KNOB = 0.1
-_REACH = 4.0
-_SMOOTH = 0.04
-_SMOOTH_T = 0.2
-_SCATTER = 0.01
-_SCATTER_T = 0.1
-_PARTS = 1.0
+_REACH = 3.0  # the doublings or other choices over which two candidates stop being alike
 
 
 def time_prior(features: Features) -> Prior:
-    if features.time_parts is None:
-        return rough_prior(features, np.zeros(len(features.gpus)))
-    total = features.time_parts.sum(axis=1)
-    if features.rough:
-        return rough_prior(features, np.log(total))
-    shares = features.time_parts / total[:, None]
-    knobs = features.coordinates * np.where(features.estimated, _ESTIMATED_KNOB, _UNKNOWN_KNOB)
-    traffic = shares[:, _TRAFFIC].sum(axis=1)
+    if features.time_parts is None or features.rough:
+        return _rough_prior(features, _log_total(features, features.time_parts))
+    shares = features.time_parts / features.time_parts.sum(axis=1, keepdims=True)
+    waiting = shares[:, _WAITING].sum(axis=1)  # a job that mostly waits is the harder to foresee
     return Prior(
-        mean=np.log(total),
-        trends=np.hstack([shares * _TIME_SPREADS * _PARTS, knobs]),
+        mean=_log_total(features, features.time_parts),
+        anchored=True,
+        trends=np.hstack([shares * _TIME_SPREADS, _knob_trends(features)]),
         places=features.coordinates / _REACH,
-        smooth=_SMOOTH + _SMOOTH_T * traffic,
-        scatter=_SCATTER + _SCATTER_T * traffic,
+        smooth=0.06 + 0.3 * waiting,
+        scatter=0.01 + 0.06 * waiting,
     )
 
 
 def memory_prior(features: Features) -> Prior:
-    if features.memory_parts is None:
-        return rough_prior(features, np.zeros(len(features.gpus)))
-    total = features.memory_parts.sum(axis=1)
-    if features.rough:
-        return rough_prior(features, np.log(total))
-    knobs = features.coordinates * np.where(features.estimated, _ESTIMATED_KNOB, _UNKNOWN_KNOB)
+    mean = _log_total(features, features.memory_parts)
+    if features.memory_parts is None or features.rough:
+        return _rough_prior(features, mean)
+    shares = features.memory_parts / features.memory_parts.sum(axis=1, keepdims=True)
     return Prior(
-        mean=np.log(total),
-        trends=np.hstack([0.4 * features.memory_parts / total[:, None], knobs]),
+        mean=mean,
+        anchored=True,
+        trends=np.hstack([0.4 * shares, _knob_trends(features)]),
         places=features.coordinates / _REACH,
-        smooth=np.full(len(total), 0.1),
-        scatter=np.full(len(total), 0.03),
+        smooth=np.full(len(mean), 0.1),
+        scatter=np.full(len(mean), 0.03),
     )
 
 
-def rough_prior(features: Features, mean: Array) -> Prior:
+def custom_prior(features: Features) -> Prior:
+    """A user's objective may go with the step time, the memory, or neither."""
+    prior = _rough_prior(features, np.zeros(len(features.row)))
+    totals = [_log_total(features, parts) for parts in (features.time_parts, features.memory_parts)]
+    return replace(prior, trends=np.column_stack([prior.trends, *(t - t.mean() for t in totals)]))
+
+
+def _rough_prior(features: Features, mean: Array) -> Prior:
     """For what no estimate describes well: any knob may matter, alone or with others."""
     return Prior(
         mean=mean,
+        anchored=False,
         trends=0.15 * features.coordinates,
         places=features.coordinates / 2,
         smooth=np.full(len(mean), 0.3),
         scatter=np.full(len(mean), 0.1),
     )
+
+
+def _knob_trends(features: Features) -> Array:
+    return np.asarray(
+        features.coordinates * np.where(features.estimated, _ESTIMATED_KNOB, _UNKNOWN_KNOB)
+    )
+
+
+def _log_total(features: Features, parts: Array | None) -> Array:
+    return np.zeros(len(features.row)) if parts is None else np.log(parts.sum(axis=1))

@@ -27,7 +27,10 @@ _POPULATION = 10  # Optuna's 50 would be a whole study's budget
 _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] = {
     "random": (lambda seed: optuna.samplers.RandomSampler(seed), 5),
     "tpe": (lambda seed: optuna.samplers.TPESampler(seed=seed), 5),
-    "nsga2": (lambda seed: optuna.samplers.NSGAIISampler(seed=seed, population_size=_POPULATION), 5),
+    "nsga2": (
+        lambda seed: optuna.samplers.NSGAIISampler(seed=seed, population_size=_POPULATION),
+        5,
+    ),
     "gp": (lambda seed: optuna.samplers.GPSampler(seed=seed), 1),
 }
 

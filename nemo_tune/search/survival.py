@@ -10,8 +10,8 @@ from nemo_tune.search.history import History, Observation
 _DRAWS = 4096
 _KEPT = 256
 # In logs. Each part of the estimate has an unknown factor, which frameworks and allocators set.
-_FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.25, 0.25, 0.25))
-_FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.4, 0.6))
+_FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2))
+_FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6))
 _FAR_OFF = 0.15  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2
@@ -70,7 +70,7 @@ class Survival:
             suspects = values[row[job.candidate]]
             sound = 1 / (1 + odds[suspects])
             works = (1 - _CRASHES) * fits[row[job.candidate]]
-            odds[suspects] /= 1 - works * sound.prod() / sound
+            odds[suspects] = (odds[suspects] / (1 - works * sound.prod() / sound)).clip(max=1e6)
         # A value that no job has tried is no likelier to be broken than the next.
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))
 
