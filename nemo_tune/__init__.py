@@ -1,3 +1,41 @@
-"""Find the fastest parallelism and precision settings for NeMo training on Slurm."""
+"""Find the fastest parallelism and precision settings for NeMo training on Slurm.
+
+The names in `__all__` are the public API. Every module is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nemo_tune.errors import InputError, StudyError
+
+if TYPE_CHECKING:
+    from nemo_tune.api import load, optimize, plan, results
+    from nemo_tune.driver.result import Result
+    from nemo_tune.driver.runner import Runner
+    from nemo_tune.search.sampler import GuidedSampler
 
 __version__ = "0.1.0"
+__all__ = [
+    "GuidedSampler",
+    "InputError",
+    "Result",
+    "Runner",
+    "StudyError",
+    "load",
+    "optimize",
+    "plan",
+    "results",
+]
+
+_MODULES = {"GuidedSampler": "search.sampler", "Result": "driver.result", "Runner": "driver.runner"}
+
+
+def __getattr__(name: str) -> Any:
+    """Optuna and pandas take seconds to import, and `nemo-tune --help` needs neither."""
+    if name not in __all__:
+        raise AttributeError(f"module 'nemo_tune' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nemo_tune.{_MODULES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -50,6 +50,13 @@ class Monitor:
         self.on_wait: Callable[[], object] = lambda: None  # called once a poll
         self._looked_at = launcher.now()
 
+    def __enter__(self) -> "Monitor":
+        """For jobs that no later driver will adopt: they are cancelled on any way out."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel_all("interrupted")
+
     def add(self, job: Job, *, adopt: bool = False) -> Watch:
         self.watches.append(watch := Watch(job, Log(self.spec.objective.steps), adopt))
         return watch
@@ -150,13 +157,12 @@ class Monitor:
         log, silent_s = watch.log, watch.status.elapsed_s - watch.heard_at_s
         if log.fault and log.fault.cause.is_fatal:
             return Verdict("done")
-        slowest_s = max(log.step_times.values(), default=0)
+        cluster, slowest_s = self.spec.cluster, max(log.step_times.values(), default=0)
         is_past_window = watch.job.action == "benchmark" and (log.last_step or 0) >= log.window[1]
         if is_past_window and not measure(log).fault and not watch.job.details.get("profile"):
             is_running_on = (log.last_step or 0) > log.window[1] + 1
-            if is_running_on or silent_s > min(_TEARDOWN_S, self.spec.cluster.max_silence):
+            if is_running_on or silent_s > min(_TEARDOWN_S, cluster.max_silence):
                 return Verdict("done")
-        elif silent_s > max(self.spec.cluster.max_silence, 3 * slowest_s):
-            if self.spec.cluster.executor != "replay":
-                return Verdict("silence", f"nothing was logged for {silent_s:.0f} s")
+        elif silent_s > max(cluster.max_silence, 3 * slowest_s) and cluster.executor != "replay":
+            return Verdict("silence", f"nothing was logged for {silent_s:.0f} s")
         return None

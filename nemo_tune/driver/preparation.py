@@ -9,9 +9,8 @@ from typing import Any
 
 from nemo_tune.driver.meaning import content_stamp, digest
 from nemo_tune.driver.monitor import Monitor, Watch
-from nemo_tune.driver.result import fault_of, redacted
-from nemo_tune.errors import StudyError
-from nemo_tune.launch import LOG, Job, Site
+from nemo_tune.driver.result import failure_of, fault_of
+from nemo_tune.launch import Job, Site
 from nemo_tune.space.catalogue import needs_probe
 from nemo_tune.spec.document import KeyPath
 from nemo_tune.storage import Facts
@@ -77,10 +76,8 @@ def is_whole(site: Site, folder: str) -> bool:
 
 
 class Preparation:
-    def __init__(
-        self, site: Site, monitor: Monitor, facts: Facts, save: Callable[[], None]
-    ) -> None:
-        self._site, self._monitor, self._facts, self._save = site, monitor, facts, save
+    def __init__(self, site: Site, monitor: Monitor, facts: Facts) -> None:
+        self._site, self._monitor, self._facts = site, monitor, facts
 
     def run(self) -> None:
         site, facts, patiently = self._site, self._facts, self._monitor.patience.until_done
@@ -101,23 +98,20 @@ class Preparation:
         """The name under which a preparation job runs, if one does."""
         spec, facts = self._site.spec, self._facts
         label = f"{facts.preparation_jobs}-{facts.uid}"
-        return Job(f"{spec.slug[:40]}-prepare-{label}", f"preparation/{label}", action="describe")
+        return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action="describe")
 
     def _run(self, action: str, details: dict[str, Any], is_done: Callable[[Watch], bool]) -> Watch:
         spec, facts, words = self._site.spec, self._facts, action.replace("_", " ")
-        for retries_left in range(spec.cluster.max_retries, -1, -1):
+        for _ in range(spec.cluster.max_retries + 1):
             pending = self.pending_job()
             logger.info(f"Preparation: {words}.")
-            self._monitor.patience.until_done(self._save)
+            self._monitor.on_wait()  # store the count that names the job, for the next driver
             job = Job(pending.name, pending.folder, None, action, details)
             watch = self._monitor.run(job, adopt=True)
             facts.preparation_jobs += 1
             facts.overhead_gpu_hours += watch.gpu_hours
             if is_done(watch):
                 return watch
-            found = fault_of(watch, watch.log.fault)
-            if found.cause.blame != "cluster" or not retries_left:
+            if fault_of(watch, watch.log.fault).cause.blame != "cluster":
                 break
-        said = redacted(str(found), spec.cluster.secret_env())
-        log = spec.output_folder / job.folder / LOG
-        raise StudyError(f"The job to {words} failed: {said}\n{found.cause.advice}\nLog: {log}")
+        raise failure_of(f"The job to {words}", watch, spec)

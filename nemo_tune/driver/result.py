@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nemo_tune.driver.monitor import Watch
-from nemo_tune.errors import InputError
+from nemo_tune.errors import InputError, StudyError
 from nemo_tune.estimate import estimate, model_flops_per_step
 from nemo_tune.launch import LOG
 from nemo_tune.measure import Fault, fault, measure
@@ -130,6 +130,16 @@ def fault_of(watch: Watch, in_log: Fault | None) -> Fault:
         fault("silence", verdict.reason) if verdict and verdict.kind == "silence" else None,
         fault("crash", exited) if status.exit_code else None,
     ) or fault("crash", "it ended with nothing done")
+
+
+def failure_of(what: str, watch: Watch, spec: Spec) -> StudyError:
+    """For a job that is no trial."""
+    found = fault_of(watch, watch.log.fault)
+    said, log = (
+        redacted(str(found), spec.cluster.secret_env()),
+        spec.output_folder / watch.job.folder / LOG,
+    )
+    return StudyError(f"{what} failed: {said}\n{found.cause.advice}\nLog: {log}")
 
 
 def blamed(record: Record, found: Fault, spec: Spec) -> Record:

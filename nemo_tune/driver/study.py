@@ -70,7 +70,7 @@ def run_study(
             if on_start:
                 on_start()
             if spec.cluster.executor != "replay":
-                Preparation(site, monitor, facts, store.flush).run()
+                Preparation(site, monitor, facts).run()
             if facts.description:
                 space = Space(spec, constraints, facts.description)
                 space.require_candidates()
@@ -106,8 +106,12 @@ def stop_study(spec: Spec) -> StoredStudy:
         trials = Trials(store, monitor)
         with _driving(store, monitor, trials, Ledger(store, monitor)):
             if not facts.ending:  # its driver died
-                monitor.add(Preparation(site, monitor, facts, store.flush).pending_job())
+                monitor.add(Preparation(site, monitor, facts).pending_job())
             trials.adopt(space)
+            if facts.metrics != list(spec.objective.metric) or facts.meaning[
+                "objective.steps"
+            ] != list(spec.objective.steps):
+                trials.running.clear()  # only a driver with the study's own objective can score them
             if monitor.watches:
                 raise Stopped
     return store.study
@@ -164,10 +168,7 @@ def _open(
     patience.until_done(lambda: require_inputs(site))
     meaning = patience.until_done(lambda: meaning_of(space, site, metrics))
     with patience.bearing():
-        largest = max(space.valid, key=lambda candidate: candidate.nodes, default=None)
-        launcher_for(site, space, "check").check(
-            Job("check", "check", largest, time_limit_s=min(spec.cluster.time or 600, 600))
-        )
+        check_launcher(space, site)
 
     database = storage or patience.until_done(lambda: connect(spec))
     if store := patience.until_done(lambda: Store.find(spec, database)):
@@ -188,6 +189,13 @@ def _open(
     facts.meaning, facts.lease, facts.ending = meaning, lease.own_lease(), ""
     patience.until_done(store.flush)
     return store
+
+
+def check_launcher(space: Space, site: Site) -> None:
+    """Ask whether the study's largest job would be taken."""
+    largest = max(space.valid, key=lambda candidate: candidate.nodes, default=None)
+    job = Job("check", "check", largest, time_limit_s=space.spec.cluster.time or 600)
+    launcher_for(site, space, "check").check(job)
 
 
 def require_secrets(spec: Spec) -> None:

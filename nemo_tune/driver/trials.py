@@ -15,11 +15,14 @@ from nemo_tune.storage import Record, Store, StoredStudy
 logger = logging.getLogger(__name__)
 
 
+def trial_folder(study: StoredStudy, record: Record) -> str:
+    return f"trials/{record.number:04}-{study.facts.uid}"
+
+
 def trial_job(spec: Spec, study: StoredStudy, record: Record, candidate: Candidate) -> Job:
-    label = f"{record.number:04}-{study.facts.uid}"
     return Job(
-        name=f"{spec.slug[:40]}-{label}",
-        folder=f"trials/{label}",
+        name=spec.job_name(f"{record.number:04}-{study.facts.uid}"),
+        folder=trial_folder(study, record),
         candidate=candidate,
         details={"prepared": study.facts.prepared},
         time_limit_s=record.time_limit_s,

@@ -20,6 +20,7 @@ class Job:
     details: dict[str, Any] = field(default_factory=dict)  # more for the worker's job.json
     time_limit_s: int | None = None
     avoid: tuple[str, ...] = ()  # nodes
+    prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
 
     @property
     def nodes(self) -> int:

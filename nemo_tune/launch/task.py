@@ -62,18 +62,19 @@ def working_folder(site: Site, job: Job) -> str:
 def _task_script(site: Site, job: Job) -> str:
     """Users' text is quoted here, and goes nowhere near nemo_run's script, which quotes nothing."""
     spec, folder = site.spec, site.folder(job)
-    if spec.workload.command and job.candidate and job.action != "hardware":
-        command = filled(spec.workload.command, job.candidate, description(site, job)["steps"])
-    elif job.action == "hardware":
-        command = ["bash", "-c", job.details["script"]]
-    else:
+    if not spec.workload.command:
         command = [site.python, f"{folder}/worker.zip", f"{folder}/job.json"]
+    elif job.candidate:
+        command = filled(spec.workload.command, job.candidate, spec.objective.steps[1] + 1)
+    else:
+        command = ["true"]
     lines = [
         "#!/bin/bash",
         "# One task of the job. It runs once per GPU.",
         *(_RANKS_FROM_SLURM if spec.cluster.executor == "slurm" else ()),
         *(f"export {name}={quote(value)}" for name, value in _environment(site, job).items()),
         f"cd {quote(working_folder(site, job))} || exit",
+        *job.prelude,
     ]
     if profile := job.details.get("profile"):
         nsys = "nsys profile -s none -t nvtx,cuda --capture-range=cudaProfilerApi"

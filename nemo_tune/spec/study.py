@@ -150,6 +150,9 @@ class Spec(Section):
     def storage_url(self) -> str:
         return self.storage or f"sqlite:///{self.output_folder / 'study.db'}"
 
+    def job_name(self, label: str) -> str:
+        return f"{self.slug[:40]}-{label}"
+
     def error(self, path: KeyPath, problem: str) -> InputError:
         """An error that gives the file, line and key."""
         return self._document.error(path, problem)

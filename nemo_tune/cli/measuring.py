@@ -1,0 +1,61 @@
+"""`measure`"""
+
+import codecs
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from nemo_tune.cli import DONE, NO_RESULT
+from nemo_tune.cli.terminal import plain
+from nemo_tune.errors import InputError
+from nemo_tune.measure import Log
+from nemo_tune.measure import measure as measure_log
+from nemo_tune.spec.text import encoding_of
+from nemo_tune.spec.values import parse_window
+
+
+def measure(arguments: Namespace) -> int:
+    first, last = window = steps_flag(arguments.steps)
+    log = _read(arguments.log, window)
+    found = measure_log(log)
+    reason = (
+        f"{arguments.log}: {found.fault}" if found.fault else f"measured over {found.count} steps"
+    )
+    if arguments.json:
+        figures = {
+            "step_time_s": found.step_time_s,
+            "count": found.count,
+            "peak_memory_gb": log.peak_memory_gb,
+        }
+        print(json.dumps({"outcome": found.outcome, **figures, "reason": reason}))
+    elif found.fault:
+        print(plain(f"{found.outcome}: {reason}"))
+    else:
+        peak = f", peak memory {log.peak_memory_gb:.1f} GB" if log.peak_memory_gb else ""
+        print(
+            f"{found.step_time_s:.6g} s a step, the mean of {found.count} steps in {first}–{last}{peak}"
+        )
+    return NO_RESULT if found.fault else DONE
+
+
+def steps_flag(text: str) -> tuple[int, int]:
+    try:
+        return parse_window(text)
+    except ValueError as error:
+        raise InputError(f"--steps: {error}") from None
+
+
+def _read(path: Path, window: tuple[int, int]) -> Log:
+    log = Log(window)
+    try:
+        with path.open("rb") as file:
+            head = file.peek(4)[:4]
+            if head.startswith(b"\x1f\x8b"):
+                raise InputError(f"{path}: is compressed. Unpack it with gunzip first.")
+            decoder = codecs.getincrementaldecoder(encoding_of(head))(errors="replace")
+            while data := file.read(2**22):
+                log.feed(decoder.decode(data).encode())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+    log.close()
+    return log

@@ -1,0 +1,32 @@
+"""`report`, `export` and `dashboard`"""
+
+import sys
+from argparse import Namespace
+
+from nemo_tune.cli import DONE
+from nemo_tune.spec import read
+from nemo_tune.storage import read_study
+
+
+def report(arguments: Namespace) -> int:
+    from nemo_tune.report.page import write_report
+
+    spec = read(arguments.study, arguments.set)
+    write_report(read_study(spec), path := spec.output_folder / "report.html")
+    print(path)
+    return DONE
+
+
+def export(arguments: Namespace) -> int:
+    from nemo_tune.report.export import export
+
+    spec = read(arguments.study, arguments.set)
+    sys.stdout.write(export(read_study(spec), spec, arguments.format).removesuffix("\n") + "\n")
+    return DONE
+
+
+def dashboard(arguments: Namespace) -> int:
+    from nemo_tune.report.dashboard import serve
+
+    serve(read(arguments.study, arguments.set), arguments.port)
+    return DONE

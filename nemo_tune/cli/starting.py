@@ -1,0 +1,36 @@
+"""`init` and `check`"""
+
+from argparse import Namespace
+
+from nemo_tune.cli import BAD_INPUT, DONE
+from nemo_tune.cli.terminal import new_console, plain, showing_events
+from nemo_tune.errors import InputError
+from nemo_tune.spec import read
+
+
+def init(arguments: Namespace) -> int:
+    from nemo_tune.starter.cloudai import convert_cloudai
+    from nemo_tune.starter.template import write_study
+
+    if arguments.from_cloudai and arguments.recipe:
+        raise InputError("CloudAI's files name the recipe. Give either RECIPE or --from-cloudai.")
+    if arguments.from_cloudai:
+        lines = convert_cloudai(arguments.from_cloudai, arguments.output)
+    else:
+        lines = write_study(arguments.recipe, arguments.output)
+    print(plain("\n".join(lines)))
+    return DONE
+
+
+def check(arguments: Namespace) -> int:
+    from nemo_tune.driver.checks import checks
+
+    console, status = new_console(), DONE
+    with showing_events(console):
+        for has_passed, found in checks(read(arguments.study, arguments.set), arguments.job):
+            console.print(
+                "ok  " if has_passed else "FAIL", style="green" if has_passed else "red", end=" "
+            )
+            console.print(plain(found))
+            status = status if has_passed else BAD_INPUT
+    return status

@@ -1,0 +1,148 @@
+"""The long run: experiments of one seed each, as chains of jobs that resume from each other."""
+
+import dataclasses
+import json
+import logging
+import secrets
+from functools import partial
+from pathlib import Path
+
+from nemo_tune.driver.chosen import Chosen, choose
+from nemo_tune.driver.result import failure_of
+from nemo_tune.errors import InputError
+from nemo_tune.launch import Job, write_scripts
+from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S, batch_script
+from nemo_tune.launch.host import Host
+from nemo_tune.launch.slurm import SlurmLauncher
+from nemo_tune.spec import Spec
+
+logger = logging.getLogger(__name__)
+
+# A job that has failed for good cancels the rest of its chain. One that was killed, at its time
+# limit for instance, does not: the next goes on from the last checkpoint.
+_GIVE_UP = """\
+give_up() {{
+  case ${{exitcode:-0}} in 0 | 137 | 143) return ;; esac
+  (( ${{SLURM_RESTART_COUNT:-0}} >= {retries} )) || return
+  for name in {later}; do scancel --user="$(id -un)" --name="$name"; done
+}}
+trap give_up EXIT"""
+
+
+def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
+    """On Slurm the chains are queued and need no driver. Local ones run now. Returns what to print."""
+    chosen = choose(spec, number, dry_run=dry_run)
+    if not (spec.workload.data.files or spec.workload.data.source):
+        logger.warning(
+            "The study names no data, so this run trains on mock data. Give workload.data."
+        )
+    start = spec.train.start_from
+    if start and not dry_run and chosen.site.missing([start]):
+        raise spec.error(("train", "start_from"), f"{start} does not exist. Check the path.")
+    folder = f"train/trial-{chosen.number}"
+    seeds = _seeds(spec, spec.output_folder / folder, record=not dry_run)
+    launch = "dry-run" if dry_run else f"launch-{secrets.token_hex(3)}"
+    chains = {seed: _chain(chosen, folder, launch, seed) for seed in seeds}
+    launcher = chosen.monitor.launcher
+    if isinstance(launcher, SlurmLauncher) and not dry_run:
+        _refuse_if_queued(launcher, [job for chain in chains.values() for job in chain])
+
+    lines = [f"Trial {chosen.number}: {chosen.candidate.settings}"]
+    for seed, chain in chains.items():
+        lines.append(
+            f"Seed {seed}, with checkpoints in {chain[0].details['train']['checkpoint_folder']}"
+        )
+        if isinstance(launcher, SlurmLauncher):
+            lines += _queue(chosen, launcher, chain, dry_run)
+        else:
+            lines += [_run_here(chosen, job, dry_run) for job in chain]
+    return lines
+
+
+def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
+    """The study's own, then those that an earlier launch generated, then new ones."""
+    file, wanted = folder / "seeds.json", spec.train.experiments
+    recorded = json.loads(file.read_text()) if file.exists() else []
+    seeds = list(dict.fromkeys([*spec.train.seeds, *recorded]))
+    while len(seeds) < wanted:
+        seeds = list(dict.fromkeys([*seeds, secrets.randbelow(2**30) + 1]))
+    if record:
+        Host().write(
+            str(folder), {file.name: json.dumps(seeds[: max(wanted, len(recorded))]).encode()}
+        )
+    return seeds[:wanted]
+
+
+def _chain(chosen: Chosen, folder: str, launch: str, seed: int) -> list[Job]:
+    spec, plan = chosen.site.spec, chosen.site.spec.train
+    limit_s = plan.time or spec.cluster.time
+    if spec.cluster.executor == "slurm":
+        limit_s = limit_s or DEFAULT_TIME_LIMIT_S
+    checkpoints = plan.checkpoint_folder or f"{chosen.site.root}/{folder}/checkpoints"
+    keys = {
+        "steps",
+        "steps_per_job",
+        "start_from",
+        "weights_only",
+        "start_step",
+        "checkpoint_every",
+        "save_at_end",
+    }
+    training = plan.model_dump(include=keys) | {
+        "checkpoint_folder": f"{checkpoints}/seed-{seed}",
+        # The rest of the limit is for starting up and for the last checkpoint.
+        "max_time_s": limit_s and limit_s - min(limit_s // 2, 900),
+    }
+    return [
+        Job(
+            name=spec.job_name(f"train-{chosen.number}-{seed}-{index}"),
+            folder=f"{folder}/{launch}/seed-{seed}/job-{index}",
+            candidate=chosen.candidate,
+            action="train",
+            details={"prepared": chosen.prepared, "seed": seed, "train": training},
+            time_limit_s=limit_s,
+        )
+        for index in range(1, plan.jobs + 1)
+    ]
+
+
+def _refuse_if_queued(launcher: SlurmLauncher, jobs: list[Job]) -> None:
+    """Two chains must never write one checkpoint folder."""
+    queue = launcher.queue([job.name for job in jobs]).values()
+    if active := [job_id for job_id, status in queue if status.state != "ended"]:
+        raise InputError(
+            f"This run is already in the queue. Wait for it, or `scancel {' '.join(active)}`."
+        )
+
+
+def _queue(chosen: Chosen, launcher: SlurmLauncher, chain: list[Job], dry_run: bool) -> list[str]:
+    site, retries, lines = chosen.site, chosen.site.spec.train.retries, []
+    after: list[str] = []
+    for index, job in enumerate(chain):
+        setup = _GIVE_UP.format(retries=retries, later=" ".join(j.name for j in chain[index + 1 :]))
+        script = batch_script(site, job, setup=setup, retries=retries)
+        if dry_run:
+            write_scripts(site, job, script)
+            lines.append(f"  written: {site.spec.output_folder / job.folder}")
+        else:
+            job_id = chosen.monitor.patience.until_done(
+                partial(launcher.submit_script, job, script, after)
+            )
+            after = [f"--dependency=afterany:{job_id}"]
+            lines.append(f"  job {job_id}: {site.folder(job)}")
+    return lines
+
+
+def _run_here(chosen: Chosen, job: Job, dry_run: bool) -> str:
+    spec = chosen.site.spec
+    if dry_run:
+        write_scripts(chosen.site, job)
+        return f"  written: {chosen.site.folder(job)}"
+    for retry in range(spec.train.retries + 1):
+        attempt = dataclasses.replace(job, folder=f"{job.folder}-retry-{retry}") if retry else job
+        logger.info(f"Training in {chosen.site.folder(attempt)}")
+        with chosen.monitor as monitor:
+            watch = monitor.run(attempt)
+        if watch.status.exit_code == 0:
+            return f"  done: {chosen.site.folder(attempt)}"
+    raise failure_of("The training job", watch, spec)
