@@ -46,7 +46,7 @@ def apply(recipe: Any, changes: Iterable[Change]) -> None:
         owner = recipe
         for step in way:
             owner = _child(owner, step, change.path)
-        value = _real(change.value)
+        value = real(change.value)
         if change.append:
             value = [*(_child(owner, last, change.path) or []), value]
         if isinstance(owner, dict):
@@ -64,13 +64,13 @@ def steps_of(path: str) -> list[str | int]:
     return [int(step) if step.isdigit() else step for step in re.findall(r"[^.\[\]]+", path)]
 
 
-def _real(value: Any) -> Any:
+def real(value: Any) -> Any:
     if isinstance(value, Symbol):
         return value.load()
     if isinstance(value, New):
         import nemo_run
 
-        arguments = {name: _real(argument) for name, argument in value.arguments.items()}
+        arguments = {name: real(argument) for name, argument in value.arguments.items()}
         return nemo_run.Config(Symbol(value.name).load(), **arguments)
     return value
 

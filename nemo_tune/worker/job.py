@@ -28,6 +28,11 @@ class Job:
         return cls(**{k: v for k, v in given.items() if k in known and v is not None})
 
     @property
+    def nemo_seed(self) -> int:
+        """Megatron refuses a seed of 0. This makes it NeMo's own default."""
+        return 1234 + self.seed
+
+    @property
     def parts(self) -> Mapping[str, Any]:
         """Where the recipe keeps the things that recipes keep in different places."""
         return dict(self.description["parts"])

@@ -26,6 +26,7 @@ PACKED_FILES = {
     "packed_val_data_path": "validation.npy",
     "packed_metadata_path": "packing.json",
 }
+SHAPE_FILE = "shape.json"  # beside an imported checkpoint
 _TOKENIZERS = "nemo.collections.common.tokenizers"
 
 
@@ -46,7 +47,7 @@ def workload_changes(job: Job) -> Iterator[Change]:
         yield Change(f"{MODEL}.calculate_per_token_loss", True, why=why)
         yield Change(f"{DDP}.average_in_collective", False)
     if job.cpu:
-        yield from _on_cpu(job)
+        yield from _on_cpu()
 
 
 def size_of(job: Job, name: str) -> Any:
@@ -123,14 +124,14 @@ def _pretraining_data(job: Job) -> New:
         "paths": blend if len(blend) > 2 else blend[1:],
         "split": data["split"],
         "index_mapping_dir": job.prepared.get("index") or data["index_folder"],
-        "seed": job.seed,
+        "seed": job.nemo_seed,
     }
     return New("nemo.collections.llm.PreTrainingDataModule", arguments)
 
 
 def _fine_tuning_data(job: Job) -> New:
     root, packed = job.prepared["data"], job.workload["data"]["packed"]
-    arguments: dict[str, Any] = {"dataset_root": root, "seed": job.seed}
+    arguments: dict[str, Any] = {"dataset_root": root, "seed": job.nemo_seed}
     options: dict[str, Any] = {}
     # NeMo pads a batch to a multiple of 16 tokens, and some settings need more than that.
     split = 2 * job.knob("cp") * (job.knob("tp") if job.knob("sequence_parallel") else 1)
@@ -143,8 +144,6 @@ def _fine_tuning_data(job: Job) -> New:
             {"packed_sequence_size": job.seq_length, **specs}
             | ({"pad_cu_seqlens": True} if job.knob("cuda_graphs") else {}),
         )
-    if job.cpu:
-        options["get_attention_mask_from_fusion"] = False  # plain attention needs a mask
     return New("nemo.collections.llm.FineTuningDataModule", arguments | {"dataset_kwargs": options})
 
 
@@ -160,12 +159,8 @@ def restore_config(checkpoint: str) -> New:
     return New("nemo.lightning.RestoreConfig", {"path": checkpoint})
 
 
-def _on_cpu(job: Job) -> Iterator[Change]:
+def _on_cpu() -> Iterator[Change]:
     yield Change("trainer.accelerator", "cpu")
     yield Change("trainer.strategy.ckpt_async_save", False)
     yield Change("data.num_workers", 0)
     yield Change("data.pin_memory", False)
-    yield Change(f"{MODEL}.apply_rope_fusion", False, why="these need Transformer Engine")
-    if size_of(job, "experts"):
-        yield Change(f"{MODEL}.moe_permute_fusion", False)
-        yield Change(f"{MODEL}.moe_grouped_gemm", False)
