@@ -13,7 +13,7 @@ cluster:
   nodes: 8
   gpus_per_node: 8
   gpu: h100
-  time: "1:00:00"
+  time: "2:00:00"
   image: nvcr.io#nvidia/nemo:25.09
   sbatch: {exclusive: true, mem: 0}
 space:

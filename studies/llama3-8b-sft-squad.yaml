@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../docs/study.schema.json
 # Full fine-tuning of Llama 3 8B's real weights, with SQuAD packed into sequences of 4,096 tokens.
-# It shares its imported checkpoint and packed data with llama3-8b-lora-squad.yaml.
+# It shares its imported checkpoint with llama3-8b-lora-squad.yaml.
 # The model is gated: accept its licence on Hugging Face, and export HF_TOKEN.
 name: llama3-8b-sft-squad
 workload:

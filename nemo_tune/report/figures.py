@@ -1,10 +1,18 @@
-"""The figures of a result, and how each is written."""
+"""How a result's figures and words are written."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from nemo_tune.storage import Standing, StoredStudy
+
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, without the codes that would steer a terminal."""
+    return _CONTROL.sub(lambda control: " " * control[0].isspace(), text)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -23,6 +31,11 @@ class Figure:
     label: str
     field: str  # of a Record
     spell: Callable[[float], str]
+    unit: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
 
     def text(self, value: float | None) -> str:
         return "-" if value is None else self.spell(value)
@@ -34,12 +47,12 @@ class Figure:
         return self.text(self.value_of(standing))
 
 
-STEP_TIME = Figure("step time", "step_time_s", lambda s: f"{number(s)} s")
+STEP_TIME = Figure("step time", "step_time_s", lambda s: f"{number(s)} s", "s")
 SPREAD = Figure("spread", "spread_s", lambda s: f"±{number(s, 2)} s")
 TOKENS = Figure("tokens/s", "tokens_per_second", number)
 TOKENS_PER_GPU = Figure("tokens/s/GPU", "tokens_per_second_per_gpu", number)
 MFU = Figure("MFU", "mfu", "{:.1%}".format)
-PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3)} GB")
+PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3)} GB", "GB")
 CUSTOM = Figure("objective", "values", number)
 
 METRICS = {

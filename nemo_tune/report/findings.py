@@ -1,12 +1,14 @@
 """What a study found, in the sentences that the summary and the page share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from nemo_tune.report.figures import CUSTOM, METRICS, PEAK_MEMORY, STEP_TIME, counted, number
 from nemo_tune.space.settings import Settings, spell
-from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import ranked, sign_of
 
+_MOST_LEADERS = 5
 _NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
 _OUTCOMES = ("ok", "stopped", "oom", "invalid", "failed", "incomplete", "void", "cancelled")
 
@@ -38,6 +40,27 @@ def provenance(study: StoredStudy) -> str:
 
 def settings_text(settings: Settings) -> str:
     return str(settings) or "the recipe's own settings"
+
+
+def knobs_of(records: Iterable[Record]) -> list[str]:
+    return list(dict.fromkeys(knob for record in records for knob in record.settings))
+
+
+def setting(record: Record, knob: str) -> Any:
+    """A trial from before the knob joined the space ran with the recipe's value."""
+    return record.settings.get(knob, record.resolved.get(knob))
+
+
+def leaders(study: StoredStudy) -> tuple[str, list[Standing]]:
+    """The winner with its runners-up, or the Pareto front, and a title for them."""
+    metrics, standings = [METRICS[name].label for name in study.facts.metrics], study.standings
+    if metrics[1:]:
+        shown, title = study.front, f"Pareto front of {' and '.join(metrics)}"
+    else:
+        shown = standings[:_MOST_LEADERS]
+        title = f"Best {len(shown)} of {counted(len(standings), 'result')} by {metrics[0]}"
+    first, last = window(study)
+    return f"{title}, over steps {first}-{last}", shown
 
 
 def no_winner(study: StoredStudy) -> str:
@@ -142,7 +165,7 @@ def remarks(study: StoredStudy) -> list[str]:
 
 
 def spent(study: StoredStudy) -> str:
-    jobs = sum(record.job_id is not None for record in study.records)
+    jobs = study.facts.preparation_jobs + sum(r.job_id is not None for r in study.records)
     minutes = study.facts.hours * 60
     time = f"{number(minutes, 2)} minutes" if minutes < 90 else f"{minutes / 60:.1f} hours"
     return f"{number(study.gpu_hours, 3)} {cost_unit(study)} in {counted(jobs, 'job')}, over {time}"

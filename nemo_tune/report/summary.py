@@ -1,6 +1,5 @@
 """The summary that a terminal shows when a study ends."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 
@@ -9,12 +8,10 @@ from rich.text import Text
 
 from nemo_tune.report import findings
 from nemo_tune.report.failures import failures_of
-from nemo_tune.report.figures import METRICS, counted, figures_of
+from nemo_tune.report.figures import counted, figures_of, printable
 from nemo_tune.storage import Standing, StoredStudy
 
-_MOST_RESULTS = 5
 _WIDEST_PROSE = 100
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class _Printer:
@@ -25,14 +22,14 @@ class _Printer:
         self.width = console.width
 
     def line(self, text: str = "", style: str = "") -> None:
-        text = _CONTROL.sub(lambda control: " " * control[0].isspace(), text)
         # A console in another encoding than UTF-8 would raise on what it cannot write.
-        text = text.encode(self._console.encoding, "replace").decode(self._console.encoding)
+        encoding = self._console.encoding
+        text = printable(text).encode(encoding, "replace").decode(encoding)
         self._console.print(Text(text, style), soft_wrap=True)
 
     def prose(self, text: str, style: str = "", first: str = "", rest: str = "  ") -> None:
         for line in textwrap.wrap(
-            text,
+            printable(text),
             min(self.width, _WIDEST_PROSE),
             initial_indent=first,
             subsequent_indent=rest,
@@ -71,21 +68,11 @@ def print_summary(study: StoredStudy, console: Console) -> None:
 
 
 def _print_results(study: StoredStudy, out: _Printer) -> None:
-    if not (standings := study.standings):
-        return
-    first, last = findings.window(study)
-    metrics = [METRICS[metric].label for metric in study.facts.metrics]
-    if metrics[1:]:
-        title, shown = (
-            f"Pareto front of {' and '.join(metrics)}, best {metrics[0]} first",
-            study.front,
-        )
-    else:
-        shown = standings[:_MOST_RESULTS]
-        title = f"Best {len(shown)} of {counted(len(standings), 'result')} by {metrics[0]}"
-    out.line()
-    out.prose(f"{title}, measured over steps {first}-{last}", "bold")
-    _print_table(study, shown, out)
+    title, standings = findings.leaders(study)
+    if standings:
+        out.line()
+        out.prose(title, "bold")
+        _print_table(study, standings, out)
 
 
 def _print_table(study: StoredStudy, standings: Sequence[Standing], out: _Printer) -> None:

@@ -109,9 +109,8 @@ def _take_workload(study: _Study, arguments: Table) -> None:
     recipe = re.sub(r"^cloudai_|_recipe$", "", named)
     recipe = _RECIPE_NAMES.get(recipe, recipe)
     if recipe not in recipe_names():
-        raise InputError(
-            f"cmd_args.recipe_name {named!r} is no NeMo recipe. {suggestion(recipe, recipe_names())}"
-        )
+        fix = suggestion(recipe, recipe_names())
+        raise InputError(f"cmd_args.recipe_name {named!r} is no NeMo recipe. {fix}")
     if named.startswith("cloudai_"):
         study.lost.append(f"{named}: CloudAI's own edits to it; the study runs NeMo's {recipe}")
     task = arguments.pop("task", "pretrain")

@@ -35,7 +35,7 @@ cluster:
   nodes: {nodes}
   gpus_per_node: {gpus_per_node}
   gpu: {gpu}
-  time: "1:00:00"  # the longest that one job may run
+  # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
   {no_image}image: nvcr.io#nvidia/nemo:25.09
   # python: /path/to/venv/bin/python  # with no image: a Python that has NeMo
   # sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory

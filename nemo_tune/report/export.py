@@ -1,0 +1,184 @@
+"""The winner as a recipe or as overrides, and all the trials as tables."""
+
+import csv
+import io
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nemo_tune.errors import InputError, StudyError, suggestion
+from nemo_tune.report import findings
+from nemo_tune.report.figures import printable
+from nemo_tune.space.candidate import candidate_of
+from nemo_tune.space.catalogue import description_of, scenario_of
+from nemo_tune.space.command import filled
+from nemo_tune.space.settings import spell
+from nemo_tune.spec import Spec
+from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.worker.export import as_overrides, as_recipe
+
+if TYPE_CHECKING:
+    import pandas
+
+_FIELDS = (
+    *("outcome", "reason", "role", "step_time_s", "spread_s", "tokens_per_second"),
+    *("tokens_per_second_per_gpu", "mfu", "peak_memory_gb", "gpus", "gpu_hours", "steps_run"),
+    *("screened_step_time_s", "estimated_step_time_s", "estimated_memory_gb", "cause", "job_id"),
+    "log",
+)
+_FORMULA = re.compile(r"\s*[=+@-]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+def export(study: StoredStudy, spec: Spec, format: str) -> str:
+    """The text ends with a newline."""
+    if format not in FORMATS:
+        raise InputError(f"{format} is not a format. {suggestion(format, FORMATS)}")
+    return FORMATS[format](study, spec).rstrip("\n") + "\n"
+
+
+def trials_frame(records: Iterable[Record]) -> "pandas.DataFrame":
+    """A row for each trial. `value` is that of the first metric, or of a custom objective."""
+    import pandas
+
+    columns, rows = _table(list(records))
+    frame = pandas.DataFrame(rows, columns=columns)
+    # A figure that no trial has would be a column of None, which cannot be sorted.
+    figures = ["value", *(f for f in _FIELDS if Record.__annotations__[f] == float | None)]
+    return frame.astype(dict.fromkeys(figures, float))
+
+
+def _table(records: Sequence[Record]) -> tuple[list[str], list[list[Any]]]:
+    knobs = findings.knobs_of(records)
+    rows = [
+        [r.number, *(findings.setting(r, knob) for knob in knobs), *_results(r).values()]
+        for r in records
+    ]
+    return ["number", *knobs, *_FIELDS, "value"], rows
+
+
+def _results(record: Record) -> dict[str, Any]:
+    value = record.values[0] if record.values else None
+    return {name: getattr(record, name) for name in _FIELDS} | {"value": value}
+
+
+def _recipe(study: StoredStudy, _: Spec) -> str:
+    winner = _winner(study)
+    if not _ran_recipe(study):
+        kind = "a replay" if findings.is_replay(study) else "a command"
+        raise StudyError(
+            f"{study.name} is {kind} study, so it has no recipe. "
+            "Use --format overrides for the winner, or csv for all the trials."
+        )
+    heading = [
+        f"The winner of the study {study.name}: trial {winner.number}.",
+        findings.provenance(study),
+        *findings.cautions(study, winner),
+    ]
+    # Python takes a comment with "coding:" in a file's first two lines for the file's encoding.
+    comments = ["Written by nemo-tune.", "", *filter(None, heading)]
+    return "".join(f"# {printable(c)}".rstrip() + "\n" for c in comments) + as_recipe(
+        _job(study, winner)
+    )
+
+
+def _overrides(study: StoredStudy, spec: Spec) -> str:
+    winner = _winner(study)
+    if _ran_recipe(study):
+        return as_overrides(_job(study, winner))
+    if findings.is_replay(study):
+        return shlex.join(f"{knob}={spell(value)}" for knob, value in winner.settings.items())
+    variables = [
+        f"{knob.removeprefix('env.')}={shlex.quote(spell(value))}"
+        for knob, value in winner.resolved.items()
+        if knob.startswith("env.") and value is not None
+    ]
+    command = filled(
+        findings.section(study, "workload")["command"],
+        candidate_of(winner.resolved, scenario_of(spec)),
+        steps=findings.window(study)[1] + 1,
+    )
+    return " ".join([*variables, shlex.join(command)])
+
+
+def _winner(study: StoredStudy) -> Standing:
+    if not (winner := study.winner):
+        raise StudyError(
+            f"{study.name} has no winner to export. {findings.no_winner(study)} "
+            "`nemo-tune status` says more."
+        )
+    return winner
+
+
+def _ran_recipe(study: StoredStudy) -> bool:
+    return bool(findings.section(study, "workload").get("recipe")) and not findings.is_replay(study)
+
+
+def _job(study: StoredStudy, winner: Standing) -> dict[str, Any]:
+    workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
+    facts = study.facts
+    return {
+        "workload": workload,
+        "settings": dict(winner.resolved),
+        "nodes": winner.resolved.get("nodes", cluster["nodes"]),
+        "gpus_per_node": cluster["gpus_per_node"],
+        "cpu": findings.is_cpu(study),
+        "prepared": facts.prepared,
+        "description": facts.description or description_of(workload["recipe"], workload["task"]),
+    }
+
+
+def _timings(study: StoredStudy) -> str:
+    return "replayed" if findings.is_replay(study) else "cpu" if findings.is_cpu(study) else "gpu"
+
+
+def _csv(study: StoredStudy, _: Spec) -> str:
+    columns, rows = _table(study.records)
+    return _spreadsheet([*columns, "timings"], ([*row, _timings(study)] for row in rows))
+
+
+def _json(study: StoredStudy, _: Spec) -> str:
+    trials = [
+        {"number": r.number, "settings": dict(r.settings), **_results(r)}
+        | {"resolved": dict(r.resolved), "step_times": r.step_times, "timings": _timings(study)}
+        for r in study.records
+    ]
+    return json.dumps(trials, indent=2)
+
+
+def _trajectory(study: StoredStudy, _: Spec) -> str:
+    rows = (
+        [r.number, json.dumps(dict(r.settings)), r.step_time_s, _reward(r)]
+        for r in study.records
+        if r.outcome != "running"
+    )
+    return _spreadsheet(["step", "action", "observation", "reward"], rows)
+
+
+def _reward(record: Record) -> float:
+    return 1 / record.step_time_s if record.step_time_s else -1
+
+
+def _spreadsheet(columns: list[str], rows: Iterable[list[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (columns, *rows))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula. A leading quote makes it text."""
+    if not isinstance(value, str):
+        return spell(value) if isinstance(value, bool) else value
+    text = printable(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+FORMATS: dict[str, Callable[[StoredStudy, Spec], str]] = {
+    "recipe": _recipe,
+    "overrides": _overrides,
+    "csv": _csv,
+    "json": _json,
+    "trajectory": _trajectory,
+}

@@ -1,0 +1,101 @@
+"""A copy of the study in memory, arranged for optuna-dashboard."""
+
+import copy
+import io
+import json
+import uuid
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import optuna
+from optuna.artifacts.exceptions import ArtifactNotFound
+from optuna.storages import InMemoryStorage
+from optuna.trial import FrozenTrial
+from optuna_dashboard import save_note
+
+from nemo_tune.report import findings
+from nemo_tune.report.figures import METRICS
+from nemo_tune.storage import Record, StoredStudy
+from nemo_tune.storage.ranking import sign_of
+
+_ATTRIBUTES = (
+    *("outcome", "reason", "advice", "step_time_s", "screened_step_time_s", "peak_memory_gb"),
+    *("tokens_per_second_per_gpu", "mfu", "steps_run", "gpu_hours", "job_id"),
+)
+_MOST_DIFF_BYTES = 2**20
+# An artifact keeps its address from one copy to the next, and no other site can guess it.
+_ARTIFACT_NAMESPACE = uuid.uuid4()
+
+
+class Snapshot:
+    """A storage, and the store of its artifacts. The real study's trials cannot be added to."""
+
+    def __init__(self, study: StoredStudy, trials: list[FrozenTrial]) -> None:
+        self.storage = InMemoryStorage()
+        self._artifacts: dict[str, bytes] = {}
+        metrics = study.facts.metrics
+        shown = optuna.create_study(
+            storage=self.storage,
+            study_name=study.name,
+            directions=["minimize" if sign_of(metric) > 0 else "maximize" for metric in metrics],
+        )
+        origin = ", replayed" if findings.is_replay(study) else ", on CPU" * findings.is_cpu(study)
+        names = [METRICS[metric].title + origin for metric in metrics]
+        self.storage.set_study_system_attr(shown._study_id, "study:metric_names", names)
+        for name, sentence in _about(study).items():
+            shown.set_user_attr(name, sentence)
+        save_note(shown, "This view is read-only. " + findings.provenance(study))
+        for record, trial in zip(study.records, trials, strict=False):
+            self.storage.create_new_trial(shown._study_id, self._arranged(record, trial))
+
+    def open_reader(self, artifact_id: str) -> BinaryIO:
+        if artifact_id not in self._artifacts:
+            raise ArtifactNotFound(artifact_id)
+        return io.BytesIO(self._artifacts[artifact_id])
+
+    def write(self, artifact_id: str, content_body: BinaryIO) -> None:
+        self._artifacts[artifact_id] = content_body.read()
+
+    def remove(self, artifact_id: str) -> None:
+        del self._artifacts[artifact_id]
+
+    def _arranged(self, record: Record, stored: FrozenTrial) -> FrozenTrial:
+        """Flat attributes, which the dashboard's table shows as columns, and the artifacts."""
+        trial = copy.copy(stored)
+        values = {name: getattr(record, name) for name in _ATTRIBUTES}
+        trial.user_attrs = {name: v for name, v in values.items() if v not in (None, "")}
+        trial.system_attrs = dict(stored.system_attrs)
+        files = {
+            "log-tail.txt": record.log_tail.encode(errors="replace"),
+            "config.diff": _diff(record),
+        }
+        for name, content in files.items():
+            if content:
+                key = str(uuid.uuid5(_ARTIFACT_NAMESPACE, f"{record.number}/{name}"))
+                self.write(key, io.BytesIO(content))
+                about = {"artifact_id": key, "filename": name, "encoding": None}
+                about["mimetype"] = "text/plain; charset=utf-8"
+                trial.system_attrs[f"artifacts:{key}"] = json.dumps(about)
+        return trial
+
+
+def _about(study: StoredStudy) -> dict[str, Any]:
+    winner = study.winner
+    sentences = {
+        "winner": winner and f"trial {winner.number}: {findings.settings_text(winner.settings)}",
+        "speed-up": winner and findings.speed_up(study, winner),
+        "timings": findings.provenance(study),
+        "spent": findings.spent(study),
+        "ending": study.facts.ending,
+    }
+    return {name: sentence for name, sentence in sentences.items() if sentence}
+
+
+def _diff(record: Record) -> bytes:
+    if not record.log:
+        return b""
+    try:
+        with Path(record.log).with_name("config.diff").open("rb") as file:
+            return file.read(_MOST_DIFF_BYTES)
+    except OSError:  # a command has none, and a folder may have been cleaned away
+        return b""
