@@ -1,11 +1,15 @@
+import os
+import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
-)
+from tests import servers
+from tests.studies import Study, until
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 
 
@@ -16,3 +20,61 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public data in ../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def start_server():
+    """Enters a server's context until the tests end. In CI, one that cannot start is a failure."""
+
+    def start(context):
+        try:
+            return stack.enter_context(context)
+        except servers.CannotStart as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def sandbox(start_server):
+    return start_server(servers.slurm_sandbox())
+
+
+@pytest.fixture
+def slurm(sandbox):
+    """The Slurm sandbox, idle and healthy."""
+    yield sandbox
+    sandbox.reset()
+    until(lambda: servers.shell("sinfo -h -p gpu -o '%T %D'").split() == ["idle", "4"])
+
+
+@pytest.fixture
+def new_study(tmp_path):
+    studies = []
+
+    def new(**sections):
+        (folder := tmp_path / f"study{len(studies)}").mkdir()
+        studies.append(Study(folder, **sections))
+        return studies[-1]
+
+    yield new
+    for study in studies:
+        for driver in study.drivers:
+            driver.kill()
+            driver.wait()
+        for lock in study.output.glob("trials/*/lock"):
+            lock.with_name("cancel").touch()
+
+
+@pytest.fixture
+def wrap(tmp_path, monkeypatch):
+    """Puts a bash script in front of a program, which the script can call as $real."""
+    (folder := tmp_path / "bin").mkdir()
+
+    def put(program, script):
+        (folder / program).write_text(f"#!/bin/bash\nreal={shutil.which(program)}\n{script}\n")
+        (folder / program).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    return put

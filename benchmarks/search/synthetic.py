@@ -8,6 +8,7 @@ and says nothing of real GPUs.
 """
 
 import csv
+import json
 import math
 import random
 import sys
@@ -23,8 +24,9 @@ from nemo_tune.space.settings import spell
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 
-_LLAMA_70B = {"layers": 80, "hidden": 8192, "ffn_hidden": 28672, "heads": 64, "kv_heads": 8, "vocab": 128256}  # fmt: skip
-_LLAMA_8B = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32, "kv_heads": 8, "vocab": 128256}  # fmt: skip
+_LLAMA_8B = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32}
+_LLAMA_8B |= {"kv_heads": 8, "vocab": 128256}
+_LLAMA_70B = _LLAMA_8B | {"layers": 80, "hidden": 8192, "ffn_hidden": 28672, "heads": 64}
 _MIXTRAL = _LLAMA_8B | {"vocab": 32000, "experts": 8, "top_k": 2}
 _SIZES = [1, 2, 4, 8]
 
@@ -55,7 +57,8 @@ STUDIES = {
         **{"env.NCCL_ALGO": ["Ring", "Tree"]},
     ),
     "lora-70b-8xh200": _study(
-        "h200", 1, {"model": _LLAMA_70B, "task": "lora", "seq_length": 4096, "global_batch_size": 32},
+        "h200", 1,
+        {"model": _LLAMA_70B, "task": "lora", "seq_length": 4096, "global_batch_size": 32},
         vp=[1, 2, 5], sequence_parallel=[False, True], precision=["bf16", "fp8"],
     ),
 }  # fmt: skip
@@ -84,15 +87,33 @@ def synthetic_rows(candidates: Sequence[Candidate], seed: int) -> dict[Candidate
     return rows
 
 
-def write_table(study: str, seed: int, path: Path) -> None:
-    rows = list(synthetic_rows(space_of(read(STUDIES[study])).valid, seed).values())
+def write_table(rows: Sequence[Row], path: Path) -> None:
+    has_series = any(row.step_times for row in rows)
     with path.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow([*rows[0].settings, "status", "step_time_s", "peak_memory_gb"])
+        results = ["status", "step_time_s", "peak_memory_gb", *["step_times"] * has_series]
+        table.writerow([*rows[0].settings, *results])
         for row in rows:
-            results = [row.status, row.step_time_s, row.peak_memory_gb]
-            table.writerow([*map(spell, row.settings.values()), *results])
+            series = [" ".join(str(time or "-") for time in row.step_times)] * has_series
+            figures = [row.status, row.step_time_s, row.peak_memory_gb, *series]
+            table.writerow([*map(spell, row.settings.values()), *figures])
+
+
+def write_study(name: str, seed: int, folder: Path) -> Path:
+    """A replay study of one made-up cluster. Returns its study file."""
+    study = STUDIES[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = synthetic_rows(space_of(read(study)).valid, seed)
+    write_table(list(rows.values()), folder / "table.csv")
+    replay = {
+        "name": name,
+        "workload": {key: value for key, value in study["workload"].items() if key != "command"},
+        "cluster": study["cluster"] | {"executor": "replay", "table": "table.csv"},
+    }
+    (folder / "study.yaml").write_text(json.dumps(replay))
+    return folder / "study.yaml"
 
 
 if __name__ == "__main__":
-    write_table("dense-70b-512xh100", 0, Path(sys.argv[1]))
+    example = space_of(read(STUDIES["dense-70b-512xh100"])).valid
+    write_table(list(synthetic_rows(example, seed=0).values()), Path(sys.argv[1]))

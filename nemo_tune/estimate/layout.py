@@ -103,6 +103,7 @@ class Layout:
     micro_batches: int
     tokens: float  # of one micro batch
     layers: float
+    last_layers: float  # of the last stage, which also computes the loss
     replicas: int  # GPUs that hold the same dense weights
     expert_replicas: int
     dense_weights: float  # the embedding included
@@ -123,7 +124,8 @@ def layout_of(candidate: Candidate) -> Layout | None:
         return None
     tp, pp, cp = candidate.tp, candidate.pp, candidate.cp
     layer = layer_of(scenario, shape)
-    layers = _fullest_stage(shape.layers, pp, knob("first_stage_layers"), knob("last_stage_layers"))
+    last = knob("last_stage_layers")
+    layers = _fullest_stage(shape.layers, pp, knob("first_stage_layers"), last)
     embeddings = 2 if pp == 1 and not shape.tied_embeddings else 1
     dense = layers * (layer.attention_weights + layer.dense_weights)
     adapters = 0.0
@@ -143,6 +145,7 @@ def layout_of(candidate: Candidate) -> Layout | None:
         micro_batches=candidate.micro_batches or 1,
         tokens=candidate.micro_batch_size * seq_length / cp,
         layers=layers,
+        last_layers=layers if pp == 1 else last or layers - bool(knob("loss_as_layer")),
         replicas=candidate.dp * cp,
         expert_replicas=max(1, candidate.gpus // (expert_split * pp)),
         dense_weights=(dense + embeddings * shape.vocab * shape.hidden) / tp,

@@ -55,6 +55,8 @@ def time_parts(layout: Layout) -> TimeParts:
     logits = layout.tokens * shape.vocab / tp
     head_matmul = passes * 2 * logits * shape.hidden / (flops * _MATMUL_EFFICIENCY)
     head_memory_bound = 30 * logits / bandwidth
+    slack = (layout.layers - layout.last_layers) * layer  # a shorter last stage has time for them
+    heads = layout.micro_batches * max(0, 1 - slack / (head_matmul + head_memory_bound))
 
     sends = 0.0
     if pp > 1:
@@ -68,9 +70,9 @@ def time_parts(layout: Layout) -> TimeParts:
     stage = layout.layers * layer + sends
     data_traffic, optimizer = _update_s(layout, stage)
     return TimeParts(
-        matmul=runs * matmul + micro_batches * head_matmul,
+        matmul=runs * matmul + heads * head_matmul,
         attention=runs * attention,
-        memory_bound=runs * memory_bound + micro_batches * head_memory_bound,
+        memory_bound=runs * memory_bound + heads * head_memory_bound,
         host=runs * host,
         recompute=runs * recompute,
         tensor_traffic=runs * tensor,

@@ -9,7 +9,8 @@ from nemo_tune.estimate import estimate
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.steps import least_step_time_s, screened_step_time_s
 from nemo_tune.search.timings import Timing, first_steps, timings_of
-from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.candidate import Candidate, candidate_of
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 
 MARGIN = 0.02  # a smaller gain is not worth a job
@@ -30,6 +31,7 @@ class Search(ABC):
     def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
         self._spec = spec
         self._candidates = candidates
+        self._members = set(candidates)
         self._metrics: tuple[str, ...] = ("custom",) if custom_objective else spec.objective.metric
         self._by_time = len(self._metrics) == 1 and self._metrics[0] in TIME_METRICS
 
@@ -46,7 +48,7 @@ class Search(ABC):
         """The stopped candidate that leads, or well may, and so still needs its full run."""
         if not self._by_time:
             return None
-        timings = timings_of(history)
+        timings = self._standings(history)
         costs = {c: self._cost(c, timing.step_time_s) for c, timing in timings.items()}
         best = min((costs[c] for c in costs if timings[c].measured), default=float("inf"))
         jobs = Counter(job.candidate for job in history)
@@ -117,7 +119,16 @@ class Search(ABC):
     def _cost(self, candidate: Candidate, step_time_s: float) -> float:
         return step_time_s * cost_per_second(self._metrics[0], candidate)
 
+    def _may_win(self, candidate: Candidate) -> bool:
+        """The recipe's own settings may. Those that were taken out of the lists only inform."""
+        return candidate in self._members or (
+            self._spec.search.baseline and candidate == candidate_of(Settings(), candidate.scenario)
+        )
+
+    def _standings(self, history: History) -> dict[Candidate, Timing]:
+        return {c: timing for c, timing in timings_of(history).items() if self._may_win(c)}
+
     def _leader(self, history: History) -> tuple[Candidate, float] | None:
         """The best candidate so far, measured or screened, and its step time."""
-        times = ((c, timing.step_time_s) for c, timing in timings_of(history).items())
+        times = ((c, timing.step_time_s) for c, timing in self._standings(history).items())
         return min(times, key=lambda pair: self._cost(*pair), default=None)

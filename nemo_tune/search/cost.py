@@ -31,7 +31,7 @@ def held_s(job: Observation, usual_startup_s: float) -> float:
 def expected_cost_gpu_hours(
     spec: Spec, candidates: Sequence[Candidate]
 ) -> tuple[float, float] | None:
-    """The study with its sampler, and the grid with every job run in full. None without estimates."""
+    """The study with its sampler, and the grid run in full. None without estimates."""
     rows = [(candidate, prior) for candidate in candidates if (prior := estimate(candidate))]
     if not rows:
         return None

@@ -1,5 +1,6 @@
 """The candidates as arrays: their knobs as coordinates, and their estimates part by part."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,8 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
     resolved = [candidate.resolved for candidate in candidates]
     coordinates, estimated, values = [np.zeros((len(candidates), 0))], [], []
     numbered = 0
-    for knob in sorted({knob for settings in resolved for knob in settings}):
+    # A knob that was left out only follows the chosen ones.
+    for knob in sorted({knob for candidate in candidates for knob in candidate.settings}):
         codes: dict[Any, int] = {}
         column = np.array([codes.setdefault(each.get(knob), len(codes)) for each in resolved])
         if len(codes) > 1:
@@ -69,9 +71,9 @@ def _places(values: list[Any], estimated: bool) -> Array:
     """A row of coordinates for each value of one knob."""
     numbers = [_number(value) for value in values]
     if None in numbers or (len(values) == 2 and not estimated):
-        return np.eye(len(values)) / np.sqrt(2)
+        return np.diag(np.full(len(values), 0.5**0.5))
     if estimated:
-        return np.log2(np.array(numbers, dtype=float))[:, None]
+        return np.array([[math.log2(value)] for value in values])
     ranks = np.argsort(np.argsort(np.array(numbers)))
     return np.array(ranks * min(1, 4 / (len(values) - 1)), dtype=float)[:, None]
 

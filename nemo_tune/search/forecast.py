@@ -1,6 +1,6 @@
-"""From the history to each candidate's prospects: its chance of beating the best, and by how much."""
+"""From the history to each candidate's chance of beating the best, and by how much."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +43,8 @@ class Forecast:
     def step_times_s(self, history: History) -> Array:
         return np.asarray(np.exp(self._time_belief(history)[0].mean))
 
-    def prospects(self, history: History) -> Prospects:
+    def prospects(self, history: History, rivals: Iterable[Candidate]) -> Prospects:
+        """`rivals` are the candidates of the history that there is any point in beating."""
         survives = self._survival.chances(history)
         time, times = self._time_belief(history)
         beliefs, reached = [], []
@@ -57,7 +58,7 @@ class Forecast:
             beliefs.append(belief)
             reached.append(levels)
 
-        answered = set(reached[0]).intersection(*reached)
+        answered = {self.features.row[rival] for rival in rivals}.intersection(*reached)
         points = [[levels[row] for levels in reached] for row in answered]
         hoped_for = [row for row in self._pending(history, answered) if survives[row] > 0.5]
         points += [[belief.mean[row] for belief in beliefs] for row in hoped_for]

@@ -28,7 +28,6 @@ _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least t
 class GuidedSearch(Search):
     def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
         super().__init__(spec, candidates, custom_objective)
-        self._members = set(candidates)
         self._kept: tuple[list[Candidate], Forecast] | None = None
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
@@ -48,7 +47,7 @@ class GuidedSearch(Search):
         tried = {job.candidate for job in history}
         if self._members <= tried:
             return None
-        ranked = (self._candidates[row] for row in np.argsort(-self._appraise(history)[1]))
+        ranked = (self._candidates[int(row)] for row in np.argsort(-self._appraise(history)[1]))
         return next(candidate for candidate in ranked if candidate not in tried)
 
     def _explore(self, history: History) -> Candidate | Ended:
@@ -68,7 +67,7 @@ class GuidedSearch(Search):
     def _appraise(self, history: History) -> tuple[Array, Array, Array]:
         """Each candidate's chance, its gain for each GPU-second, and whether it is worth a job."""
         forecast = self._forecast(history)
-        prospects = forecast.prospects(history)
+        prospects = forecast.prospects(history, {j.candidate for j in history if self._may_win(j.candidate)})
         stops = self._by_time and self._spec.search.early_stop
         steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
         training_s = prospects.survives * steps * prospects.step_time_s

@@ -12,12 +12,11 @@ _KEPT = 256
 # In logs. Each part of the estimate has an unknown factor, which frameworks and allocators set.
 _FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2))
 _FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6))
-_FAR_OFF = 0.15  # the chance that the GPU or the model is not as described
+_FAR_OFF = 0.3  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2
 
-_CRASHES = 0.1  # the chance that a job fails for a reason that it shares with no other
-_BROKEN = 0.03  # that one value of one knob always fails
+_BROKEN = 0.03  # the chance that one value of one knob always fails
 
 
 class Survival:
@@ -46,7 +45,9 @@ class Survival:
             return np.ones(len(row))
         evidence = np.zeros(_DRAWS)
         peaks = [job.peak_memory_gb for job in trained if job.peak_memory_gb]
-        capacities_gb = np.maximum(self._capacities_gb, max(peaks, default=0))
+        capacities_gb = self._capacities_gb
+        if peaks:
+            evidence += np.log(1e-3 + _chance_within(np.array(max(peaks)), capacities_gb))
         for job in (*trained, *out_of_memory):
             need_gb = self._factors @ parts[row[job.candidate]]
             fits = _chance_within(need_gb, capacities_gb)
@@ -66,10 +67,13 @@ class Survival:
         values, row = self._features.values, self._features.row
         odds = np.full(values.max(initial=0) + 1, _BROKEN)
         odds[values[survivors]] = 0
+        # Where many jobs fail that should have fitted, each failure says less. It starts at 1 in 10.
+        unexplained = sum(fits[row[job.candidate]] for job in dead)
+        crashes = (1 + unexplained) / (10 + unexplained + len(survivors))
         for job in dead:
             suspects = values[row[job.candidate]]
             sound = 1 / (1 + odds[suspects])
-            works = (1 - _CRASHES) * fits[row[job.candidate]]
+            works = (1 - crashes) * fits[row[job.candidate]]
             odds[suspects] = (odds[suspects] / (1 - works * sound.prod() / sound)).clip(max=1e6)
         # A value that no job has tried is no likelier to be broken than the next.
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))

@@ -23,7 +23,7 @@ class Timing:
 def timings_of(history: History) -> dict[Candidate, Timing]:
     """A screen counts for nothing once the candidate's full run has failed."""
     measured = [job for job in history if job.outcome == "ok" and job.step_time_s]
-    timings = {}
+    timings: dict[Candidate, Timing] = {}
     for job in history:
         if job.outcome not in ("running", "stopped"):
             timings.pop(job.candidate, None)

@@ -16,11 +16,13 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import numpy
 import torch
 import torch._dynamo  # indexes torch's functions on import, so it must see the unpatched ones
 import torch.utils.cpp_extension
 
 CPU = torch.device("cpu")
+_ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @functools.cache
@@ -79,7 +81,7 @@ def _on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 def _patch_tensors() -> None:
     tensor: Any = torch.Tensor
     # device="cuda", .to("cuda") and .cuda() are written out in many places.
-    for name in ("tensor", "empty", "zeros", "ones", "full", "arange"):
+    for name in ("tensor", "empty", "zeros", "ones", "full", "arange", "empty_like"):
         setattr(torch, name, _on_cpu(getattr(torch, name)))
     tensor.to = _on_cpu(tensor.to)
     tensor.cuda = lambda self, *args, **kwargs: self
@@ -131,7 +133,7 @@ def _patch_megatron() -> None:
         module: torch.nn.Module = new_norm(cls, plain, *args, **kwargs)
         for parameter in module.parameters():
             vars(parameter)["sequence_parallel"] = config.sequence_parallel
-        return module
+        return module.to(config.params_dtype)
 
     WrappedTorchNorm.__new__ = norm
 
@@ -196,7 +198,36 @@ def _patch_nemo() -> None:
 
 
 def _patch_checkpoints() -> None:
+    from megatron.core.optimizer.distrib_optimizer import DistributedOptimizer
     from nemo.lightning import io, nemo_logger
+
+    # Torch's Adam keeps a step count among each parameter's tensors. Megatron saves that count
+    # apart, and expects every tensor to have the parameter's size.
+    states_of = DistributedOptimizer._get_main_param_and_optimizer_states
+    plain_state_dict = DistributedOptimizer.state_dict
+    set_states = DistributedOptimizer._set_main_param_and_optimizer_states
+
+    def restore(self: Any, parameter: Any, tensors: dict[str, Any]) -> None:
+        state = self.optimizer.state[states_of(self, parameter)["param"]]
+        state["step"] = state["step"].clone()  # loading gave all parameters the same tensor
+        set_states(self, parameter, tensors | {"step": state["step"]})
+
+    def state_dict(self: Any) -> Any:
+        """Loading asks for the state before the first step, when Adam has made none."""
+        for parameter in (p for group in self.optimizer.param_groups for p in group["params"]):
+            if not (state := self.optimizer.state[parameter]):
+                state.update({name: torch.zeros_like(parameter) for name in _ADAM_MOMENTS})
+                state["step"] = torch.zeros(())
+        return plain_state_dict(self)
+
+    DistributedOptimizer.state_dict = state_dict
+    DistributedOptimizer._set_main_param_and_optimizer_states = restore
+    DistributedOptimizer._get_main_param_and_optimizer_states = lambda self, parameter: {
+        name: tensor for name, tensor in states_of(self, parameter).items() if name != "step"
+    }
+
+    vars(numpy).setdefault("product", numpy.prod)  # Megatron uses this name, gone in NumPy 2
+    io.pl._fix_tensors_device = lambda checkpoint: checkpoint  # it moves them to this rank's GPU
 
     # The logger asks whether a callback is of this class, from a package that needs CUDA.
     nemo_logger.lcp = SimpleNamespace(LocalCheckpointCallback=type("Absent", (), {}))

@@ -24,9 +24,9 @@ def adapt(recipe: Any, job: Job) -> None:
     trainer, train = recipe.trainer, job.train
     if train.get("steps"):
         trainer.max_steps = train["steps"]
-    interval = getattr(trainer, "val_check_interval", None)
-    if isinstance(interval, int) and trainer.max_steps > 0:  # Lightning refuses a longer one
-        trainer.val_check_interval = min(interval, trainer.max_steps)
+    if isinstance(getattr(trainer, "val_check_interval", None), int):
+        # Count it over the whole run. Lightning refuses one that is longer than the data left.
+        trainer.check_val_every_n_epoch = None
     trainer.callbacks = [c for c in trainer.callbacks or [] if not is_one_of(c, (Checkpoint,))]
     if not any(is_one_of(callback, (TimingCallback,)) for callback in trainer.callbacks):
         trainer.callbacks.append(nemo_run.Config(TimingCallback))

@@ -59,13 +59,15 @@ def size_of(job: Job, name: str) -> Any:
 def keeps_own_data(job: Job) -> bool:
     """A real run keeps a recipe's real data and weights, unless the study replaces them."""
     workload, data = job.workload, job.description["data"]
-    if data["is_mock"] or workload["data"]["files"] or workload["data"]["source"]:
+    if workload["data"]["files"] or workload["data"]["source"]:
         return False
-    if not data["mock"]:
+    if not (data["is_mock"] or data["mock"]):
         return True
+    if workload["checkpoint"] or workload["tokenizer"] != "null":
+        return False
     reshaped = ":" not in workload["recipe"] and any(workload["model"].values())
-    replaced = reshaped or workload["checkpoint"] or workload["tokenizer"] != "null"
-    return job.action == "train" and not job.cpu and not replaced
+    is_real = job.action == "train" and not (job.cpu or reshaped or data["is_mock"])
+    return is_real or job.action == "overrides"
 
 
 def _shape(job: Job) -> Iterator[Change]:

@@ -1,0 +1,1 @@
+"""The search, measured through the real driver on replayed sweeps."""

@@ -1,0 +1,39 @@
+"""The best step time so far, against the GPU-hours spent."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.search.sweeps import HIT, Run
+
+_TOP = 60  # percent
+
+
+def plot(tuners: Mapping[str, Sequence[Run]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    spent = np.geomspace(0.003, 1, 300)
+    for name, runs in tuners.items():
+        low, middle, high = np.quantile([_over_best(r, spent) for r in runs], [0.25, 0.5, 0.75], 0)
+        (line,) = axes.plot(100 * spent, middle, label=name, linewidth=2)
+        axes.fill_between(100 * spent, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+    axes.axhline(100 * (HIT - 1), color="grey", linestyle=":", label="within 2%")
+    axes.set(xscale="log", xlim=(0.3, 100), ylim=(-1, _TOP))
+    axes.set_xticks([1, 3, 10, 30, 100], ["1%", "3%", "10%", "30%", "100%"])
+    axes.set_xlabel("GPU-hours spent, as a share of the whole grid's")
+    axes.set_ylabel("Best measured step time, % over the sweep's best")
+    axes.set_title("Replayed sweeps: the median run, and the middle half", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper right")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=130)
+
+
+def _over_best(run: Run, spent: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+    """A run with no result yet is off the chart."""
+    gpu_hours, best = np.array([(0, np.inf), *run.curve]).T
+    reached = best[np.searchsorted(gpu_hours, spent * run.sweep.grid.gpu_hours, "right") - 1]
+    return np.minimum(100 * (reached - 1), 10 * _TOP)

@@ -1,0 +1,118 @@
+"""Run each tuner on replayed sweeps, through the real driver and the replay launcher."""
+
+import random
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+import optuna
+
+from benchmarks.search.synthetic import write_table
+from nemo_tune.driver import run_study
+from nemo_tune.space import space_of
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.table import Row
+from nemo_tune.spec import read
+from nemo_tune.storage import StoredStudy
+
+HIT = 1.02
+LARGE = 50
+# Chosen before any tuning, and first run when it was over.
+_HELD_OUT = ("ultrascale-8.86b-", "ultrascale-80b-512", "vtrain-l24-", "vtrain-l96-")
+
+
+@dataclass(frozen=True)
+class Run:
+    sweep: "Sweep"
+    over_best: float  # the winner's step time ÷ the table's best
+    gpu_hours: float
+    jobs: int
+    curve: list[tuple[float, float]]  # GPU-hours so far, and the best measured ÷ the table's best
+
+
+@dataclass(frozen=True)
+class Sweep:
+    study: Path
+
+    @property
+    def name(self) -> str:
+        return self.study.parent.name
+
+    @property
+    def held_out(self) -> bool:
+        return self.name.startswith(_HELD_OUT)
+
+    @cached_property
+    def rows(self) -> dict[Candidate, Row]:
+        space = space_of(read(self.study))
+        assert space.rows, f"{self.study} is not a replay study"
+        return {candidate: space.rows[candidate] for candidate in space.valid}
+
+    @cached_property
+    def best_s(self) -> float:
+        return min(r.step_time_s for r in self.rows.values() if r.status == "ok" and r.step_time_s)
+
+    @cached_property
+    def grid(self) -> Run:
+        return self.run("search.sampler=grid", "search.early_stop=false")
+
+    def run(self, *changes: str, told: bool = False) -> Run:
+        """`told`: end the study as soon as it has hit, which only the benchmark can know."""
+        updates: list[StoredStudy] = []
+
+        def on_update(study: StoredStudy) -> None:
+            updates[:] = [study]
+            if told and study.winner and (study.winner.step_time_s or 0) <= HIT * self.best_s:
+                raise _Told
+
+        with tempfile.TemporaryDirectory() as output, suppress(_Told):
+            spec = read(self.study, [*changes, f"output={output}"])
+            storage = optuna.storages.InMemoryStorage()
+            updates[:] = [run_study(spec, storage=storage, on_update=on_update)]
+        spent, best, curve = 0.0, float("inf"), []
+        for record in updates[0].records:
+            spent += record.gpu_hours
+            if record.outcome == "ok" and record.step_time_s:
+                best = min(best, record.step_time_s / self.best_s)
+            if record.outcome != "invalid":
+                curve.append((spent, best))
+        return Run(self, best, spent, len(curve), curve)
+
+    def with_gpu(self, **factors: float) -> list[str]:
+        """The changes that misdescribe the GPU by these factors."""
+        gpu = read(self.study).cluster.gpu
+        assert gpu
+        figures = "".join(f", {name}: {getattr(gpu, name) * by}" for name, by in factors.items())
+        return [f"cluster.gpu={{name: {gpu.name}{figures}}}"]
+
+    def with_noise(self, series: Sequence[dict[int, float]], seed: int, folder: Path) -> list[str]:
+        """The changes that give each row a measured series of its own, scaled to its step time."""
+        chance, rows = random.Random(f"{self.name} {seed}"), []
+        for row in self.rows.values():
+            times = chance.choice(series)
+            scale = (row.step_time_s or 0) / fmean(times[step] for step in range(80, 100))
+            noisy = tuple(scale * times.get(step, 0) for step in range(100))
+            rows.append(replace(row, step_times=noisy) if row.status == "ok" else row)
+        write_table(rows, folder / "noisy.csv")
+        return [f"cluster.table={folder / 'noisy.csv'}"]
+
+
+class _Told(Exception):
+    pass
+
+
+def run_all(
+    sweeps: Sequence[Sweep],
+    seeds: int,
+    changes: Callable[[Sweep, int], Sequence[str]],
+    told: bool = False,
+) -> list[Run]:
+    return [
+        sweep.run(f"search.seed={seed}", *changes(sweep, seed), told=told)
+        for sweep in sweeps
+        for seed in range(seeds)
+    ]

@@ -1,0 +1,110 @@
+import os
+import shutil
+import sys
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from nemo_tune.driver import run_study
+from nemo_tune.space.settings import Settings
+from nemo_tune.spec import read
+from nemo_tune.storage import Facts, Record, StoredStudy
+
+TABLE = """\
+tp,micro_batch_size,precision,status,step_time_s,peak_memory_gb
+1,1,bf16,ok,12.0,60
+2,1,bf16,ok,9.0,40
+2,1,fp8,ok,8.0,45
+4,1,bf16,ok,30.0,25
+1,2,bf16,oom,,
+2,2,fp8,failed,,
+"""
+# Its step time is its tp. With tp 4 it dies, and its last words are markup.
+TRAINER = """\
+import sys
+tp, steps = int(sys.argv[1]), int(sys.argv[2])
+if tp == 4:
+    sys.exit("ValueError: </script><script>window.hacked = 1</script><img src=//x.invalid>")
+for step in range(steps):
+    print(f"Training epoch 0, iteration {step}/{steps} | global_step: {step} "
+          f"| train_step_timing in s: {tp}")
+"""
+
+
+@pytest.fixture(scope="session")
+def replayed(tmp_path_factory):
+    """The file of a replay study that has run."""
+    folder = tmp_path_factory.mktemp("replayed")
+    (folder / "table.csv").write_text(TABLE)
+    (file := folder / "study.yaml").write_text(
+        "workload: {recipe: llama3_8b, global_batch_size: 128}\n"
+        "cluster: {executor: replay, table: table.csv, gpu: h100}\n"
+        "search: {sampler: grid, early_stop: false}\n"
+    )
+    run_study(read(file))
+    return file
+
+
+@pytest.fixture(scope="session")
+def unruly(tmp_path_factory):
+    """The file of a command study that has run, with markup and a formula in the user's text."""
+    folder = tmp_path_factory.mktemp("unruly")
+    (folder / "train.py").write_text(TRAINER)
+    (file := folder / "study.yaml").write_text(
+        'name: "=</title><script>window.hacked = 1</script>"\n'
+        f'workload: {{command: ["{sys.executable}", train.py, "{{tp}}", "{{steps}}"]}}\n'
+        "cluster: {gpus_per_node: 4, poll: 0.1}\n"
+        "space:\n"
+        "  tp: [1, 4]\n"
+        "  env.NOTE: ['=1+1', '<a href=\"//x.invalid\">it''s</a>']\n"
+        "search: {sampler: grid, early_stop: false}\n"
+    )
+    run_study(read(file))
+    return file
+
+
+@pytest.fixture
+def trial():
+    """Makes a record. With a step time it is `ok`."""
+
+    def make(step_time_s=None, settings=None, **fields):
+        settings = Settings(settings or {"tp": 1})
+        if step_time_s:
+            fields = {"outcome": "ok", "values": (step_time_s,), "spread_s": 0.01} | fields
+        return Record(0, settings, settings, step_time_s=step_time_s, job_id="7", **fields)
+
+    return make
+
+
+@pytest.fixture
+def study_of():
+    """Makes a stored study of a recipe on H100s, and numbers its records."""
+
+    def make(*records, name="demo", cluster=None, **facts):
+        cluster = cluster or {"executor": "slurm", "gpu": "h100"}
+        spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": cluster})
+        numbered = [Record(**vars(record) | {"number": n}) for n, record in enumerate(records)]
+        return StoredStudy(name, Facts(spec=spec.model_dump(mode="json"), **facts), numbered)
+
+    return make
+
+
+@pytest.fixture(scope="module")  # Playwright holds an event loop, which other tests may want
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that lists its errors and its requests."""
+    page = browser.new_page()
+    page.errors, page.urls = [], []
+    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+    page.on("pageerror", lambda error: page.errors.append(str(error)))
+    page.on("request", lambda request: page.urls.append(request.url))
+    yield page
+    page.close()

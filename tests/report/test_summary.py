@@ -1,0 +1,132 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from nemo_tune.report.summary import print_summary
+from nemo_tune.spec import read
+from nemo_tune.storage import read_study
+
+
+def printed(study):
+    console = Console(file=io.StringIO(), width=80)
+    print_summary(study, console)
+    return console.file.getvalue()
+
+
+def said(study):
+    return " ".join(printed(study).split())
+
+
+def test_a_study_that_ran(replayed):
+    text = printed(read_study(read(replayed)))
+    assert "\nWinner: tp=2 micro_batch_size=1 precision=fp8 (trial " in text
+    assert all(figure in text for figure in ("8.000 s", "16,384", "45.0 GB", "MFU", "9.000 s"))
+    assert "4 ok, 1 oom, 1 failed" in text
+    assert "replayed from a table" in text
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "sentence"),
+    [
+        ("step_time", (3.0, 2.0), "Speed-up 1.50×"),
+        ("tokens_per_second_per_gpu", (100.0, 125.0), "Speed-up 1.25×"),
+        ("peak_memory", (60.0, 30.0), "peak memory 30.0 GB against 60.0 GB"),
+        ("custom", (0.0, -4.0), "objective -4.000 against 0"),
+    ],
+)
+def test_the_speed_up_goes_through_the_metric(study_of, trial, metric, values, sentence):
+    records = trial(3.0, values=values[:1]), trial(2.0, {"tp": 2}, values=values[1:])
+    text = said(study_of(*records, metrics=[metric], baseline={"tp": 1}))
+    assert sentence in text
+    assert ("Speed-up" in text) == ("×" in sentence)
+
+
+def test_why_there_is_no_speed_up(study_of, trial):
+    winner = trial(2.0, {"tp": 2})
+    assert "not valid in this study" in said(study_of(winner))
+    assert "were not measured" in said(study_of(winner, baseline={"tp": 1}))
+    assert "are the winner" in said(study_of(winner, baseline={"tp": 2}))
+    oom = trial(outcome="oom", reason="out of GPU memory")
+    assert "(trial 0, oom: out of GPU memory)" in said(study_of(oom, winner, baseline={"tp": 1}))
+
+
+def test_a_screened_value_is_no_result(study_of, trial):
+    stopped = trial(outcome="stopped", screened_step_time_s=1.234, estimated_step_time_s=1.234)
+    text = said(study_of(stopped, baseline={"tp": 1}))
+    assert "No winner" in text
+    assert "1.234" not in text
+
+
+def test_changed_numerics_and_batch(study_of, trial):
+    defaults = {"precision": "bf16", "fp8_recipe": "delayed", "lora_rank": 8}
+    defaults["global_batch_size"] = 128
+    changed = trial(1.0, {"precision": "fp8", "lora_rank": 4, "global_batch_size": 64})
+    text = said(study_of(changed, defaults=defaults))
+    assert "numerics (precision bf16 to fp8, lora_rank 8 to 4)" in text
+    assert "global batch from 128 to 64" in text
+    assert "changes" not in said(study_of(trial(1.0, defaults), defaults=defaults))
+    current = trial(1.0, {"precision": "fp8", "fp8_recipe": "current"})
+    text = said(study_of(current, defaults=defaults | {"precision": "fp8"}))
+    assert "(fp8_recipe delayed to current)" in text
+
+
+def test_a_tie(study_of, trial):
+    runs = [trial(s, {"tp": tp}) for tp, s in ((1, 2.0), (2, 2.02), (1, 2.1), (2, 2.1), (4, 3.0))]
+    assert "A tie with trial 1:" in said(study_of(*runs))
+
+
+def test_the_pareto_front_leaves_out_what_is_beaten(study_of, trial):
+    pairs = {1: (1.0, 70.0), 2: (2.0, 30.0), 4: (3.0, 50.0)}
+    runs = [trial(v[0], {"tp": tp}, values=v, peak_memory_gb=v[1]) for tp, v in pairs.items()]
+    text = said(study_of(*runs, metrics=["step_time", "peak_memory"]))
+    assert "Pareto front of step time and peak memory" in text
+    assert "tp=2" in text
+    assert "tp=4" not in text
+
+
+def test_a_better_result_that_is_now_excluded(study_of, trial):
+    runs = trial(1.0), trial(2.0, {"tp": 2})
+    assert "Trial 0 did better (step time 1.000 s, tp=1)" in said(study_of(*runs, outside=[0]))
+    assert "excludes" not in said(study_of(*runs, outside=[1]))
+
+
+def test_failures_say_what_to_do(study_of, trial):
+    log = "/a/long/path" * 12 + "/job.log"
+    crashes = [
+        trial(outcome="failed", cause="crash", line=line, log=log)
+        for line in ("[rank0]: KeyError: 'a'", "[rank3]: KeyError: 'a'", "ValueError: b")
+    ]
+    oom = trial(outcome="oom", cause="out_of_memory", line="CUDA out of memory")
+    text = printed(study_of(*crashes, oom, ending="Every job failed."))
+    assert text.index("2 trials: the job crashed") < text.index("1 trial: the job crashed")
+    assert all(part in text for part in ("KeyError: 'a'", "ValueError: b", f"Log: {log}\n"))
+    assert "smaller micro batch" in text
+    assert "Every job failed." in text
+
+
+def test_cpu_timings_say_so(study_of, trial):
+    assert "say nothing about GPUs" in said(study_of(trial(1.0), cluster={"gpu": "cpu"}))
+    assert "CPU" not in said(study_of(trial(1.0)))
+
+
+def test_users_text_is_neither_markup_nor_a_control_code(study_of, trial):
+    line = "[/bold] :smile: \x1b[2J\x1b]0;title\x07 \x9b1m\rend"
+    text = printed(study_of(trial(outcome="failed", line=line), name="[red]x[/]", notes=[line]))
+    assert "[red]x[/]" in text
+    assert "[/bold] :smile:" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_eighty_columns_hold_every_setting(study_of, trial):
+    knobs = {f"model.config.option_{n}": n for n in range(9)}
+    figures = {"mfu": 0.4, "tokens_per_second_per_gpu": 12345.0, "peak_memory_gb": 50.0}
+    text = printed(study_of(trial(1.0, knobs, **figures), trial(2.0, {"tp": 2} | knobs, **figures)))
+    assert all(len(line) <= 80 for line in text.splitlines() if not line.startswith("Winner:"))
+    assert all(text.count(f"{knob}={n}") == 3 for knob, n in knobs.items())
+
+
+def test_an_ascii_terminal(study_of, trial):
+    console = Console(file=io.TextIOWrapper(output := io.BytesIO(), "ascii"))
+    print_summary(study_of(trial(1.0), name="größe"), console)
+    assert b"Winner: tp=1" in output.getvalue()

@@ -1,0 +1,102 @@
+"""Real Slurm and PostgreSQL on loopback, started for the tests."""
+
+import glob
+import os
+import random
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+SANDBOX = Path(__file__).parent / "sandbox" / "slurm-sandbox"
+
+
+class CannotStart(Exception):
+    pass
+
+
+def free_ports(count):
+    """The first of some consecutive free ports."""
+    while True:
+        first = random.SystemRandom().randrange(10000, 19000)
+        try:
+            with ExitStack() as stack:
+                for port in range(first, first + count):
+                    stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError:
+            continue
+        return first
+
+
+def shell(script):
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
+
+
+class Slurm:
+    def __init__(self, folder, port):
+        self.folder = folder
+        self.ssh = {"host": "127.0.0.1", "port": port + 2, "user": "root", "key": str(folder / "etc/ssh_key")}
+
+    def sandbox(self, command):
+        subprocess.run([SANDBOX, command, self.folder], check=True)
+
+    def jobs(self, states="PD,R,CF,S"):
+        return shell(f"squeue -h -t {states} -o %i").split()
+
+    def reset(self):
+        self.sandbox("start-controller")
+        shell("scancel --user=root; sacctmgr -i modify user root set MaxSubmitJobs=-1; true")
+        for node in set(shell("sinfo -hN -t down,drain -o %N").split()):
+            shell(f"scontrol update nodename={node} state=resume")
+        shell("scontrol update partition=gpu state=up")
+
+
+@contextmanager
+def slurm_sandbox(accounting=True):
+    """Within it, Slurm's commands and ssh reach the sandbox."""
+    if os.geteuid() != 0 or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+        raise CannotStart("the Slurm sandbox needs root, and `make system-packages` on Debian")
+    folder, port = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp")), free_ports(7)
+    options = {"SANDBOX_PORT": str(port), "SANDBOX_SSH": "1", "SANDBOX_ACCOUNTING": str(int(accounting))}
+    up = subprocess.run([SANDBOX, "up", folder], env=os.environ | options, capture_output=True, text=True)
+    if up.returncode:
+        raise CannotStart(f"the Slurm sandbox did not start: {up.stderr}")
+    before = {name: os.environ.get(name) for name in ("SLURM_CONF", "PATH")}
+    os.environ.update(SLURM_CONF=f"{folder}/etc/slurm.conf", PATH=f"{folder}/bin:{before['PATH']}")
+    try:
+        yield Slurm(folder, port)
+    finally:
+        subprocess.run([SANDBOX, "down", folder], check=True)
+        shutil.rmtree(folder)
+        os.environ.pop("SLURM_CONF")
+        os.environ.update({name: value for name, value in before.items() if value})
+
+
+@contextmanager
+def postgres(password):
+    """Yields a URL without the password, and a function that runs pg_ctl."""
+    if not (programs := max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)):
+        raise CannotStart("PostgreSQL is not installed: run `make system-packages` on Debian")
+    folder, port = Path(tempfile.mkdtemp(prefix="postgres-", dir="/tmp")), free_ports(1)
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    (folder / "password").write_text(password)
+    if user:
+        shutil.chown(folder, user)
+
+    def run(program, *words):
+        command = [Path(programs).with_name(program), "-D", folder / "data", *words]
+        subprocess.run(command, user=user, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+
+    def control(action):
+        options = f"-h 127.0.0.1 -p {port} -k {folder} -F"
+        run("pg_ctl", "-w", "-m", "fast", "-l", folder / "log", "-o", options, action)
+
+    run("initdb", "-N", "-U", "tuner", "-A", "scram-sha-256", "-E", "UTF8", f"--pwfile={folder}/password")
+    control("start")
+    try:
+        yield f"postgresql://tuner:{{}}@127.0.0.1:{port}/postgres", control
+    finally:
+        control("stop")
+        shutil.rmtree(folder)

@@ -1,0 +1,92 @@
+import pytest
+
+from nemo_tune.errors import InputError
+from nemo_tune.space import Space
+from nemo_tune.space.catalogue import recipe_names
+from nemo_tune.spec import read
+from nemo_tune.starter.sinfo import Partition, best_partition
+from nemo_tune.starter.template import write_study
+
+
+@pytest.fixture
+def output(tmp_path, monkeypatch):
+    """A study file's path, on a machine with no Slurm."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return tmp_path / "new folder" / "study.yaml"
+
+
+@pytest.mark.parametrize("recipe", recipe_names())
+def test_every_recipe_gets_a_study_with_valid_candidates(output, recipe):
+    write_study(recipe, output)
+    space = Space(read(output))
+    assert space.spec.workload.recipe == recipe
+    assert space.baseline() or space.valid
+
+
+def test_the_default_study(output):
+    lines = write_study(None, output)
+    assert f"`nemo-tune check '{output}'`" in lines[-1]
+    first_line = output.read_text().splitlines()[0]
+    assert (output.parent / first_line.partition("$schema=")[2]).is_file()
+    assert len(Space(read(output)).valid) > 10
+    assert Space(read(output, ["workload.task=lora"])).valid
+
+
+def test_every_commented_key_works_once_uncommented(output):
+    write_study(None, output)
+    text = output.read_text().replace("task: pretrain", "task: lora")
+    keys = ("seq_length", "global_batch", "checkpoint", "data", "account", "partition", "time")
+    for key in (*keys, "python", "sbatch", "constraints", "  - "):
+        assert f"# {key}" in text
+        text = text.replace(f"# {key}", key)
+    output.write_text(text)
+    assert (spec := read(output)).cluster.sbatch == {"exclusive": True, "mem": 0}
+    assert Space(spec).valid
+
+
+def test_a_large_model_gets_the_nodes_that_it_needs(output):
+    write_study("Llama3-70B", output)
+    assert read(output).cluster.nodes >= 4
+
+
+def test_a_users_own_recipe_is_found_from_the_study(output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my #1.py").touch()
+    write_study("my #1.py:tiny", output)
+    assert read(output).workload.recipe == f"{tmp_path}/my #1.py:tiny"
+
+
+def test_refusals(output):
+    with pytest.raises(InputError, match="Did you mean llama3_8b"):
+        write_study("lama3_8b", output)
+    with pytest.raises(InputError, match="is no file"):
+        write_study("absent.py:tiny", output)
+    output.parent.mkdir()
+    output.write_text("mine")
+    with pytest.raises(InputError, match="exists already"):
+        write_study(None, output)
+    with pytest.raises(InputError, match="cannot be written"):
+        write_study(None, output / "study.yaml")
+    assert output.read_text() == "mine"
+
+
+def test_the_partition_comes_from_real_sinfo(slurm, tmp_path):
+    lines = write_study(None, file := tmp_path / "study.yaml")
+    cluster = read(file).cluster
+    assert (cluster.partition, cluster.gpus_per_node, cluster.image) == ("gpu", 8, None)
+    assert any("cluster.python" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("sinfo", "partition"),
+    [
+        ("cpu*|up|90|(null)|x\ng|up|4|gpu:h100:8(S:0-1)|(null)", ("g", False, 4, 8, "h100")),
+        ("a*|up|2|gpu:4|ib,A100-40GB\nb|up|50|gpu:8|", ("a", True, 2, 4, "a100-40gb")),
+        ("a|up|2|nvme:1,gpu:nvidia_h100_80gb_pcie:2|\n" * 2, ("a", False, 4, 2, "h100-pcie")),
+        ("a*|down|9|gpu:8|\nb|up|1|gpu:v100:4|cpu", ("b", False, 1, 4, None)),
+        ("a|up|1|gpu:1g.10gb:7,shard:gpu:8|", ("a", False, 1, 7, None)),
+        ("sinfo: a banner\ncpu*|up|3|(null)|(null)", None),
+    ],
+)
+def test_sinfo_as_clusters_print_it(sinfo, partition):
+    assert best_partition(sinfo) == (partition and Partition(*partition))
