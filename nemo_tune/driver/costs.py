@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from nemo_tune.driver.monitor import Watch
 from nemo_tune.search import History, Search
+from nemo_tune.search.timings import timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
 _SCREEN_STEPS = 15
 _MARGIN = 1.05
+_UNTIMED_JOB_S = 3600
 
 
 class Costs:
@@ -48,9 +50,14 @@ class Costs:
     ) -> str | None:
         """A sentence, if the budget has no room for this job and then for the winner's full run."""
         budget = self._spec.search.budget
-        has_timings = any(job.step_times for job in history)
-        if not (budget.gpu_hours or budget.hours) or not (has_timings or watches):
-            return None  # an estimate alone must not keep the first job from running
+        if not (budget.gpu_hours or budget.hours):
+            return None
+        if not timings_of(history):
+            # An estimate alone neither keeps the first job from running, nor vouches for more.
+            gpus = candidate.gpus + sum(watch.job.gpus for watch in watches)
+            at_worst = gpus * (self._spec.cluster.time or _UNTIMED_JOB_S) / 3600
+            is_safe = not watches or at_worst <= self._gpu_hours_left(watches)
+            return None if is_safe else "The budget has no room before a job is timed."
         finalist = self._search.finalist(history)
         full = (candidate.gpus, self._duration_s(candidate, history, self._steps) * _MARGIN)
         if finalist == candidate:  # the room was kept for it

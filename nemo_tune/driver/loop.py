@@ -11,6 +11,7 @@ from nemo_tune.driver.rejections import Rejections
 from nemo_tune.driver.result import planned
 from nemo_tune.driver.trials import Trials
 from nemo_tune.search import Ended
+from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.space import Space
 from nemo_tune.storage import Store
 
@@ -24,6 +25,7 @@ class Loop:
         self._rejections = Rejections(space, store)
         self._agenda = Agenda(space, store.study, self._rejections.judge)
         self._has_news = True  # the agenda's answer may have changed
+        self._timed: set[int] = set()
 
     def run(self, on_progress: Callable[[Progress], object] | None) -> str:
         """Returns the sentence that says why it ended. Jobs may be left for the caller to cancel."""
@@ -41,6 +43,14 @@ class Loop:
                 trials.finish(ended)
                 self._has_news = True
             self._stop_losers()
+            self._note_first_timings()
+
+    def _note_first_timings(self) -> None:
+        """They may show that the budget has room for more jobs at once."""
+        for number, watch in self._trials.running.items():
+            if len(watch.log.step_times) >= SCREEN_STEPS and number not in self._timed:
+                self._timed.add(number)
+                self._has_news = True
 
     def _halt(self) -> str | None:
         watches = list(self._trials.running.values())

@@ -72,7 +72,10 @@ class ReplayLauncher(Launcher):
             return Status("running", self._clock - run.began)
         with suppress(Unavailable):  # only `nemo-tune logs` reads the file
             Host().write(str(self._spec.output_folder / job.folder), {LOG: run.log})
-        return Status("ended", run.elapsed_s, exit_code=0)
+        assert job.candidate
+        return Status(
+            "ended", run.elapsed_s, exit_code=int(self._rows[job.candidate].status != "ok")
+        )
 
 
 def _log_of(row: Row, steps: int) -> list[tuple[float, str]]:

@@ -20,7 +20,7 @@ def chaos_study(new_study, **cluster):
         trainer={"pace": 0.03, "fault": "oom", "on": 3},
         space={"tp": TPS},
         cluster=SLURM | {"gpus_per_node": 1} | cluster,
-        rules_off=["gpus_divisible"],
+        rules_off=["gpus"],
         search={"parallel": 2},
     )
 
@@ -35,7 +35,9 @@ def test_an_undisturbed_study(new_study, slurm):
 
 
 @pytest.mark.parametrize("seed", range(KILLS // KILLS_A_STUDY))
-def test_a_killed_driver_loses_nothing_and_pays_for_nothing_twice(new_study, slurm, wrap, tmp_path, seed):
+def test_a_killed_driver_loses_nothing_and_pays_for_nothing_twice(
+    new_study, slurm, wrap, tmp_path, seed
+):
     chance, moment = random.Random(seed), tmp_path / "moment"
     wrap(
         "sbatch",
@@ -49,7 +51,11 @@ def test_a_killed_driver_loses_nothing_and_pays_for_nothing_twice(new_study, slu
         driver = study.start()
         awaited = f"{moment}-{'before' if kind == 'running' else kind}"
         if kind != "start-up":
-            until(lambda awaited=awaited, driver=driver: os.path.exists(awaited) or driver.poll() is not None)
+            until(
+                lambda awaited=awaited, driver=driver: (
+                    os.path.exists(awaited) or driver.poll() is not None
+                )
+            )
         time.sleep(chance.uniform(0, {"start-up": 5, "running": 2}.get(kind, 0.1)))
         driver.kill()
         kills.append(driver.wait())

@@ -1,0 +1,45 @@
+# Each target installs what it needs into .venv.
+PYTHON ?= python3
+SWEEPS ?= ../shared/sweeps
+VENV ?= .venv
+BIN := $(VENV)/bin
+SHELL := bash
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
+
+.PHONY: demo test lint bench bench-driver chaos system-packages
+
+demo: $(VENV)/installed
+	$(BIN)/nemo-tune optimize studies/cpu-pretrain.yaml
+
+test: $(VENV)/installed
+	$(if $(MAY_INSTALL),command -v sbatch chromium pg_lsclusters | wc -l | grep -q 3 || $(MAKE) system-packages)
+	$(BIN)/pytest
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks.search $(SWEEPS)
+
+bench-driver: $(VENV)/installed
+	$(BIN)/python -m benchmarks.driver
+
+chaos: $(VENV)/installed
+	CHAOS_KILLS=50 $(BIN)/pytest tests/driver/test_chaos.py
+
+# Slurm, PostgreSQL and Chromium, from Debian. Without them their tests skip.
+system-packages:
+	$(SUDO) env SANDBOX_SSH=1 tests/sandbox/slurm-sandbox install
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -q postgresql chromium
+
+# torch comes first and alone, so that pip takes a CPU build where its configuration offers one.
+$(VENV)/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11) and "NeMo on CPU is pinned for Python 3.11. Run: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e '.[nemo,postgres,gp,dev]'
+	touch $@
