@@ -11,6 +11,7 @@ import functools
 import logging
 import os
 import runpy
+import socket
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -29,7 +30,7 @@ _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 def install() -> None:
     """Apply every patch to this process. There is no undo."""
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Megatron's fused ops would each compile C++
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # ranks talk over loopback only
+    _patch_sockets()
     _patch_cuda()
     _patch_tensors()
     _patch_megatron()
@@ -50,6 +51,20 @@ def _changed(config: Any, **changes: object) -> Any:
     clone = copy.copy(config)
     vars(clone).update(changes)
     return clone
+
+
+def _patch_sockets() -> None:
+    """Ranks talk over loopback. Torch's store would listen on every interface, for anyone."""
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    rendezvous: Any = sys.modules["torch.distributed.rendezvous"]
+    listener = functools.cache(socket.create_server)
+
+    def store(host_name: str, port: int, is_master: bool, **options: Any) -> Any:
+        if is_master:
+            options["master_listen_fd"] = os.dup(listener((host_name, port)).fileno())
+        return torch.distributed.TCPStore(host_name, port, is_master=is_master, **options)
+
+    rendezvous.TCPStore = store
 
 
 def _patch_cuda() -> None:
