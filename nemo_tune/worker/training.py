@@ -77,7 +77,7 @@ def callbacks(job: Job, started: float) -> list[Callback]:
     train = job.train
     limit_s = train.get("max_time_s")
     deadline = limit_s and started + limit_s - min(limit_s / 10, _MOST_TIME_TO_SAVE_S)
-    wanted: list[Callback] = [EndJob(train.get("steps_per_job"), deadline)]
+    wanted: list[Callback] = [EndJob(train.get("steps_per_job"), deadline), CountBatchesLeft()]
     if train.get("start_step") and not checkpoints.latest(job):
         wanted.append(StartAtStep(train["start_step"]))
     return wanted
@@ -120,6 +120,19 @@ class EndJob(Callback):
         if is_over and trainer.global_step != trainer.max_steps:
             trainer.should_stop = True
             trainer.limit_val_batches = 0  # Lightning would validate once more before it stops
+
+
+class CountBatchesLeft(Callback):
+    """Keep a resumed fine-tuning run from repeating its data.
+
+    Its sampler's length is the batches left. Lightning would take those already done off that
+    again, end the epoch early, and go back to where the job began.
+    """
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        sampler = getattr(trainer.datamodule, "data_sampler", None)
+        if getattr(sampler, "dataloader_type", None) == "batch":
+            trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
 
 
 class StartAtStep(Callback):

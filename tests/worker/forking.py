@@ -1,9 +1,12 @@
 """Run many jobs in real NeMo for the price of one import: a server that forks each job's ranks."""
 
 import contextlib
+import functools
+import gc
 import importlib
 import importlib.util
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -97,6 +100,8 @@ def _be_rank(function, arguments, env, log):
     except BaseException:
         traceback.print_exc()
     finally:
+        for child in multiprocessing.active_children():
+            child.kill()
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
@@ -130,14 +135,15 @@ def _run_ranks(function, arguments, ranks, env, log, timeout_s):
 
 
 def _serve(shim):
-    import gc
-
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     from nemo_tune.worker.environment import load_nemo
 
     load_nemo(cpu=shim)
     importlib.import_module("nemo_tune.worker.preparing")
+    # To save a checkpoint Megatron spawns a process, which would import torch all over again.
+    saving = importlib.import_module("megatron.core.dist_checkpointing.strategies.filesystem_async")
+    saving._get_write_results_queue = functools.cache(lambda: multiprocessing.Manager().Queue())
     gc.freeze()  # or each fork's first collection would copy the whole heap
     for line in sys.stdin:
         sys.stdout.flush()

@@ -10,9 +10,13 @@ from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.catalogue import scenario_of
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
+
 from .samples import TINY_MODEL
 
 TINY = {"recipe": "llama3_8b", "model": TINY_MODEL, "seq_length": 32, "global_batch_size": 4}
+
+# With the recipes' own learning rate and warm-up, a few steps would change nothing.
+LEARNS = {"optim.config.lr": 0.01, "optim.lr_scheduler.warmup_steps": 1}
 
 
 def spec_of(workload, ranks=1, gpu="cpu", nodes=1):
@@ -37,8 +41,9 @@ def job_of(spec, settings, description=None, **more):
 
 
 def tiny_job(settings=None, ranks=1, workload=None, **more):
-    """The recipe's cp of 2 would need a second rank, so it is 1 unless the settings say."""
-    return job_of(spec_of(TINY | (workload or {}), ranks), {"cp": 1, **(settings or {})}, **more)
+    """With no parallelism but what the settings say: the recipes' own would need more ranks."""
+    settings = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, **(settings or {})}
+    return job_of(spec_of(TINY | (workload or {}), ranks), settings, **more)
 
 
 def write_job(job, parent):
