@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from nemo_tune.spec.document import typed
 from nemo_tune.spec.gpus import Gpu
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
@@ -24,7 +25,6 @@ from nemo_tune.spec.values import (
     Lower,
     Seconds,
     Text,
-    Typed,
     cluster_path,
     expand_variables,
     one_or_more,
@@ -47,7 +47,7 @@ def is_secret(name: str) -> bool:
 
 def variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"{name!r} is not a variable's name. Use letters, digits and _.")
+        raise ValueError("is not a variable's name. Use letters, digits and _.")
     return name
 
 
@@ -68,6 +68,14 @@ def _image(text: str, info: ValidationInfo) -> str:
     text = expand_variables(text)
     is_file = text.startswith((".", "~")) or text.endswith(".sqsh")
     return slurm_word(cluster_path(text, info) if is_file else text)
+
+
+def _option_value(given: Any) -> Any:
+    """sbatch gets what was typed: the reservation 007 is not 7."""
+    if isinstance(given, dict | list | tuple):
+        raise ValueError("must be one word or number. Join several with commas, in quotes.")
+    value = typed(given)
+    return str(given) if type(value) in (int, float) and str(value) != str(given) else value
 
 
 Word = Annotated[Text, AfterValidator(expand_variables), AfterValidator(slurm_word)]
@@ -109,7 +117,7 @@ class Cluster(Section):
     """Variables that jobs get from the driver's environment, and that reach no file."""
     python: Annotated[Text, AfterValidator(expand_variables)] | None = None
     """The Python that has NeMo, in the job."""
-    sbatch: dict[Word, Typed] = {}
+    sbatch: dict[Word, Annotated[Any, BeforeValidator(_option_value)]] = {}
     """More sbatch options, such as qos: high."""
     srun: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
     """More srun arguments, such as --mpi=pmix."""
@@ -150,7 +158,7 @@ class Cluster(Section):
             if name in _OWN_SBATCH_OPTIONS:
                 raise ValueError(f"{name} is set for each job from the study. Remove it here.")
             if re.search(r"[\s'\"\\]", str(value)):
-                raise ValueError(f"{name}: {value!r} holds a space or a quote. Avoid them.")
+                raise ValueError(f"{name} holds a space or a quote. Avoid them.")
         return options
 
     @model_validator(mode="after")

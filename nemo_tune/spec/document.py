@@ -6,14 +6,21 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 
 from nemo_tune.errors import InputError
 
 MAX_DEPTH = 20
-MAX_VALUES = 20_000  # counted after aliases are expanded
+MAX_VALUES = 10_000  # counted after aliases are expanded
+_NULLS = ("", "~", "null", "Null", "NULL")
 
 KeyPath = tuple[str | int, ...]
+
+# A URL's password, and the value in a NAME=value that was typed where a name or a word belongs.
+_SECRET = re.compile(
+    r"(://[^\s/:@]*:)\S+(?=@)|((?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY)[=:])\S+(?<![:'.,])",
+    re.I,
+)
 
 
 class Unquoted(str):
@@ -30,7 +37,9 @@ def typed(value: Any) -> Any:
         return value
     if value.lower() in ("true", "false"):
         return value.lower() == "true"
-    if re.fullmatch(r"[-+]?\d{1,30}(_\d{3})*", value):
+    if value in (*_NULLS, "None"):
+        return None
+    if re.fullmatch(r"[-+]?\d{1,30}(_\d{3}){0,9}", value):
         return int(value)
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", value):
         return float(value)
@@ -53,7 +62,8 @@ class Document:
 
     def message(self, path: KeyPath, problem: str) -> str:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-        return f"{self.place(path)}: {key.lstrip('.') or 'the study'}: {problem}"
+        text = f"{self.place(path)}: {key.lstrip('.') or 'the study'}: {problem}"
+        return _SECRET.sub(r"\1\2***", text)
 
     def error(self, path: KeyPath, problem: str) -> InputError:
         return InputError(self.message(path, problem))
@@ -64,28 +74,40 @@ def parse(text: str, name: str) -> Document:
     # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
-        _check_depth(text, name)
+        _check_events(text, name)
         root = YAML(typ="safe", pure=True).compose(text)
+    except InputError:
+        raise
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        line = text.split("\n")[mark.line]
-        fix = "Use spaces, not tabs." if "\t" in line else "Check its indentation and quotes."
+        has_tab = "\t" in "".join(text.split("\n")[mark.line : mark.line + 1])
+        fix = "Use spaces, not tabs." if has_tab else "Check its indentation and quotes."
         raise InputError(f"{name}:{mark.line + 1}: is not YAML: {error.problem}. {fix}") from None
     except (YAMLError, ValueError, AssertionError) as error:
         raise InputError(f"{name}: is not YAML: {str(error).splitlines()[0]}.") from None
     if root is not None:
-        document.data = _Converter(document).convert(root, ())
+        document.data = _Converter(document).convert(root, (), 0)
     return document
 
 
-def _check_depth(text: str, name: str) -> None:
-    """Refuse deep nesting before the recursive composer meets it."""
-    depth = 0
+def _check_events(text: str, name: str) -> None:
+    """Refuse what is too deep or too long before the slow, recursive composer meets it."""
+    depth = count = 0
     for event in YAML(typ="safe", pure=True).parse(text):
         depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        count += isinstance(event, NodeEvent)
+        place = f"{name}:{event.start_mark.line + 1}"
         if depth > MAX_DEPTH:
-            line = event.start_mark.line + 1
-            raise InputError(f"{name}:{line}: is nested over {MAX_DEPTH} deep. Flatten it.")
+            raise InputError(f"{place}: is nested over {MAX_DEPTH} deep. Flatten it.")
+        if count > MAX_VALUES:
+            raise InputError(f"{place}: has over {MAX_VALUES:,} values. Write fewer.")
+        if getattr(event, "tag", None):
+            raise InputError(f"{place}: a YAML tag, which starts with !, is not read. Use quotes.")
+
+
+def _whole_characters(text: str) -> str:
+    """JSON escapes an emoji as two halves, which YAML leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @dataclass
@@ -93,36 +115,35 @@ class _Converter:
     document: Document
     count: int = 0
 
-    def convert(self, node: Node, path: KeyPath) -> Any:
+    def convert(self, node: Node, path: KeyPath, depth: int) -> Any:
         self.count += 1
-        if self.count > MAX_VALUES or len(path) > MAX_DEPTH:
+        if self.count > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(
                 f"{self.document.name}: with its aliases expanded, it has over {MAX_VALUES:,} "
                 f"values or is nested over {MAX_DEPTH} deep. Write fewer values or aliases."
             )
         if isinstance(node, MappingNode):
-            return self._mapping(node, path)
+            return self._mapping(node, path, depth + 1)
         if isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
                 self._mark((*path, index), item)
-            return [self.convert(item, (*path, index)) for index, item in enumerate(node.value)]
+            return [self.convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
         if node.style:
-            return node.value
-        if node.value in ("", "~", "null", "Null", "NULL"):
+            return _whole_characters(node.value)
+        if node.value in _NULLS:
             return None
         if curly := re.fullmatch("[\u201c\u2018](.*)[\u201d\u2019]", node.value):
             return curly[1]
         return Unquoted(node.value)
 
-    def _mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
+    def _mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key = key_node.value
-            if not isinstance(key, str):
+            if not isinstance(key_node.value, str):
                 raise self.document.error(path, "has a key that is not a word. Quote it.")
-            if key == "<<":
-                parents = self.convert(value_node, path)
+            if (key := _whole_characters(key_node.value)) == "<<":
+                parents = self.convert(value_node, path, depth)
                 for parent in parents if isinstance(parents, list) else [parents]:
                     if not isinstance(parent, dict):
                         raise self.document.error(path, "<< must name a mapping.")
@@ -132,7 +153,7 @@ class _Converter:
             self._mark((*path, key), key_node)
             if key in own:
                 raise self.document.error((*path, key), f"is also given at {first}. Keep one.")
-            own[key] = self.convert(value_node, (*path, key))
+            own[key] = self.convert(value_node, (*path, key), depth)
         return merged | own
 
     def _mark(self, path: KeyPath, node: Node) -> None:

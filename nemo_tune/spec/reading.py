@@ -28,7 +28,8 @@ def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[s
     else:
         path = Path(source).expanduser()
         document, folder, name = _read_mapping(path), path.absolute().parent, path.stem
-    document.data.setdefault("name", name)
+    if document.data.get("name") is None:
+        document.data["name"] = name
 
     changes = list(changes)
     for change in (change for change in changes if change.startswith("cluster=")):
@@ -80,9 +81,9 @@ def _apply(change: str, document: Document) -> None:
         if path[: len(prefix)] == prefix and len(path) > len(prefix):
             path = (*prefix, ".".join(path[len(prefix) :]))
     section = document.data
-    for part in path[:-1]:
+    for depth, part in enumerate(path[:-1], 1):
         if section.get(part) is None:
-            section[part] = {}
+            section[part], document.places[path[:depth]] = {}, "--set"
         if not isinstance(section := section[part], dict):
             raise InputError(f"--set {key}: {part} is one value in the study. Set all of it.")
     section[path[-1]] = parse(text, f"--set {key}").data
@@ -123,7 +124,7 @@ def _problem(error: ErrorDetails, model: type[BaseModel]) -> str:
     if error["loc"][-1:] == ("storage",) or "env" in error["loc"]:  # their values may be secret
         return f"must be {wanted}."
     shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(
-        type(given), f"{given!s:.60}"
+        type(given), given if len(str(given)) <= 60 else "a long value"
     )
     if error["msg"].startswith("Input should be") or kind in _NAME_OF_TYPE:
         return f"must be {wanted}, not {shown}."

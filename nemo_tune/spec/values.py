@@ -20,7 +20,7 @@ def parse_duration_s(value: Any) -> int:
         seconds = 365.0 * 86400
     elif re.fullmatch(f"({amount})+", text):
         seconds = sum(float(number) * units[unit] for number, unit in re.findall(amount, text))
-    elif slurm := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text):
+    elif slurm := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text):
         parts = [int(part) for part in slurm[2].split(":")]
         scales = (3600, 60, 1) if slurm[1] or len(parts) == 3 else (60, 1)
         seconds = int(slurm[1] or 0) * 86400 + sum(map(math.prod, zip(parts, scales, strict=False)))

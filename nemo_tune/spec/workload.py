@@ -49,7 +49,10 @@ def _equal_weights(files: Any) -> Any:
 def _words(command: Any) -> Any:
     """A command typed as one line is split as a shell would, and no shell ever sees it."""
     if isinstance(command, str):
-        return shlex.split(command)
+        try:
+            return shlex.split(command)
+        except ValueError as error:
+            raise ValueError(f"cannot be split into words: {error}. Check its quotes.") from None
     if not isinstance(command, list | tuple):
         return command
     # YAML reads an unquoted {tp} as a mapping.
