@@ -30,7 +30,8 @@ def measure(log: Log) -> Measurement:
         return Measurement(log.fault or fault("short_log", "it has no step timing"))
     times = [time for step, time in log.step_times.items() if step >= first and _counts(step, log)]
     # 100 steps numbered from 0 end at 99, and that is enough for a window that ends at 100.
-    if times and log.first_step <= first and log.last_step >= last - 1:
+    # A log that is numbered from 1 has no step 0 to miss.
+    if times and log.first_step <= max(first, 1) and log.last_step >= last - 1:
         return Measurement(None, statistics.fmean(times), statistics.pstdev(times), len(times))
     span = f"it has steps {log.first_step}–{log.last_step}, and the window is {first}–{last}"
     return Measurement(log.fault or fault("short_log", span))

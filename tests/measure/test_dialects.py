@@ -1,0 +1,52 @@
+import csv
+import json
+
+import pytest
+
+from nemo_tune.cli import main
+from nemo_tune.measure.dialects import Step, peak_memory_gb_in, step_in
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("0: Training epoch 1, iteration 2/9 | global_step: 12 | train_step_timing in s: 1.5", Step(12, 1.5, 13, True)),
+        ("Training epoch 0, iteration 2/9 | train_step_timing in s: 5e-02", Step(2, 0.05, 3, True)),
+        ("iteration 0/9 | global_step: 1e+03 | reduced_train_loss: nan | train_step_timing in s: 2", Step(1000, 2, 1001, False)),
+        ("Epoch 0: 40%| 8/20 [03:00<04:00, reduced_train_loss=9.1, global_step=7.000, train_step_timing in s=21.50]", Step(7, 21.5, 8, True)),
+        (" iteration       30/     500 | elapsed time per iteration (ms): 250.0 | lm loss: 7.1E+00 |", Step(30, 0.25, 30, True)),
+        (" [2025-01-01 10:00:00] iteration 3/ 9 | elapsed time per iteration (ms): 500 | lm loss: INF |", Step(3, 0.5, 3, False)),
+        ("Training epoch 0, iteration 0/9 | global_step: 0 | reduced_train_loss: 11", None),
+        ("Validation: iteration 1/2 | global_step: 5 | validation_step_timing in s: 0.3", None),
+        ("global_step: 5 | train_step_timing in s: 0", None),
+        ("global_step: 5 | train_step_timing in s: 1e999", None),
+        ("global_step: 1e999 | train_step_timing in s: 1", None),
+    ],
+)  # fmt: skip
+def test_steps(line, step):
+    assert step_in(line) == step
+
+
+@pytest.mark.parametrize(
+    ("line", "memory_gb"),
+    [
+        (f"global_step: 1 | peak_memory_usage: {3 * 2**30} | memory_allocated: 5", 3),
+        (f"max_memory_reserved={2**29}", 0.5),
+        ("[Rank 0] memory (MB) | allocated: 1.0 | reserved: 9.0 | max reserved: 2048.0", 2),
+        ("mem-max-reserved-gigabytes: 10.73741824", 10),
+        ("20 GiB is reserved by PyTorch", None),
+    ],
+)
+def test_peak_memory(line, memory_gb):
+    assert peak_memory_gb_in(line) == pytest.approx(memory_gb)
+
+
+def test_real_logs_give_their_expected_means(shared, capsys):
+    with (shared / "logs" / "expected.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    means = {}
+    for row in rows:
+        main(["measure", str(shared / "logs" / row["file"]), "--steps", row["window"], "--json"])
+        means[row["file"]] = json.loads(capsys.readouterr().out)["step_time_s"]
+    assert len({row["dialect"] for row in rows}) == 4
+    assert means == pytest.approx({row["file"]: float(row["mean_s"]) for row in rows}, rel=1e-5)
