@@ -1,5 +1,6 @@
 """The `space` section → the values of each knob."""
 
+import re
 from typing import Any
 
 from nemo_tune.space.command import placeholders
@@ -64,6 +65,8 @@ def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:
     if isinstance(given, range):
         given = list(given)
     if isinstance(given, str) and not is_free_text:
+        if re.search(r"\d,0\d\d\b", given):
+            raise ValueError(f"{given} is read as a list. Write a number without its comma.")
         given = given.replace(",", " ").split() or [given]
     values = tuple(dict.fromkeys(map(knob.parse, one_or_more(given))))
     if not values:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import os
 import re
 import runpy
 import sys
@@ -17,6 +18,7 @@ from nemo_tune.space.knobs import KNOBS, known_knob
 from nemo_tune.space.scenario import Shape
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
+from nemo_tune.spec.values import expand_variables
 
 MAX_EXPRESSION_LENGTH = 500
 _DERIVED = (
@@ -89,7 +91,7 @@ def from_study(spec: Spec, knobs: Collection[str]) -> list[Constraint]:
 
 def _load(text: str, spec: Spec) -> Callable[[Settings], object]:
     file, _, name = text.rpartition(":")
-    path = spec.folder / file
+    path = spec.folder / os.path.expanduser(expand_variables(file))
     if not path.is_file():
         raise ValueError(f"{path} does not exist. Paths start at the study file's folder.")
     sys.path.insert(0, str(path.parent))  # so that it can import its neighbours

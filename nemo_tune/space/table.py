@@ -18,6 +18,7 @@ MAX_TABLE_MB = 100
 _RESULTS = ("status", "step_time_s", "peak_memory_gb", "step_times")
 _STATUSES = ("ok", "oom", "failed")
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # a spreadsheet's #N/A or #DIV/0! is a cell
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,13 @@ class Row:
 
 def read_table(path: Path) -> list[Row]:
     lines = _from_header(read_text(path, MAX_TABLE_MB), path)
-    line, header = next(lines)
+    line = 1
     try:
+        line, header = next(lines)
         columns = _columns(header)
         rows: dict[Settings, Row] = {}
         for line, cells in lines:  # noqa: B007 - the error below names the line
-            if any(cells) and cells != header and not cells[0].startswith("#"):
+            if any(cells) and cells != header and not _COMMENT.match(cells[0]):
                 row = _row(columns, cells)
                 if rows.setdefault(row.settings, row) != row:
                     raise ValueError(f"{row.settings} has another result above. Keep one row.")

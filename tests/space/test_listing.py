@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+
+from nemo_tune.errors import InputError
+from nemo_tune.space import Space
+from nemo_tune.spec import read
+
+STUDIES = Path(__file__).parents[2] / "studies"
+
+
+def space_of(knobs, *changes):
+    cluster = {"executor": "slurm", "nodes": 2, "gpu": "a100"}
+    study = {"workload": {"recipe": "llama3_8b"}, "cluster": cluster, "space": knobs}
+    return Space(read(study, changes))
+
+
+def test_each_candidate_is_valid_or_counted_under_its_first_rule():
+    space = space_of({"tp": [1, 2, 3], "precision": ["bf16", "fp8"]})
+    assert [(candidate.tp, candidate.dp) for candidate in space.valid] == [(1, 8), (2, 4)]
+    assert space.rejected == {"gpus": 2, "fp8_gpu": 2}
+
+
+def test_values_that_change_nothing_make_one_candidate():
+    assert len(space_of({"precision": "bf16", "fp8_recipe": ["delayed", "current"]}).valid) == 1
+
+
+def test_an_emptied_space_names_its_rules():
+    space = space_of({"tp": [1, 2, 3], "precision": ["bf16", "fp8"]}, "constraints=tp > 4")
+    with pytest.raises(InputError, match="space: has no valid candidate") as raised:
+        space.require_candidates()
+    for cause in ("2 by gpus, such as tp=3", "2 by fp8_gpu", "2 by tp > 4"):
+        assert cause in str(raised.value)
+
+
+def test_a_rule_can_be_switched_off():
+    assert space_of({"precision": "fp8"}, "rules_off=fp8_gpu").valid
+    with pytest.raises(InputError, match=r"rules_off\[0\]: .* Did you mean fp8_gpu"):
+        space_of({}, "rules_off=fp8gpu")
+
+
+def test_too_many_candidates_are_refused_unlisted():
+    space = space_of({f"env.A{n}": range(10) for n in range(12)})
+    with pytest.raises(InputError, match="1,000,000,000,000 candidates, over the limit of 500,000"):
+        space.require_candidates()
+
+
+@pytest.mark.parametrize("knob", ["nodes", "global_batch_size"])
+def test_step_times_of_unequal_work_do_not_compare(knob):
+    [note] = space_of({knob: [1, 2]}).notes()
+    assert f"sweeps {knob}, so its step times don't compare" in note
+    assert "tokens_per_second_per_gpu" in note
+    assert not space_of({knob: [1, 2]}, "objective.metric=tokens_per_second_per_gpu").notes()
+    assert not space_of({knob: 2, "tp": [1, 2]}).notes()
+
+
+def test_a_token_metric_needs_the_tokens():
+    spec = read({"workload": {"command": "run"}, "objective": {"metric": "tokens_per_second"}})
+    with pytest.raises(InputError, match=r"objective\.metric: counts tokens"):
+        Space(spec).require_candidates()
+
+
+def test_the_baseline_is_the_recipes_own_on_the_studys_workload():
+    knobs = {"tp": [2, 4], "global_batch_size": [64, 32]}
+    assert space_of(knobs).baseline().settings == {"tp": 1, "global_batch_size": 64}
+    assert space_of(knobs, "search.baseline=false").baseline() is None
+    assert space_of(knobs, "constraints=tp > 1").baseline() is None
+
+
+def test_a_tables_rows_are_the_space_and_a_section_narrows_it(tmp_path):
+    rows = "tp,nodes,status,step_time_s\n1,1,ok,3\n2,1,ok,2\n2,2,ok,1\n"
+    (table := tmp_path / "table.csv").write_text(rows)
+
+    def listed(*changes):
+        cluster = {"executor": "replay", "table": table, "nodes": 2}
+        return [(c.tp, c.nodes) for c in Space(read({"cluster": cluster}, changes)).valid]
+
+    assert listed() == [(1, 1), (2, 1), (2, 2)]
+    assert listed("space.tp=[2, 4]") == [(2, 1), (2, 2)]
+    for change, problem in {
+        "space.pp=1": "space.pp: is no column",
+        "space.tp=4": "matches no row",
+        "cluster.nodes=1": "cluster.nodes: is 1, and the table has a row of 2",
+    }.items():
+        with pytest.raises(InputError, match=problem):
+            listed(change)
+
+
+@pytest.mark.parametrize("file", sorted(STUDIES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_every_example_study_has_a_choice_to_make(file):
+    assert len(Space(read(file)).valid) > 1
