@@ -16,6 +16,7 @@ from nemo_tune.space.knobs import known_knob
 from nemo_tune.space.scenario import SEQ_LENGTH_PATHS
 from nemo_tune.spec import read
 from nemo_tune.spec.cluster import is_secret
+from nemo_tune.spec.document import Unquoted, typed
 from nemo_tune.spec.gpus import table_name
 from nemo_tune.spec.values import one_or_more
 from nemo_tune.starter.cloudai_files import Table, flattened, read_files, table_at
@@ -72,7 +73,11 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
     """Returns the lines to print."""
     given = read_files(files)
     test, system, study = given.test, given.system, _Study(lost=list(given.unused))
-    arguments = dict(flattened(table_at(test, "cmd_args") | table_at(test, "extra_cmd_args")))
+    arguments = {
+        path: _as_nemo_reads(value)
+        for table in ("cmd_args", "extra_cmd_args")
+        for path, value in flattened(table_at(test, table))
+    }
     variables = table_at(system, "global_env_vars") | table_at(test, "extra_env_vars")
 
     _take_workload(study, arguments)
@@ -102,6 +107,13 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
     heading = ["Converted from CloudAI's files.", *report]
     text = "".join(f"# {line}\n" for line in heading) + _yaml(content)
     return [save_study(text, output), *report, next_step(output)]
+
+
+def _as_nemo_reads(value: Any) -> Any:
+    """CloudAI puts each argument on a command line, where "5" and "False" are no text."""
+    if isinstance(value, list):
+        return list(map(_as_nemo_reads, value))
+    return typed(Unquoted(value)) if isinstance(value, str) else value
 
 
 def _take_workload(study: _Study, arguments: Table) -> None:

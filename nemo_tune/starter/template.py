@@ -54,7 +54,7 @@ search:
 def write_study(recipe: str | None, output: Path) -> list[str]:
     """Returns the lines to print."""
     recipe = _checked(recipe or DEFAULT_RECIPE, output)
-    task = "pretrain" if ":" in recipe or description_of(recipe, "pretrain") else "lora"
+    task = next((t for t in ("pretrain", "lora", "sft") if description_of(recipe, t)), "pretrain")
     found = gpu_partition()
     gpus_per_node = found.gpus_per_node if found else 8
     gpu = (found and found.gpu) or _GUESSED_GPU

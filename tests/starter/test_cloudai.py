@@ -63,7 +63,7 @@ def convert(tmp_path):
     return convert
 
 
-@pytest.mark.parametrize("texts", itertools.permutations([TEST, SCENARIO, SYSTEM]), ids=range(6))
+@pytest.mark.parametrize("texts", [*itertools.permutations([TEST, SCENARIO, SYSTEM])], ids=range(6))
 def test_three_files_in_any_order(convert, texts):
     spec, said = convert(*texts)
     workload, cluster, space = spec.workload, spec.cluster, Space(spec)
@@ -115,6 +115,13 @@ def test_a_test_inside_its_scenario(convert, place):
 def test_a_scenario_changes_its_test(convert):
     spec, _ = convert(TEST, SCENARIO + "cmd_args.trainer.strategy.context_parallel_size = [1, 2]")
     assert (Space(spec).choices["tp"], Space(spec).choices["cp"]) == ((1, 2), (1, 2))
+
+
+def test_arguments_written_as_text(convert):
+    extra = '[extra_cmd_args]\n"trainer.max_steps" = "6"\n"model.config.qk_layernorm" = "False"'
+    spec, _ = convert(TEST + extra)
+    assert spec.objective.steps == (3, 5)
+    assert spec.workload.overrides["model.config.qk_layernorm"] is False
 
 
 def test_fine_tuning(convert):
