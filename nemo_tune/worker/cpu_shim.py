@@ -73,6 +73,7 @@ def _patch_cuda() -> None:
     cuda.synchronize = cuda.set_device = _returns(None)  # CPU work is already synchronous
     cuda.Stream = _returns(None)  # NeMo builds its DDP wrapper on a side stream
     cuda.stream = contextlib.nullcontext
+    cuda.LongTensor = torch.LongTensor  # fine-tuning data counts its ranks with one
     cuda.get_device_capability = _returns((9, 0))  # MegatronCommOverlapCallback asks
     torch.utils.cpp_extension.load_inline = _no_compiler  # Megatron tries a CUDA build on import
     # Megatron's RNG tracker swaps "CUDA" states in and out: hand it the CPU generator.
@@ -113,7 +114,7 @@ def _patch_tensors() -> None:
 
 def _patch_megatron() -> None:
     from megatron.core import tensor_parallel, timers
-    from megatron.core.transformer.moe import moe_utils
+    from megatron.core.transformer.moe import moe_utils, token_dispatcher
     from megatron.core.transformer.torch_norm import WrappedTorchNorm
     from megatron.core.transformer.transformer_config import TransformerConfig
 
@@ -139,6 +140,15 @@ def _patch_megatron() -> None:
     )
 
     moe_utils.te_general_gemm = None  # the MoE router tests this name, which only TE defines
+
+    # The experts' token counts are copied off the GPU on a side stream. Here they are ready.
+    def counts_as_they_are(self: Any, point: str, tokens_per_expert: Any = None) -> Any:
+        for name in ("input_splits", "output_splits", "output_splits_tp"):
+            if torch.is_tensor(splits := getattr(self, name)):
+                setattr(self, name, splits.numpy())
+        return tokens_per_expert
+
+    token_dispatcher.MoEAlltoAllTokenDispatcher._maybe_dtoh_and_synchronize = counts_as_they_are
 
     # SP: the torch norm refuses it, but only lacks the tag that gets its gradients summed over TP.
     new_norm = WrappedTorchNorm.__new__
