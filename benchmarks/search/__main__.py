@@ -59,12 +59,15 @@ def others(sweeps: Sequence[Sweep], seeds: int) -> dict[str, list[Run]]:
     tuners = {"TPE": told("tpe", False, seeds), "TPE with our stop rule": told("tpe", True, seeds)}
     if importlib.util.find_spec("torch"):
         tuners["Optuna's GP"] = told("gp", False, min(seeds, _GP_SEEDS))
-    return tuners | {"random": told("random", False, seeds), "grid": [s.grid for s in sweeps]}
+    grid = [sweep.run("search.sampler=grid", "search.early_stop=false") for sweep in sweeps]
+    return tuners | {"random": told("random", False, seeds), "grid": grid}
 
 
 def print_sweeps(sweeps: Sequence[Sweep], runs: Sequence[Run]) -> None:
     groups = {
-        f"{s.name} ({len(s.rows)} rows{', held out' * s.held_out})": [r for r in runs if r.sweep == s]
+        f"{s.name} ({len(s.rows)} rows{', held out' * s.held_out})": [
+            r for r in runs if r.sweep == s
+        ]
         for s in sweeps
     }
     large = [run for run in runs if len(run.sweep.rows) >= LARGE]
@@ -78,7 +81,8 @@ def print_sweeps(sweeps: Sequence[Sweep], runs: Sequence[Run]) -> None:
 def print_tuners(tuners: Mapping[str, Sequence[Run]]) -> None:
     def dearer(runs: Sequence[Run], held_out: Sequence[bool]) -> str:
         theirs, ours = (
-            [run for run in some if run.sweep.held_out in held_out] for some in (runs, tuners["guided"])
+            [run for run in some if run.sweep.held_out in held_out]
+            for some in (runs, tuners["guided"])
         )
         return f"{_saving(ours) / _saving(theirs):.1f}×" if ours else "-"
 
@@ -167,12 +171,15 @@ def print_speed() -> None:
     _print_table(
         "Choosing the next trial, with 100 results",
         ["Candidates", "First choice, CPU s", "Each later one, CPU s", "The process's peak, MB"],
-        ([f"{n:,}", f"{s.first_s:.2f}", f"{s.next_s:.2f}", f"{s.peak_mb:.0f}"] for n, s in speeds.items()),
+        (
+            [f"{n:,}", f"{s.first_s:.2f}", f"{s.next_s:.2f}", f"{s.peak_mb:.0f}"]
+            for n, s in speeds.items()
+        ),
     )
 
 
 def _saving(runs: Sequence[Run]) -> float:
-    return geometric_mean(run.sweep.grid.gpu_hours / run.gpu_hours for run in runs)
+    return geometric_mean(run.sweep.grid_gpu_hours / run.gpu_hours for run in runs)
 
 
 def _print_runs(title: str, groups: Mapping[str, Sequence[Run]]) -> None:

@@ -35,5 +35,5 @@ def plot(tuners: Mapping[str, Sequence[Run]], path: Path) -> None:
 def _over_best(run: Run, spent: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
     """A run with no result yet is off the chart."""
     gpu_hours, best = np.array([(0, np.inf), *run.curve]).T
-    reached = best[np.searchsorted(gpu_hours, spent * run.sweep.grid.gpu_hours, "right") - 1]
+    reached = best[np.searchsorted(gpu_hours, spent * run.sweep.grid_gpu_hours, "right") - 1]
     return np.minimum(100 * (reached - 1), 10 * _TOP)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from nemo_tune.search import Observation, make_search
-from nemo_tune.space import space_of
+from nemo_tune.space import Space
 from nemo_tune.spec import read
 
 Series = dict[int, float]
@@ -30,7 +30,7 @@ def stopped_share(series: Mapping[str, Series], over_best: float, by_step: int) 
     """How many are stopped by that step, if each one's window is `over_best` × the best so far."""
     study = {"name": "series", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}}
     spec = read(study, ["search.sampler=grid"])
-    space = space_of(spec)
+    space = Space(spec)
     search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
     leader, candidate = space.valid
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.search.synthetic import STUDIES, synthetic_rows
 from nemo_tune.search import Observation, make_search
-from nemo_tune.space import space_of
+from nemo_tune.space import Space
 from nemo_tune.spec import read
 
 _RESULTS = 100
@@ -25,7 +25,7 @@ def speed(size: int) -> Speed:
     study = STUDIES["long-8b-32xa100"]
     more = {f"env.KNOB_{index}": list("abc") for index in range(2 if size <= 10_000 else 4)}
     spec = read(study | {"space": study["space"] | more})
-    space = space_of(spec)
+    space = Space(spec)
     chance = random.Random(0)
     candidates = chance.sample(space.valid, size)
     fitting = [(c, r) for c, r in synthetic_rows(candidates[:1000], 0).items() if r.step_time_s]

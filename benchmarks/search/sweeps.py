@@ -13,7 +13,8 @@ import optuna
 
 from benchmarks.search.synthetic import write_table
 from nemo_tune.driver import run_study
-from nemo_tune.space import space_of
+from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
+from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
@@ -21,7 +22,7 @@ from nemo_tune.storage import StoredStudy
 
 HIT = 1.02
 LARGE = 50
-# Chosen before any tuning, and first run when it was over.
+# No constant is fitted on these.
 _HELD_OUT = ("ultrascale-8.86b-", "ultrascale-80b-512", "vtrain-l24-", "vtrain-l96-")
 
 
@@ -48,7 +49,7 @@ class Sweep:
 
     @cached_property
     def rows(self) -> dict[Candidate, Row]:
-        space = space_of(read(self.study))
+        space = Space(read(self.study))
         assert space.rows, f"{self.study} is not a replay study"
         return {candidate: space.rows[candidate] for candidate in space.valid}
 
@@ -57,8 +58,16 @@ class Sweep:
         return min(r.step_time_s for r in self.rows.values() if r.status == "ok" and r.step_time_s)
 
     @cached_property
-    def grid(self) -> Run:
-        return self.run("search.sampler=grid", "search.early_stop=false")
+    def grid_gpu_hours(self) -> float:
+        """Every row run in full, at the replay launcher's prices."""
+        steps = read(self.study).objective.steps[1] + 1 + WARM_UP_STEPS
+        return (
+            sum(
+                candidate.gpus * (STARTUP_S + (row.status == "ok") * steps * (row.step_time_s or 0))
+                for candidate, row in self.rows.items()
+            )
+            / 3600
+        )
 
     def run(self, *changes: str, told: bool = False) -> Run:
         """`told`: end the study as soon as it has hit, which only the benchmark can know."""

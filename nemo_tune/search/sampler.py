@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, Observation
-from nemo_tune.space import space_of
+from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import KNOBS, known_knob
 from nemo_tune.space.settings import Settings
@@ -36,7 +36,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         # A trial of one's own runs its whole window.
         search = spec.search.model_copy(update={"seed": seed, "early_stop": False})
         self._spec = spec.model_copy(update={"search": search})
-        self._space = space_of(spec)
+        self._space = Space(spec)
         self._space.require_candidates()
         self._random = optuna.samplers.RandomSampler(seed)
         self._offered: dict[str, BaseDistribution] = {}
