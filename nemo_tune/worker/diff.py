@@ -23,8 +23,10 @@ def lines_of(value: Any, path: str = "recipe") -> Iterator[str]:
     elif isinstance(value, dict) and value:
         for name, item in value.items():
             yield from lines_of(item, f"{path}.{name}")
+    elif isinstance(value, str) and _SECRET.search(path):
+        yield f"{path} = (hidden)"
     else:
-        yield f"{path} = {'(hidden)' if isinstance(value, str) and _SECRET.search(path) else repr(value)}"
+        yield f"{path} = {value!r}"
 
 
 def diff(base: list[str], tuned: list[str]) -> str:

@@ -125,4 +125,5 @@ def _adapters(trainer: Any, job: Job) -> Mapping[str, Any]:
     missing = [name for name in target_names(targets) if "*" not in name and name not in kinds]
     if adapted and not (missing and job.changes("lora_targets")):
         effect["lora_targets"] = targets
-    return effect | {"lora_rank": rank for rank in adapted.values() if rank}
+    rank = next(filter(None, adapted.values()), None)
+    return effect | ({"lora_rank": rank} if rank else {})

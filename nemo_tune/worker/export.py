@@ -102,7 +102,9 @@ class _Source:
         target = "recipe"
         for step, owner in zip(steps, [None, *steps], strict=False):
             is_key = isinstance(step, int) or str(owner).endswith("kwargs")
-            target += f"[{self.value(step)}]" if is_key or not str(step).isidentifier() else f".{step}"
+            target += (
+                f"[{self.value(step)}]" if is_key or not str(step).isidentifier() else f".{step}"
+            )
         value = self.value(change.value)
         yield f"{target} = [*({target} or []), {value}]" if change.append else f"{target} = {value}"
 

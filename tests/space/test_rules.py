@@ -28,7 +28,8 @@ def option(path, value=True):
 
 # The rule, settings that break it, the change that mends them, the study, and the message's core.
 CASES = [
-    ("gpus", {"tp": 8, "pp": 2}, {"pp": 1}, {}, "8 GPUs are not a multiple of tp 8 × pp 2 × cp 1 = 16"),
+    ("gpus", {"tp": 8, "pp": 2}, {"pp": 1}, {},
+     "8 GPUs are not a multiple of tp 8 × pp 2 × cp 1 = 16"),
     ("batch", {"tp": 4, "micro_batch_size": 5}, {"micro_batch_size": 4}, {"gpus": 16},
      "global batch 64 is not a multiple of micro batch 5 × data parallel 4 = 20"),
     ("heads", {"tp": 3}, {"tp": 2, "pp": 3, "vp": 1}, {"gpus": 6}, "32 attention heads"),
