@@ -1,6 +1,7 @@
 """Jobs as steps of one held allocation: the study's own, or the one that the driver runs in."""
 
 import dataclasses
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S, batch_script
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm import ENTER_FOLDER, SlurmLauncher
+
+logger = logging.getLogger(__name__)
 
 _UNSEEN_GRACE_S = 60  # for a step that Slurm does not list yet
 
@@ -59,11 +62,16 @@ class HeldLauncher(Launcher):
     def check(self, job: Job) -> None:
         if not self._users:
             self._slurm.check(self._whole)
-        elif len(nodes := self._allocation(())[1]) < job.nodes:
-            problem = (
-                f"is {job.nodes}, and this allocation has {len(nodes)}. Ask for more, or lower it."
-            )
+            return
+        if (nodes := len(self._allocation(())[1])) < job.nodes:
+            problem = f"is {job.nodes}, and this allocation has {nodes}. Ask for more, or lower it."
             raise self._site.spec.error(("cluster", "nodes"), problem)
+        cpus = self._slurm.query(f"squeue -h -j {quote(self._users)} -o %C").strip()
+        if cpus.isdigit() and int(cpus) < nodes * job.tasks_per_node:
+            logger.warning(
+                f"This allocation has {cpus} CPUs for {nodes * job.tasks_per_node} tasks, which "
+                "slows every step. Ask for it with --exclusive or --ntasks-per-node."
+            )
 
     def submit(self, job: Job) -> str:
         if job_id := self.find(job):
@@ -77,6 +85,7 @@ class HeldLauncher(Launcher):
         placed = ",".join(free[: job.nodes])
         srun = [f"--job-name={job.name}", f"--nodes={job.nodes}", f"--nodelist={placed}"]
         srun += [f"--ntasks={job.gpus}", f"--ntasks-per-node={job.tasks_per_node}"]
+        srun += ["--overcommit"] if self._users else []  # it may have asked for one task a node
         self._slurm.write(job, batch_script(self._site, job, srun=srun))
         enter = ENTER_FOLDER.format(folder=self._site.folder(job))
         start = _START.format(job_id=job_id, nodes=placed, log=LOG)

@@ -19,13 +19,14 @@ for name in ${!SLURM_@} ${!SQUEUE_@} ${!SACCT_@} ${!SCANCEL_@}; do
 done"""
 # The lock makes a new driver wait for a submission that a killed one left under way.
 ENTER_FOLDER = "cd {folder} 2>/dev/null || exit 0\nexec 9>>lock; flock 9 2>/dev/null"
+# Only active jobs are asked for, since Slurm lists one that it refused as having failed.
 _FIND = """\
 [ -s job_id ] && exec cut -d';' -f1 job_id
-[ -s started ] && exec cut -d' ' -f1 started
 if [ -e submitting ]; then
-  ids=$(squeue --me -h -t all -n {name} -o %i) || exit
+  ids=$(squeue --me -h -n {name} -o %i) || [ -s started ] || exit
   [ -n "$ids" ] && exec echo $ids
-fi"""
+fi
+if [ -s started ]; then exec cut -d' ' -f1 started; fi"""
 _SUBMIT = """\
 touch submitting || exit
 id=$(sbatch --parsable {options} job.sbatch | tail -n 1; exit ${{PIPESTATUS[0]}}) || exit
@@ -113,16 +114,17 @@ class SlurmLauncher(Launcher):
             f'echo "$(cat started)"; echo "$(cat ended)"; stat -c %Y {LOG}; true'
         )
         started, ended, written = [*map(str.split, self.query(script).split("\n")), [], [], []][:3]
+        exit_code = int(ended[0]) if ended and ended[0].isdigit() else None
         if told is None:
             last_seen = ended[1:] or written
             elapsed_s = int(last_seen[0]) - int(started[1]) if started and last_seen else 0
-            told = Status("ended", max(0, elapsed_s), None if ended else "lost")
+            told = Status("ended", max(0, elapsed_s), "lost" if exit_code is None else None)
         nodes = slurm_output.host_names(started[2]) if started[2:] else told.nodes
         if told.cause == "node_failure" and nodes[1:]:
             _, down, _ = self.run(f"sinfo -hN -t down,drain,fail -n {','.join(nodes)} -o %N")
             nodes = tuple(node for node in nodes if node in down.split()) or nodes
         self.site.fetch_diff(job)
-        return dataclasses.replace(told, nodes=nodes, exit_code=int(ended[0]) if ended else None)
+        return dataclasses.replace(told, nodes=nodes, exit_code=exit_code)
 
     def run(self, script: str, *, with_secrets: bool = False) -> tuple[int, str, str]:
         secrets = self.site.spec.cluster.secret_env() if with_secrets else {}
@@ -141,7 +143,7 @@ class SlurmLauncher(Launcher):
 
 
 def _by_name(lines: str) -> dict[str, tuple[str, Status]]:
-    """Of two jobs with one name, the one that counts is still active, or else ran longer."""
+    """Of two jobs with one name, the one that counts is still active, or ran longer, or is later."""
     found = filter(None, map(slurm_output.job_line, lines.splitlines()))
-    ordered = sorted(found, key=lambda job: (job[2].state != "ended", job[2].elapsed_s))
+    ordered = sorted(found, key=lambda job: (job[2].state != "ended", job[2].elapsed_s, job[1]))
     return {name: (job_id, status) for name, job_id, status in ordered}

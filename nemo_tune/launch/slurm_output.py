@@ -35,7 +35,9 @@ _REFUSALS = (
     (r"[Aa]ccount", "account", "`sacctmgr show assoc user=$USER` lists your accounts."),
     (r"[Tt]ime ?[Ll]imit is invalid|TimeLimit|MaxWall", "time", "Give a time within the limit."),
     (r"invalid partition|Invalid partition|No partition", "partition", "`sinfo` lists the partitions."),
-    (r"node configuration|[Nn]ode count|gres|PartitionConfig|MaxNode|MaxGRES", "nodes",
+    (r"PartitionConfig", "partition",
+     "Check cluster.time, nodes and gpus_per_node against `sinfo -o '%P %l %D %G'`."),
+    (r"node configuration|[Nn]ode count|gres|MaxNode|MaxGRES", "nodes",
      "Check nodes and gpus_per_node against `sinfo -o '%P %D %G'`."),
     (r"", "sbatch", "Check the cluster section against the cluster's rules."),
 )  # fmt: skip

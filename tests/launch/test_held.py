@@ -78,7 +78,12 @@ def test_an_allocation_that_ends_under_a_trial_is_asked_for_again(new_study, slu
 
 def test_inside_a_users_own_job_it_uses_that_allocation(new_study, slurm):
     study = new_study(cluster=HELD | {"nodes": 2})
-    command = shlex.join([*NEMO_TUNE, "optimize", str(study.file)]) + f" && touch {study.folder}/after"
-    job = shell(f"sbatch --parsable --wait -N2 --gpus-per-node=8 -o {study.folder}/said --wrap {shlex.quote(command)}")
+    command = (
+        shlex.join([*NEMO_TUNE, "optimize", str(study.file)]) + f" && touch {study.folder}/after"
+    )
+    job = shell(
+        f"sbatch --parsable --wait -N2 --gpus-per-node=8 -o {study.folder}/said --wrap {shlex.quote(command)}"
+    )
     assert [(r.outcome, r.job_id) for r in study.records()] == [("ok", job.strip())] * 2
     assert (study.folder / "after").exists() and not allocations(study)
+    assert "2 CPUs for 8 tasks" in study.said()

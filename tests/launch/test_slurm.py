@@ -28,15 +28,30 @@ def one_job(new_study, slurm):
 
 
 def test_a_command_runs_once_per_gpu_with_torchruns_variables(new_study, slurm, tmp_path):
-    script = 'echo $RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR $MY_VALUE >rank$RANK'
-    cluster = {"nodes": 2, "gpus_per_node": 2, "image": "nvcr.io#nvidia/nemo:25.07", "mounts": [f"{tmp_path}:/data"], "env": {"MY_VALUE": 7}, "time": "00:07:00"}
-    study = new_study(workload={"command": ["bash", "-c", script]}, space={}, cluster=SLURM | cluster)
+    script = "echo $RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR $MY_VALUE >rank$RANK"
+    cluster = {
+        "nodes": 2,
+        "gpus_per_node": 2,
+        "image": "nvcr.io#nvidia/nemo:25.07",
+        "mounts": [f"{tmp_path}:/data"],
+        "env": {"MY_VALUE": 7},
+        "time": "00:07:00",
+    }
+    study = new_study(
+        workload={"command": ["bash", "-c", script]}, space={}, cluster=SLURM | cluster
+    )
     (record,) = study.run().records
     ranks = [(study.folder / f"rank{rank}").read_text() for rank in range(4)]
     assert ranks == [f"{rank} {rank % 2} {rank // 2} 4 2 127.0.0.1 7\n" for rank in range(4)]
     assert record.reason == f"{record.log} has no step timing"
     job = shell(f"scontrol show job {record.job_id}")
-    for wanted in ("Account=sandbox", "Partition=gpu", "TimeLimit=00:07:00", "gres/gpu=4", "Requeue=0"):
+    for wanted in (
+        "Account=sandbox",
+        "Partition=gpu",
+        "TimeLimit=00:07:00",
+        "gres/gpu=4",
+        "Requeue=0",
+    ):
         assert wanted in job
     pyxis = (slurm.folder / "log/pyxis.log").read_text()
     assert f"{record.job_id} --container-image=nvcr.io#nvidia/nemo:25.07" in pyxis
@@ -45,9 +60,14 @@ def test_a_command_runs_once_per_gpu_with_torchruns_variables(new_study, slurm, 
 
 def test_trials_run_in_parallel_with_one_status_query_a_poll(new_study, slurm, wrap, tmp_path):
     wrap("squeue", f'echo "$*" >>{tmp_path}/queries; exec $real "$@"')
-    study = new_study(trainer={"pace": 0.05}, space={"tp": [1, 2, 4]}, cluster=SLURM, search={"parallel": 2})
+    study = new_study(
+        trainer={"pace": 0.05}, space={"tp": [1, 2, 4]}, cluster=SLURM, search={"parallel": 2}
+    )
     assert study.run().outcomes == {"ok": 3}
-    names = [query.split(" -n ")[1].split()[0].split(",") for query in (tmp_path / "queries").read_text().splitlines()]
+    names = [
+        query.split(" -n ")[1].split()[0].split(",")
+        for query in (tmp_path / "queries").read_text().splitlines()
+    ]
     assert max(map(len, names)) == 2
 
 
@@ -56,14 +76,20 @@ def test_a_failed_node_is_avoided_on_the_retry(one_job):
     shell("scontrol update nodename=node2 state=down reason=test")
     assert driver.wait() == 0
     first, second = study.records()
-    assert (first.cause, first.state.name, first.suspect_nodes) == ("node_failure", "FAIL", ("node2",))
+    assert (first.cause, first.state.name, first.suspect_nodes) == (
+        "node_failure",
+        "FAIL",
+        ("node2",),
+    )
     assert second.outcome == "ok"
     assert "ExcNodeList=node2" in shell(f"scontrol show job {second.job_id}")
 
 
 @pytest.mark.parametrize("nodes", [1, 4])
 def test_a_node_with_ecc_errors_is_avoided_if_the_cluster_can_spare_it(new_study, slurm, nodes):
-    study = new_study(trainer={"fault": "ecc", "tries": 1}, space={"tp": 1}, cluster=SLURM | {"nodes": nodes})
+    study = new_study(
+        trainer={"fault": "ecc", "tries": 1}, space={"tp": 1}, cluster=SLURM | {"nodes": nodes}
+    )
     assert study.run().winner
     assert len({node for _, node, _ in study.launches()}) == (2 if nodes == 1 else 1)
 
@@ -72,7 +98,10 @@ def test_a_preempted_job_runs_again(one_job):
     study, driver, _ = one_job()
     shell("sbatch -p urgent -N4 --gpus-per-node=8 -o /dev/null --wrap true")
     assert driver.wait() == 0
-    assert [(r.cause, r.outcome) for r in study.records()] == [("preemption", "failed"), (None, "ok")]
+    assert [(r.cause, r.outcome) for r in study.records()] == [
+        ("preemption", "failed"),
+        (None, "ok"),
+    ]
 
 
 def test_a_job_at_the_users_time_limit_is_incomplete(one_job):
@@ -80,7 +109,11 @@ def test_a_job_at_the_users_time_limit_is_incomplete(one_job):
     shell(f"scontrol update job {job} EndTime=now+1")
     assert driver.wait() == 1
     (record,) = study.records()
-    assert (record.outcome, record.cause, record.state.name) == ("incomplete", "time_limit", "PRUNED")
+    assert (record.outcome, record.cause, record.state.name) == (
+        "incomplete",
+        "time_limit",
+        "PRUNED",
+    )
 
 
 def test_the_time_limit_fits_the_trial_and_one_too_short_is_made_good(new_study, slurm):
@@ -103,7 +136,11 @@ def test_a_job_that_hangs_after_running_out_of_memory_is_cancelled(new_study, sl
     assert "CANCELLED" in shell(f"scontrol show job {study.records()[0].job_id}")
 
 
-def test_a_job_that_someone_cancels_runs_again(one_job):
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_a_job_that_someone_cancels_runs_again(one_job, wrap, is_forgotten):
+    if is_forgotten:
+        wrap("squeue", '$real "$@" | grep -v -e CANCELLED -e COMPLETED; true')
+        wrap("sacct", "exit 1")
     study, driver, job = one_job()
     shell(f"scancel {job}")
     assert driver.wait() == 0
@@ -113,7 +150,9 @@ def test_a_job_that_someone_cancels_runs_again(one_job):
 def test_a_submit_limit_is_waited_out(new_study, slurm):
     shell("sacctmgr -i modify user root set MaxSubmitJobs=1")
     until(lambda: "MaxSubmitJobs=1(" in shell("scontrol show assoc_mgr users=root flags=assoc"))
-    study = new_study(trainer={"pace": 0.02}, space={"tp": [1, 2, 4]}, cluster=SLURM, search={"parallel": 3})
+    study = new_study(
+        trainer={"pace": 0.02}, space={"tp": [1, 2, 4]}, cluster=SLURM, search={"parallel": 3}
+    )
     done = study.cli("optimize")
     assert "AssocMaxSubmitJobLimit" in done.stdout
     assert study.outcomes() == [(1, "ok"), (2, "ok"), (4, "ok")]
@@ -132,14 +171,19 @@ def test_a_controller_restart_is_waited_out(new_study, slurm):
 
 
 def test_a_submission_that_seems_to_fail_is_not_made_twice(new_study, slurm, wrap):
-    wrap("sbatch", '$real "$@" >/dev/null; echo "Socket timed out on send/recv operation" >&2; exit 1')
+    wrap(
+        "sbatch",
+        '$real "$@" >/dev/null; echo "Socket timed out on send/recv operation" >&2; exit 1',
+    )
     study = new_study(space={"tp": 1}, cluster=SLURM)
     stored = study.run()
     assert stored.outcomes == {"ok": 1}
     assert shell("squeue -h -t all -o %j").count(stored.facts.uid) == 1
 
 
-@pytest.mark.parametrize("sacct", ['exec $real "$@"', "echo 'sacct: error: Connection refused' >&2; exit 1"])
+@pytest.mark.parametrize(
+    "sacct", ['exec $real "$@"', "echo 'sacct: error: Connection refused' >&2; exit 1"]
+)
 def test_a_job_that_the_queue_has_forgotten_is_still_read(new_study, slurm, wrap, sacct):
     wrap("squeue", '$real "$@" | grep -v -e COMPLET -e FAILED; true')
     wrap("sacct", sacct)
@@ -190,7 +234,16 @@ def test_a_dry_run_writes_scripts_and_neither_submits_nor_stores(new_study, slur
     assert set(slurm.jobs("all")) <= set(before) and not (study.output / "study.db").exists()
 
 
-HOSTILE = ["a b", "it's \"so\"", "$(touch ran)", "`touch ran`; touch ran", "one\ntwo", "$$ ${HOME} \\ é", "/nemo_run/x", ""]
+HOSTILE = [
+    "a b",
+    'it\'s "so"',
+    "$(touch ran)",
+    "`touch ran`; touch ran",
+    "one\ntwo",
+    "$$ ${HOME} \\ é",
+    "/nemo_run/x",
+    "",
+]
 
 
 @pytest.mark.parametrize("where", ["local", "slurm", "held", "ssh"])
@@ -226,10 +279,15 @@ def test_text_that_a_slurm_script_cannot_carry_is_refused_by_name(new_study, key
 
 
 @pytest.mark.parametrize("where", ["slurm", "held", "ssh"])
-def test_a_secret_reaches_the_job_and_nothing_that_we_write(new_study, slurm, tmp_path, monkeypatch, where):
+def test_a_secret_reaches_the_job_and_nothing_that_we_write(
+    new_study, slurm, tmp_path, monkeypatch, where
+):
     token = "hf_" + "Zq7" * 9
     monkeypatch.setenv("HF_TOKEN", token)
-    extra = {"held": {"hold": True}, "ssh": {"ssh": slurm.ssh | {"job_folder": tmp_path / "remote"}}}
+    extra = {
+        "held": {"hold": True},
+        "ssh": {"ssh": slurm.ssh | {"job_folder": tmp_path / "remote"}},
+    }
     study = new_study(trainer={"fault": "leak", "on": 2}, cluster=SLURM | extra.get(where, {}))
     shown = study.cli("optimize").stdout + study.cli("logs").stdout
     assert "the token *** was refused" in shown and token not in shown
