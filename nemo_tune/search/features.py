@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nemo_tune.estimate import estimate
+from nemo_tune.estimate import MemoryParts, TimeParts, estimate
 from nemo_tune.space.candidate import Candidate
 
 Array = NDArray[Any]
@@ -50,8 +50,7 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
             estimated += [knob in _ESTIMATED] * places.shape[1]
             values.append(column + numbered)
             numbered += len(codes)
-    estimates = [prior for candidate in candidates if (prior := estimate(candidate))]
-    known = bool(estimates) and len(estimates) == len(candidates)
+    time_parts, memory_parts = _estimated_parts(candidates)
     gpu = candidates[0].scenario.gpu if candidates else None
     joined = np.hstack(coordinates)
     return Features(
@@ -60,11 +59,21 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
         estimated=np.array(estimated, dtype=bool),
         values=np.array(values, dtype=int).reshape(len(values), len(candidates)).T,
         gpus=np.array([candidate.gpus for candidate in candidates]),
-        time_parts=np.array([prior.time for prior in estimates]) if known else None,
-        memory_parts=np.array([prior.memory for prior in estimates]) if known else None,
-        capacity_gb=estimates[0].capacity_gb if known else None,
-        rough=not known or gpu is None or gpu.is_cpu,
+        time_parts=time_parts,
+        memory_parts=memory_parts,
+        capacity_gb=gpu.memory_gb if gpu else None,
+        rough=time_parts is None or gpu is None or gpu.is_cpu,
     )
+
+
+def _estimated_parts(candidates: Sequence[Candidate]) -> tuple[Array, Array] | tuple[None, None]:
+    time_parts = np.empty((len(candidates), len(TimeParts._fields)))
+    memory_parts = np.empty((len(candidates), len(MemoryParts._fields)))
+    for row, candidate in enumerate(candidates):
+        if (prior := estimate(candidate)) is None:
+            return None, None
+        time_parts[row], memory_parts[row] = prior.time, prior.memory
+    return time_parts, memory_parts
 
 
 def _places(values: list[Any], estimated: bool) -> Array:

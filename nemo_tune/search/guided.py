@@ -16,12 +16,13 @@ from nemo_tune.search.timings import Timing, timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
-# A job that adds 10% to the study's cost needs a 3% chance of beating the best. This and _OVERLAP
-# were chosen on the sweeps that docs/search.md lists as used for tuning.
+# A job that adds 10% to the study's cost needs a 3% chance of beating the best. This, _OVERLAP
+# and _DOUBT were chosen on the sweeps that docs/search.md lists as used for tuning.
 _PRICE = 0.3
 _CHANCE_BOUNDS = (0.01, 0.06)
 _RIVALS = 5
 _OVERLAP = 0.7  # rivals resemble each other, so their chances do not fully add up
+_DOUBT = 2  # in errors of its screen: how much faster a stopped job may really be
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
 
@@ -67,7 +68,8 @@ class GuidedSearch(Search):
     def _appraise(self, history: History) -> tuple[Array, Array, Array]:
         """Each candidate's chance, its gain for each GPU-second, and whether it is worth a job."""
         forecast = self._forecast(history)
-        prospects = forecast.prospects(history, {j.candidate for j in history if self._may_win(j.candidate)})
+        rivals = {job.candidate for job in history if self._may_win(job.candidate)}
+        prospects = forecast.prospects(history, rivals)
         stops = self._by_time and self._spec.search.early_stop
         steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
         training_s = prospects.survives * steps * prospects.step_time_s
@@ -116,7 +118,8 @@ class GuidedSearch(Search):
 
     def _benefit_of_doubt(self, screened: Timing) -> float:
         quick = screened.step_time_s * self._spec.objective.steps[1] < _LEAST_SAVING_S
-        return 0.0 if quick else screened.error  # a quick job is only ever stopped as a loser
+        # A quick job is only ever stopped as a loser.
+        return 0.0 if quick else _DOUBT * screened.error
 
     def _full_run_s(self, step_time_s: float, history: History) -> float:
         return startup_s(history) + (self._spec.objective.steps[1] + 1) * step_time_s

@@ -4,8 +4,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from nemo_tune.estimate import MemoryParts
+from nemo_tune.search.belief import Result, belief_of
 from nemo_tune.search.features import Array, Features
 from nemo_tune.search.history import History, Observation
+from nemo_tune.search.priors import memory_prior
 
 _DRAWS = 4096
 _KEPT = 256
@@ -15,6 +17,7 @@ _FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6))
 _FAR_OFF = 0.3  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2
+_CLEARANCE = 0.3  # how far from the limit a job is taken to be, where nothing tells
 
 _BROKEN = 0.03  # the chance that one value of one knob always fails
 
@@ -42,7 +45,7 @@ class Survival:
         """Weigh each draw of the factors by the fits, overflows and peaks that it explains."""
         parts, row = self._features.memory_parts, self._features.row
         if parts is None:
-            return np.ones(len(row))
+            return self._fits_like_neighbours(trained, out_of_memory)
         evidence = np.zeros(_DRAWS)
         peaks = [job.peak_memory_gb for job in trained if job.peak_memory_gb]
         capacities_gb = self._capacities_gb
@@ -61,6 +64,16 @@ class Survival:
         for some in kept.reshape(-1, 32):
             total += _chance_within(parts @ self._factors[some].T, capacities_gb[some]).sum(axis=1)
         return total / _KEPT
+
+    def _fits_like_neighbours(self, trained: History, out_of_memory: History) -> Array:
+        """With no estimates, regress on which side of the limit each job fell."""
+        row = self._features.row
+        if not out_of_memory:
+            return np.ones(len(row))
+        sides = {row[job.candidate]: -_CLEARANCE for job in trained}
+        sides |= {row[job.candidate]: _CLEARANCE for job in out_of_memory}
+        results = [Result(each, side, _CLEARANCE / 2) for each, side in sides.items()]
+        return belief_of(memory_prior(self._features), results).chance_below(0)
 
     def _unbroken(self, survivors: list[int], dead: History, fits: Array) -> Array:
         """Blame each failure on the knobs' values that no job has yet trained with."""

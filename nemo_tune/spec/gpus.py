@@ -1,7 +1,7 @@
 """The GPUs that a study can name."""
 
 import re
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_validator
 
@@ -40,7 +40,7 @@ GPU_NAMES = tuple(_TABLE)
 
 
 def table_name(text: str) -> str | None:
-    """The table's name for a GPU as people, Slurm or the driver spell it: `NVIDIA A100-SXM4-40GB`."""
+    """The table's name for a GPU as people or Slurm spell it: `NVIDIA A100-SXM4-40GB`."""
     words = re.split(r"[\s_-]+", text.strip().lower())
     name = "-".join(word for word in words if not re.fullmatch(r"nvidia|sxm\d?", word))
     name = _ALIASES.get(name, name)
@@ -65,10 +65,6 @@ class Gpu(BaseModel):
     @property
     def is_cpu(self) -> bool:
         return self.name == "cpu"
-
-    @classmethod
-    def named(cls, name: str) -> Self:
-        return cls.model_validate(name)
 
     @model_validator(mode="before")
     @classmethod
