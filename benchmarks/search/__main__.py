@@ -14,8 +14,9 @@ from benchmarks.search import memory
 from benchmarks.search.plot import plot
 from benchmarks.search.series import Series, is_held_out, read_series, stopped_share
 from benchmarks.search.speed import speed
-from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all
+from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all, sweeps_in
 from benchmarks.search.synthetic import STUDIES, write_study
+from nemo_tune.errors import InputError
 
 _GP_SEEDS = 2  # it takes longer to choose than all the others together
 
@@ -27,9 +28,12 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))
     arguments = parser.parse_args()
     folder, seeds = arguments.folder.resolve(), arguments.seeds
-    sweeps = [Sweep(study) for study in sorted(folder.glob("*/study.yaml"))]
-    if not sweeps:
-        parser.error(f"{folder} has no sweeps. Give a folder of folders, each with a study.yaml.")
+    try:
+        sweeps = sweeps_in(folder)
+    except InputError as error:
+        parser.error(str(error))
+    if seeds < 1:
+        parser.error("--seeds must be 1 or more.")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("nemo_tune").setLevel(logging.ERROR)
     series_file = folder.parent / "series" / "step_times.csv"
@@ -88,13 +92,14 @@ def print_tuners(tuners: Mapping[str, Sequence[Run]]) -> None:
 
     _print_table(
         "The tuners",
-        ["Tuner", "Jobs", "Cheaper than the grid", "Dearer than guided", "The same, held out"],
+        ["Tuner", "Jobs", "Cheaper than the grid", "Dearer than guided", "For tuning", "Held out"],
         (
             [
                 name,
                 f"{fmean(run.jobs for run in runs):.1f}",
                 f"{_saving(runs):.1f}×",
                 dearer(runs, [False, True]),
+                dearer(runs, [False]),
                 dearer(runs, [True]),
             ]
             for name, runs in tuners.items()
@@ -134,6 +139,9 @@ def print_memory(sweeps: Sequence[Sweep], recommended: Path) -> None:
     rows = {}
     for status, title in (("oom", "Ran out of memory"), ("ok", "Ran")):
         rows[title] = memory.rows_with(status, sweeps)
+        rows[f"{title}, for tuning"] = memory.rows_with(
+            status, [s for s in sweeps if not s.held_out]
+        )
         rows[f"{title}, held out"] = memory.rows_with(status, [s for s in sweeps if s.held_out])
     if recommended.exists():
         rows["Recommended by NVIDIA, without FSDP"] = memory.recommended(recommended)

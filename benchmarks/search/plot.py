@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.search.sweeps import HIT, Run
+from nemo_tune.search.features import Array
 
 _TOP = 60  # percent
 
@@ -32,7 +33,7 @@ def plot(tuners: Mapping[str, Sequence[Run]], path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def _over_best(run: Run, spent: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+def _over_best(run: Run, spent: Array) -> Array:
     """A run with no result yet is off the chart."""
     gpu_hours, best = np.array([(0, np.inf), *run.curve]).T
     reached = best[np.searchsorted(gpu_hours, spent * run.sweep.grid_gpu_hours, "right") - 1]

@@ -22,7 +22,7 @@ def read_series(path: Path) -> dict[str, Series]:
 
 
 def is_held_out(name: str) -> bool:
-    """A third of the test cases, each with all its runs. Chosen before any tuning."""
+    """A third of the test cases, each with all its runs. No constant is fitted on these."""
     return zlib.crc32(name.rpartition("/")[0].encode()) % 3 == 0
 
 

@@ -1,5 +1,6 @@
 """Run each tuner on replayed sweeps, through the real driver and the replay launcher."""
 
+import json
 import random
 import tempfile
 from collections.abc import Callable, Sequence
@@ -13,9 +14,11 @@ import optuna
 
 from benchmarks.search.synthetic import write_table
 from nemo_tune.driver import run_study
+from nemo_tune.errors import InputError
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from nemo_tune.storage import StoredStudy
@@ -50,12 +53,16 @@ class Sweep:
     @cached_property
     def rows(self) -> dict[Candidate, Row]:
         space = Space(read(self.study))
-        assert space.rows, f"{self.study} is not a replay study"
+        if not space.rows:
+            raise InputError(f"{self.study}: is no replay study. Give it a cluster.table.")
         return {candidate: space.rows[candidate] for candidate in space.valid}
 
     @cached_property
-    def best_s(self) -> float:
-        return min(r.step_time_s for r in self.rows.values() if r.status == "ok" and r.step_time_s)
+    def over_best(self) -> dict[Settings, float]:
+        """By resolved settings, for each row that ran: its step time ÷ the table's best."""
+        ran = {c.resolved: r.step_time_s or 0 for c, r in self.rows.items() if r.status == "ok"}
+        best_s = min(ran.values(), default=0)
+        return {settings: time_s / best_s for settings, time_s in ran.items()}
 
     @cached_property
     def grid_gpu_hours(self) -> float:
@@ -75,28 +82,30 @@ class Sweep:
 
         def on_update(study: StoredStudy) -> None:
             updates[:] = [study]
-            if told and study.winner and (study.winner.step_time_s or 0) <= HIT * self.best_s:
+            if told and study.winner and self.over_best[study.winner.resolved] <= HIT:
                 raise _Told
 
         with tempfile.TemporaryDirectory() as output, suppress(_Told):
-            spec = read(self.study, [*changes, f"output={output}"])
+            spec = read(self.study, ["objective.metric=step_time", *changes, f"output={output}"])
             storage = optuna.storages.InMemoryStorage()
             updates[:] = [run_study(spec, storage=storage, on_update=on_update)]
         spent, best, curve = 0.0, float("inf"), []
         for record in updates[0].records:
             spent += record.gpu_hours
-            if record.outcome == "ok" and record.step_time_s:
-                best = min(best, record.step_time_s / self.best_s)
+            if record.outcome == "ok":
+                best = min(best, self.over_best[record.resolved])
             if record.outcome != "invalid":
                 curve.append((spent, best))
-        return Run(self, best, spent, len(curve), curve)
+        winner = updates[0].winner
+        over_best = self.over_best[winner.resolved] if winner else float("inf")
+        return Run(self, over_best, spent, len(curve), curve)
 
     def with_gpu(self, **factors: float) -> list[str]:
         """The changes that misdescribe the GPU by these factors."""
-        gpu = read(self.study).cluster.gpu
-        assert gpu
-        figures = "".join(f", {name}: {getattr(gpu, name) * by}" for name, by in factors.items())
-        return [f"cluster.gpu={{name: {gpu.name}{figures}}}"]
+        if not (gpu := read(self.study).cluster.gpu):
+            return []
+        wrong = {name: getattr(gpu, name) * by for name, by in factors.items()}
+        return [f"cluster.gpu={json.dumps(gpu.model_dump() | wrong)}"]
 
     def with_noise(self, series: Sequence[dict[int, float]], seed: int, folder: Path) -> list[str]:
         """The changes that give each row a measured series of its own, scaled to its step time."""
@@ -125,3 +134,11 @@ def run_all(
         for sweep in sweeps
         for seed in range(seeds)
     ]
+
+
+def sweeps_in(folder: Path) -> list[Sweep]:
+    """Those in which a row ran: the others have no best to find."""
+    sweeps = [Sweep(study) for study in sorted(folder.glob("*/study.yaml"))]
+    if sweeps := [sweep for sweep in sweeps if sweep.over_best]:
+        return sweeps
+    raise InputError(f"{folder} has no sweeps. Give a folder of folders, each with a study.yaml.")
