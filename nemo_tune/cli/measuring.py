@@ -32,9 +32,8 @@ def measure(arguments: Namespace) -> int:
         print(plain(f"{found.outcome}: {reason}"))
     else:
         peak = f", peak memory {log.peak_memory_gb:.1f} GB" if log.peak_memory_gb else ""
-        print(
-            f"{found.step_time_s:.6g} s a step, the mean of {found.count} steps in {first}–{last}{peak}"
-        )
+        steps = f"{found.count} steps in {first}–{last}"
+        print(f"{found.step_time_s:.6g} s a step, the mean of {steps}{peak}")
     return NO_RESULT if found.fault else DONE
 
 

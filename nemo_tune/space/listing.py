@@ -118,7 +118,8 @@ class Space:
         if not self.valid:
             first = {example.rule: example for example in reversed(self.examples)}
             causes = "".join(
-                f"\n  {count} by {rule}, such as {first[rule].candidate.settings}: {first[rule].message}"
+                f"\n  {count} by {rule}, "
+                f"such as {first[rule].candidate.settings}: {first[rule].message}"
                 for rule, count in self.rejected.most_common()
             )
             fix = "Widen the lists, loosen a constraint, or name a rule in rules_off."
@@ -137,7 +138,10 @@ class Space:
                 f"The study sweeps {' and '.join(sizes)}, so its step times don't compare. "
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
-        if self.spec.cluster.executor == "local" and self.spec.search.parallel > 1:
+        cluster = self.spec.cluster
+        if cluster.executor == "local" and (cluster.account or cluster.partition):
+            notes.append("Jobs run on this machine. For Slurm, set cluster.executor to slurm.")
+        if cluster.executor == "local" and self.spec.search.parallel > 1:
             notes.append("Local jobs that run at once share this machine, and slow each other.")
         if command := self.spec.workload.command:
             used = {*placeholders(command), "nodes"}

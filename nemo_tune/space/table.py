@@ -16,6 +16,7 @@ from nemo_tune.spec.text import read_text
 
 MAX_TABLE_MB = 100
 _RESULTS = ("status", "step_time_s", "peak_memory_gb", "step_times")
+_UNITS = {"step_time_s": "s", "peak_memory_gb": "gb"}
 _STATUSES = ("ok", "oom", "failed")
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # a spreadsheet's #N/A or #DIV/0! is a cell
@@ -114,7 +115,7 @@ def _number(column: str, cell: str) -> float | None:
     if cell.lower() in _EMPTY:
         return None
     # No step takes thousands of seconds, so 1,234 can only be a decimal.
-    text = cell.replace(",", ".")
+    text = cell.lower().removesuffix(_UNITS.get(column, "")).strip().replace(",", ".")
     if (
         not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
         or not 0 < float(text) < math.inf

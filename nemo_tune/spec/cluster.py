@@ -117,7 +117,7 @@ class Cluster(Section):
     """Variables that jobs get from the driver's environment, and that reach no file."""
     python: Annotated[Text, AfterValidator(expand_variables)] | None = None
     """The Python that has NeMo, in the job."""
-    sbatch: dict[Word, Annotated[Any, BeforeValidator(_option_value)]] = {}
+    sbatch: dict[Word, Annotated[Any, BeforeValidator(_option_value)]] = Field(default={})
     """More sbatch options, such as qos: high."""
     srun: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
     """More srun arguments, such as --mpi=pmix."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 
@@ -128,7 +128,7 @@ class _Converter:
             for index, item in enumerate(node.value):
                 self._mark((*path, index), item)
             return [self.convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
-        if node.style:
+        if isinstance(node, ScalarNode) and node.style:
             return _whole_characters(node.value)
         if node.value in _NULLS:
             return None

@@ -133,6 +133,6 @@ def _problem(error: ErrorDetails, model: type[BaseModel]) -> str:
 
 def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
     for part in path:
-        annotation = model.model_fields[str(part)].annotation
+        annotation: Any = model.model_fields[str(part)].annotation
         model = (get_args(annotation) or [annotation])[0]  # the X of `X | None`
     return list(model.model_fields)

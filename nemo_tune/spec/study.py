@@ -1,6 +1,7 @@
 """The whole study file, and its smaller sections."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -139,12 +140,13 @@ class Spec(Section):
 
     @property
     def slug(self) -> str:
-        """The name, as it can stand in a path or a job's name."""
+        """The name in ASCII, as it can stand in a path on the cluster or in a job's name."""
         return re.sub(r"[^\w.+-]+", "-", self.name, flags=re.ASCII).strip("-.") or "study"
 
     @property
     def output_folder(self) -> Path:
-        return Path(self.output) if self.output else self.folder / "runs" / self.slug
+        own = re.sub(r"[^\w.+-]+", "-", self.name).strip("-.") or "study"
+        return Path(self.output) if self.output else self.folder / "runs" / own
 
     @property
     def storage_url(self) -> str:
@@ -156,6 +158,12 @@ class Spec(Section):
     def error(self, path: KeyPath, problem: str) -> InputError:
         """An error that gives the file, line and key."""
         return self._document.error(path, problem)
+
+    @field_validator("name")
+    @classmethod
+    def _one_spelling(cls, name: str) -> str:
+        """The name finds the stored study, and macOS may spell an accent as two characters."""
+        return unicodedata.normalize("NFC", name)
 
     @field_validator("storage")
     @classmethod

@@ -68,7 +68,7 @@ class Data(Section):
     files: Annotated[
         dict[ClusterPath, PositiveFloat],
         BeforeValidator(_equal_weights, json_schema_input_type=dict[str, float] | list[str] | str),
-    ] = {}
+    ] = Field(default={})
     """Pretraining: preprocessed Megatron files, each without .bin or .idx, and their weights."""
     split: Text = "990,8,2"
     """Pretraining: the shares of training, validation and test."""
@@ -95,7 +95,7 @@ class Data(Section):
 class Workload(Section):
     recipe: Text | None = None
     """A NeMo recipe's name, or my.py:function."""
-    arguments: dict[str, Typed] = {}
+    arguments: dict[str, Typed] = Field(default={})
     """Keyword arguments for the recipe's function, such as performance_mode."""
     command: Annotated[
         tuple[Text, ...] | None,
@@ -112,7 +112,7 @@ class Workload(Section):
     checkpoint: NameOrPath | None = None
     """A Hugging Face name or folder to import, as the weights that fine-tuning starts from."""
     data: Data = Data()
-    overrides: dict[str, Typed] = {}
+    overrides: dict[str, Typed] = Field(default={})
     """Dotted recipe path: value."""
 
     @property

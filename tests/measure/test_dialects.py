@@ -10,19 +10,34 @@ from nemo_tune.measure.dialects import Step, peak_memory_gb_in, step_in
 @pytest.mark.parametrize(
     ("line", "step"),
     [
-        ("0: Training epoch 1, iteration 2/9 | global_step: 12 | train_step_timing in s: 1.5", Step(12, 1.5, 13, True)),
+        (
+            "0: epoch 1, iteration 2/9 | global_step: 12 | train_step_timing in s: 1.5",
+            Step(12, 1.5, 13, True),
+        ),
         ("Training epoch 0, iteration 2/9 | train_step_timing in s: 5e-02", Step(2, 0.05, 3, True)),
-        ("iteration 0/9 | global_step: 1e+03 | reduced_train_loss: nan | train_step_timing in s: 2", Step(1000, 2, 1001, False)),
-        ("Epoch 0: 40%| 8/20 [03:00<04:00, reduced_train_loss=9.1, global_step=7.000, train_step_timing in s=21.50]", Step(7, 21.5, 8, True)),
-        (" iteration       30/     500 | elapsed time per iteration (ms): 250.0 | lm loss: 7.1E+00 |", Step(30, 0.25, 30, True)),
-        (" [2025-01-01 10:00:00] iteration 3/ 9 | elapsed time per iteration (ms): 500 | lm loss: INF |", Step(3, 0.5, 3, False)),
+        (
+            "global_step: 1e+03 | reduced_train_loss: nan | train_step_timing in s: 2",
+            Step(1000, 2, 1001, False),
+        ),
+        (
+            "Epoch 0: 40%| 8/20 [03:00<04:00, global_step=7.000, train_step_timing in s=21.50]",
+            Step(7, 21.5, 8, True),
+        ),
+        (
+            " iteration   30/  500 | elapsed time per iteration (ms): 250.0 | lm loss: 7.1E+00 |",
+            Step(30, 0.25, 30, True),
+        ),
+        (
+            " [10:00:00] iteration 3/ 9 | elapsed time per iteration (ms): 500 | lm loss: INF |",
+            Step(3, 0.5, 3, False),
+        ),
         ("Training epoch 0, iteration 0/9 | global_step: 0 | reduced_train_loss: 11", None),
         ("Validation: iteration 1/2 | global_step: 5 | validation_step_timing in s: 0.3", None),
         ("global_step: 5 | train_step_timing in s: 0", None),
         ("global_step: 5 | train_step_timing in s: 1e999", None),
         ("global_step: 1e999 | train_step_timing in s: 1", None),
     ],
-)  # fmt: skip
+)
 def test_steps(line, step):
     assert step_in(line) == step
 

@@ -33,7 +33,7 @@ def test_with_no_space_the_commands_knobs_are_auto():
 
 
 def test_a_knob_with_no_value():
-    with pytest.raises(InputError, match="workload.command: has {pp}, which has no value"):
+    with pytest.raises(InputError, match=r"workload\.command: has \{pp}, which has no value"):
         space_of("run {pp}", "space.tp=1")
 
 

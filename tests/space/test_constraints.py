@@ -84,7 +84,7 @@ def test_a_function_in_a_file(tmp_path, monkeypatch):
     assert (
         kept(f"{file}:wide") == kept("~/checks.py:wide") == kept("${HOME}/checks.py:wide") == [1, 2]
     )
-    with pytest.raises(InputError, match="has no function wid. Did you mean wide"):
+    with pytest.raises(InputError, match=r"has no function wid\. Did you mean wide"):
         kept(f"{file}:wid")
     file.write_text("def wide(")
     with pytest.raises(InputError, match="raised SyntaxError"):

@@ -54,6 +54,11 @@ def test_step_times_of_unequal_work_do_not_compare(knob):
     assert not space_of({knob: 2, "tp": [1, 2]}).notes()
 
 
+def test_a_forgotten_executor():
+    [note] = space_of({}, "cluster={partition: batch}").notes()
+    assert "set cluster.executor to slurm" in note
+
+
 def test_a_token_metric_needs_the_tokens():
     spec = read({"workload": {"command": "run"}, "objective": {"metric": "tokens_per_second"}})
     with pytest.raises(InputError, match=r"objective\.metric: counts tokens"):

@@ -12,13 +12,13 @@ from nemo_tune.spec.document import parse, typed
 def test_the_key_decides_a_values_type(study):
     spec = study(
         "name: 25.10\n"
-        "cluster:\n  time: 4:00:00\n  account: 0123\n  partition: no\n  image: nemo#team/nemo:25.10\n"
+        "cluster:\n  time: 4:00:00\n  account: 0123\n  partition: no\n  image: a#b:25.10\n"
         "  env: {A: no, B: 1.10, C: 0x1F, D: 2025-01-01, E: True}\n"
         "  sbatch: {reservation: 007, comment: 25.10, mem: 0, exclusive: true}\n"
     )
     cluster = spec.cluster
     assert (spec.name, cluster.time, cluster.account) == ("25.10", 14400, "0123")
-    assert (cluster.partition, cluster.image) == ("no", "nemo#team/nemo:25.10")
+    assert (cluster.partition, cluster.image) == ("no", "a#b:25.10")
     assert list(cluster.env.values()) == ["no", "1.10", "0x1F", "2025-01-01", "True"]
     assert list(cluster.sbatch.values()) == ["007", "25.10", 0, True]
 
@@ -39,9 +39,15 @@ def test_an_override_has_no_key_to_decide(study, text, value):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("search:\n  seed: 1\n  seed: 2", "3: search.seed: is also given at study.yaml:2. Keep one."),
+        (
+            "search:\n  seed: 1\n  seed: 2",
+            "3: search.seed: is also given at study.yaml:2. Keep one.",
+        ),
         ("search:\n\tseed: 1", "2: is not YAML: * Use spaces, not tabs."),
-        ("search:\n    seed: 1\n  parallel: 2", "3: is not YAML: * Check its indentation and quotes."),
+        (
+            "search:\n    seed: 1\n  parallel: 2",
+            "3: is not YAML: * Check its indentation and quotes.",
+        ),
         ("name: a\n---\nname: b", "2: is not YAML: *"),
         ("search: *absent", "1: is not YAML: *"),
         ("name: a\noutput: !env HOME", "2: a YAML tag, *"),
@@ -49,7 +55,7 @@ def test_an_override_has_no_key_to_decide(study, text, value):
         ("search: {[a]: 1}", "1: search: has a key that is not a word. Quote it."),
         ("search: {<<: 1}", "1: search: << must name a mapping."),
     ],
-)  # fmt: skip
+)
 def test_bad_yaml(refusal, text, message):
     start, _, end = f"study.yaml:{message}".partition("*")
     assert refusal(text).startswith(start)

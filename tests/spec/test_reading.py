@@ -27,30 +27,54 @@ def test_the_defaults(study, tmp_path):
     ("text", "message"),
     [
         ("serch: {}", "1: serch: is not a key. Did you mean search?"),
-        ("search:\n  budget:\n    trails: 3", "3: search.budget.trails: is not a key. Did you mean trials?"),
-        ("cluster:\n  gpu: {name: h100, memory: 9}", "2: cluster.gpu.memory: is not a key. Did you mean memory_gb?"),
+        (
+            "search:\n  budget:\n    trails: 3",
+            "3: search.budget.trails: is not a key. Did you mean trials?",
+        ),
+        (
+            "cluster:\n  gpu: {name: h100, memory: 9}",
+            "2: cluster.gpu.memory: is not a key. Did you mean memory_gb?",
+        ),
         ("cluster:\n  nodes: two", "2: cluster.nodes: must be a valid integer, not two."),
         ("cluster:\n  nodes: 0", "2: cluster.nodes: must be greater than 0, not 0."),
         ("cluster:\n  gpu: h1000", "2: cluster.gpu: h1000 is not a known GPU. Did you mean h100?"),
         ("cluster:\n  time: soon", "2: cluster.time: soon is not a time. Write minutes"),
-        ("cluster:\n  nodes: 2", "1: cluster: the local executor has 1 node, not 2. Set executor: slurm."),
+        (
+            "cluster:\n  nodes: 2",
+            "1: cluster: the local executor has 1 node, not 2. Set executor: slurm.",
+        ),
         ("cluster: {executor: replay}", "1: cluster: the replay executor needs its measured rows."),
         ("cluster:\n  account: a;b", "2: cluster.account: 'a;b' holds ';'"),
         ("cluster:\n  sbatch: {job_name: x}", "2: cluster.sbatch: job-name is set for each job"),
         ("cluster:\n  sbatch: {exclude: [a, b]}", "2: cluster.sbatch.exclude: must be one word"),
-        ("objective:\n  metric:\n  - step_time\n  - speed", "4: objective.metric[1]: must be 'step_time', "),
+        (
+            "objective:\n  metric:\n  - step_time\n  - speed",
+            "4: objective.metric[1]: must be 'step_time', ",
+        ),
         ("objective: {steps: [100, 80]}", "1: objective.steps: steps 100-80 hold no step"),
         ("search: 3", "1: search: must be a mapping, not 3."),
         ("search: {budget: {hours: .inf}}", "1: search.budget.hours: must be a"),
-        ("workload: {recipe: a, command: b}", "1: workload: has both a recipe and a command. Keep one."),
+        (
+            "workload: {recipe: a, command: b}",
+            "1: workload: has both a recipe and a command. Keep one.",
+        ),
         ("workload: {recipe: my.py}", "1: workload.recipe: names a file and no function."),
         ("workload: {command: 'a \"b'}", "1: workload.command: cannot be split into words"),
-        ("workload: {command: a, tokenizer: b}", "1: workload: tokenizer has no effect on a command."),
-        ("workload: {recipe: a, task: sft, data: squad}", "1: workload: data.source is text. Give a tokenizer"),
-        ("train: {jobs: 2, save_at_end: false}", "1: train: a chain of 2 jobs that saves no checkpoint"),
+        (
+            "workload: {command: a, tokenizer: b}",
+            "1: workload: tokenizer has no effect on a command.",
+        ),
+        (
+            "workload: {recipe: a, task: sft, data: squad}",
+            "1: workload: data.source is text. Give a tokenizer",
+        ),
+        (
+            "train: {jobs: 2, save_at_end: false}",
+            "1: train: a chain of 2 jobs that saves no checkpoint",
+        ),
         ("output: ${NEMO_TUNE_UNSET}/a", "1: output: ${NEMO_TUNE_UNSET} is not set. Export it"),
     ],
-)  # fmt: skip
+)
 def test_an_error_gives_the_file_line_key_and_fix(refusal, text, message):
     assert refusal(text).startswith(f"study.yaml:{message}")
 
@@ -134,8 +158,11 @@ def test_over_ssh_a_path_is_the_clusters(refusal):
     assert refusal(text).endswith("reached by SSH. Write it from /.")
 
 
-def test_a_name_cannot_leave_the_runs_folder(study, tmp_path):
-    assert study("name: ../../a b").output_folder == tmp_path / "runs" / "a-b"
+@pytest.mark.parametrize(
+    ("name", "folder"), [("../../a b", "a-b"), ("調整", "調整"), ("e\u0301", "\xe9")]
+)
+def test_a_name_has_its_own_folder_in_runs(study, tmp_path, name, folder):
+    assert study(f"name: {name}").output_folder == tmp_path / "runs" / folder
 
 
 @pytest.mark.parametrize("heading", ["", "cluster:\n"])
