@@ -14,10 +14,10 @@ from nemo_tune.storage.ranking import sign_of
 
 Json = dict[str, Any]
 
-_GREEN, _BLUE, _GREY, _RED = "#15803d", "#3b6fd4", "#8b95a5", "#c2410c"
-_SCREENED = "stopped early (estimate)"
+_GREEN, _BLUE, _GREY, _RED = "#15803d", "#3b6fd4", "#6b7789", "#c2410c"
+_SCREENED = "stopped early"
 _MARKERS: dict[str, Json] = {
-    _SCREENED: {"color": _GREY, "symbol": "circle-open", "size": 8},
+    _SCREENED: {"color": _GREY, "symbol": "circle-open", "size": 9, "line": {"width": 1.5}},
     "measured": {"color": _BLUE, "size": 8, "opacity": 0.75},
     "Pareto front": {"color": _GREEN, "symbol": "diamond", "size": 10},
     "winner": {"color": _GREEN, "symbol": "star", "size": 15},
@@ -52,11 +52,7 @@ class _Point:
     def value(self, figure: Figure) -> float | None:
         if self.standing:
             return figure.value_of(self.standing)
-        known = {
-            STEP_TIME: self.record.screened_step_time_s,
-            PEAK_MEMORY: self.record.peak_memory_gb,
-        }
-        return known.get(figure)
+        return figure.screened_value(self.record)
 
 
 def sections_of(study: StoredStudy) -> list[Section]:
@@ -68,7 +64,7 @@ def sections_of(study: StoredStudy) -> list[Section]:
     sections = [
         Section(
             f"Best {metrics[0].label} against {findings.cost_unit(study)}",
-            "What each improvement cost, with the trials in the order of their launch.",
+            "What each improvement cost. A trial that was stopped early has only an estimate.",
             _progress(study, points, metrics[0]),
         ),
         Section(
@@ -110,13 +106,7 @@ def _points(study: StoredStudy) -> list[_Point]:
     kinds = {s.number: "Pareto front" for s in study.front if study.facts.metrics[1:]}
     kinds |= {s.number: "winner" for s in study.standings[:1]}
     measured = [_Point(kinds.get(s.number, "measured"), s.records[0], s) for s in study.standings]
-    known = {point.record.resolved for point in measured}
-    return measured + [
-        _Point(_SCREENED, record)
-        for record in study.records
-        if record.outcome == "stopped" and record.screened_step_time_s
-        if record.resolved not in known and record.number not in study.facts.outside
-    ]
+    return measured + [_Point(_SCREENED, record) for record in findings.only_screened(study)]
 
 
 def _scatter(
@@ -156,20 +146,25 @@ def _progress(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> l
     if not study.standings:
         return []
     spent = list(itertools.accumulate(record.gpu_hours for record in study.records))
-    results = sorted(study.standings, key=lambda standing: standing.number)
     better = min if sign_of(study.facts.metrics[0]) > 0 else max
-    best = list(itertools.accumulate((standing.values[0] for standing in results), better))
-    line = {
-        "name": "best so far",
-        "mode": "lines",
-        "x": [*(spent[standing.number] for standing in results), spent[-1]],
-        "y": [*best, best[-1]],
-        "line": {"shape": "hv", "color": _GREEN, "width": 2},
-        "hoverinfo": "skip",
-    }
-    traces = _scatter(points, lambda p: spent[p.record.number], lambda p: p.value(metric))
+    measured = [point for point in points if point.standing]
+    # With the winner's own screening, which is where the search first found it.
+    screened = [_Point(_SCREENED, record) for record in findings.screened(study)]
+
+    def best_so_far(name: str, among: Sequence[_Point], style: Json) -> list[Json]:
+        found = sorted((p.record.number, v) for p in among if (v := p.value(metric)) is not None)
+        best = list(itertools.accumulate((value for _, value in found), better))
+        x = [*(spent[number] for number, _ in found), spent[-1]]
+        line = {"name": name, "mode": "lines", "line": {"shape": "hv", **style}}
+        return [line | {"x": x, "y": best + best[-1:], "hoverinfo": "skip"}] if found else []
+
+    traces = [
+        *best_so_far("best so far", measured, {"color": _GREEN, "width": 2}),
+        *best_so_far("best estimate", screened, {"color": _GREY, "width": 1.5, "dash": "dot"}),
+        *_scatter(measured + screened, lambda p: spent[p.record.number], lambda p: p.value(metric)),
+    ]
     axes = _axes(findings.cost_unit(study), metric.title, {"rangemode": "tozero"})
-    return [Chart("", [line, *traces], axes)]
+    return [Chart("", traces, axes)]
 
 
 def _against(
@@ -230,7 +225,7 @@ def _curves(study: StoredStudy, points: Sequence[_Point]) -> list[Chart]:
         elif record.outcome == "ok":
             name, line = "measured", {"color": _BLUE, "width": 1}
         else:
-            name, line = "no result", {"color": _GREY, "width": 1}
+            name, line = "stopped or failed", {"color": _GREY, "width": 1}
         steps = sorted(record.step_times)[1:]
         traces.append(
             {"name": name, "legendgroup": name, "showlegend": name not in named, "line": line}
@@ -260,6 +255,6 @@ def _estimate(
         return None
     values = [value for trace in traces for value in trace["x"] + trace["y"]]
     ends = [min(values), max(values)]
-    diagonal = {"name": "equal", "mode": "lines", "x": ends, "y": ends, "hoverinfo": "skip"}
+    diagonal: Json = {"name": "equal", "mode": "lines", "x": ends, "y": ends, "hoverinfo": "skip"}
     diagonal["line"] = {"color": _GREY, "width": 1, "dash": "dot"}
     return Chart("", [diagonal, *traces], _axes(f"estimated {figure.title}", figure.title))

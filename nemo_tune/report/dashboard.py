@@ -82,7 +82,8 @@ class _View:
 
 def _app_of(study: StoredStudy, trials: list[FrozenTrial]) -> WSGIApplication:
     snapshot = Snapshot(study, trials)
-    return optuna_dashboard.wsgi(snapshot.storage, artifact_store=snapshot)
+    app: WSGIApplication = optuna_dashboard.wsgi(snapshot.storage, artifact_store=snapshot)
+    return app
 
 
 def _refuse(respond: StartResponse, status: str, reason: str) -> list[bytes]:

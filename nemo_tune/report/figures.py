@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.storage import Record, Standing, StoredStudy
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -45,6 +45,15 @@ class Figure:
 
     def text_of(self, standing: Standing) -> str:
         return self.text(self.value_of(standing))
+
+    def screened_value(self, record: Record) -> float | None:
+        """What a stopped trial knows of this figure."""
+        known = {STEP_TIME: record.screened_step_time_s, PEAK_MEMORY: record.peak_memory_gb}
+        return known.get(self)
+
+    def screened_text(self, record: Record) -> str:
+        value = self.screened_value(record)
+        return "-" if value is None else f"≈ {self.text(value)}"
 
 
 STEP_TIME = Figure("step time", "step_time_s", lambda s: f"{number(s)} s", "s")

@@ -8,6 +8,7 @@ from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import ranked, sign_of
 
+ESTIMATE_NOTE = "≈ marks an estimate from the first steps of a trial that was stopped early."
 _MOST_LEADERS = 5
 _NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
 _OUTCOMES = ("ok", "stopped", "oom", "invalid", "failed", "incomplete", "void", "cancelled")
@@ -58,9 +59,37 @@ def leaders(study: StoredStudy) -> tuple[str, list[Standing]]:
         shown, title = study.front, f"Pareto front of {' and '.join(metrics)}"
     else:
         shown = standings[:_MOST_LEADERS]
-        title = f"Best {len(shown)} of {counted(len(standings), 'result')} by {metrics[0]}"
+        share = f" {len(shown)} of {len(standings):,} results" * (len(shown) < len(standings))
+        title = f"Best{share} by {metrics[0]}"
     first, last = window(study)
     return f"{title}, over steps {first}-{last}", shown
+
+
+def screened(study: StoredStudy) -> list[Record]:
+    """The stopped trials that have an estimate of their step time, the fastest first."""
+    found = [
+        record
+        for record in study.records
+        if record.outcome == "stopped" and record.screened_step_time_s
+        if record.number not in study.facts.outside
+    ]
+    return sorted(found, key=lambda record: record.screened_step_time_s or 0)
+
+
+def only_screened(study: StoredStudy) -> list[Record]:
+    """A screened trial for each candidate that was never measured over the window."""
+    known = {standing.resolved for standing in study.standings}
+    found: dict[Settings, Record] = {}
+    for record in screened(study):
+        found.setdefault(record.resolved, record)
+    return [record for resolved, record in found.items() if resolved not in known]
+
+
+def runners_up(study: StoredStudy) -> list[Record]:
+    """A thrifty search may measure only its winner. Estimates then fill the leaders' table."""
+    if not study.winner or list(study.facts.metrics) != ["step_time"]:
+        return []
+    return only_screened(study)[: max(0, _MOST_LEADERS - len(study.standings))]
 
 
 def no_winner(study: StoredStudy) -> str:

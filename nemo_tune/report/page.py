@@ -90,8 +90,7 @@ def _trial_rows(study: StoredStudy) -> Iterator[dict[str, _Cell]]:
             value = value[0] if value and figure is CUSTOM else value
             row[figure.label] = _Cell(figure.text(value), value)
         if has_screens:
-            screened = record.screened_step_time_s
-            text = f"≈ {STEP_TIME.text(screened)}" if screened else "-"
+            text, screened = STEP_TIME.screened_text(record), record.screened_step_time_s
             row["screened (estimate)"] = _Cell(text, screened, "estimate")
         row["steps"] = _Cell(str(record.steps_run), record.steps_run)
         row[findings.cost_unit(study)] = _Cell(number(record.gpu_hours, 3), record.gpu_hours)

@@ -63,7 +63,11 @@ class Snapshot:
         """Flat attributes, which the dashboard's table shows as columns, and the artifacts."""
         trial = copy.copy(stored)
         values = {name: getattr(record, name) for name in _ATTRIBUTES}
-        trial.user_attrs = {name: v for name, v in values.items() if v not in (None, "")}
+        trial.user_attrs = {
+            name: float(f"{value:.6g}") if isinstance(value, float) else value
+            for name, value in values.items()
+            if value not in (None, "")
+        }
         trial.system_attrs = dict(stored.system_attrs)
         files = {
             "log-tail.txt": record.log_tail.encode(errors="replace"),

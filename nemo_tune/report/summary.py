@@ -9,7 +9,7 @@ from rich.text import Text
 from nemo_tune.report import findings
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import counted, figures_of, printable
-from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.storage import Record, Standing, StoredStudy
 
 _WIDEST_PROSE = 100
 
@@ -76,13 +76,18 @@ def _print_results(study: StoredStudy, out: _Printer) -> None:
 
 
 def _print_table(study: StoredStudy, standings: Sequence[Standing], out: _Printer) -> None:
-    columns = [["trial", *(str(s.number) for s in standings)]]
-    columns += [[f.label, *map(f.text_of, standings)] for f in figures_of(study)]
+    stopped = findings.runners_up(study)
+    shown: list[Standing | Record] = [*standings, *stopped]
+    columns = [["trial", *(str(trial.number) for trial in shown)]]
+    columns += [
+        [f.label, *map(f.text_of, standings), *map(f.screened_text, stopped)]
+        for f in figures_of(study)
+    ]
     if any(s.records[1:] for s in standings):
-        columns.append(["runs", *(str(len(s.records)) for s in standings)])
+        columns.append(["runs", *(str(len(s.records)) for s in standings), *"-" * len(stopped)])
     aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     header, *rows = ["  " + "  ".join(cells) for cells in zip(*aligned, strict=True)]
-    settings = [findings.settings_text(s.settings) for s in standings]
+    settings = [findings.settings_text(trial.settings) for trial in shown]
 
     fits = len(header) + 2 + max(map(len, [*settings, "settings"])) <= out.width
     out.line(f"{header}  settings" if fits else header, "dim")
@@ -90,6 +95,8 @@ def _print_table(study: StoredStudy, standings: Sequence[Standing], out: _Printe
         out.line(f"{row}  {text}" if fits else row)
         if not fits:
             out.prose(text, "cyan", first=" " * 9, rest=" " * 9)
+    if stopped:
+        out.prose(findings.ESTIMATE_NOTE, "dim", first="  ")
 
 
 def _print_failures(study: StoredStudy, out: _Printer) -> None:

@@ -49,7 +49,7 @@ def until(attempt):
 
 @pytest.fixture(scope="module")
 def served(replayed, tmp_path_factory):
-    """The dashboard of a study that has run 3 of its 6 candidates: its file, address and process."""
+    """The dashboard of a study that has run 3 of 6 candidates: its file, address and process."""
     file = shutil.copy(replayed, folder := tmp_path_factory.mktemp("served"))
     shutil.copy(replayed.with_name("table.csv"), folder)
     study = run_study(read(file, ["space.tp=[1, 4]"]))

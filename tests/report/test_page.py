@@ -80,6 +80,18 @@ def test_no_winner_yet(show, study_of, trial):
     assert column(page, "screened (estimate)")[0] == "≈ 1.500 s"
 
 
+def test_a_search_that_measures_only_its_winner(show, study_of, trial):
+    screens = [
+        trial(settings={"tp": tp}, outcome="stopped", screened_step_time_s=time_s, gpu_hours=1.0)
+        for tp, time_s in ((2, 4.0), (1, 1.9), (4, 3.0))
+    ]
+    page = show(study_of(*screens, trial(2.0, gpu_hours=5.0)))
+    times = page.locator("#leaders td:nth-child(3)").all_inner_texts()
+    assert times == ["2.000 s", "≈ 3.000 s", "≈ 4.000 s"]
+    lines = page.locator(".chart").first.evaluate("c => c.data.slice(0, 2).map(t => [t.x, t.y])")
+    assert lines == [[[8, 8], [2, 2]], [[1, 2, 3, 8], [4, 1.9, 1.9, 1.9]]]
+
+
 def test_several_metrics_and_the_versions(show, study_of, trial):
     runs = [
         trial(1.0, {"tp": tp}, values=v, tokens_per_second=v[0], peak_memory_gb=v[1], **more)

@@ -58,6 +58,16 @@ def test_a_screened_value_is_no_result(study_of, trial):
     assert "1.234" not in text
 
 
+def test_screened_trials_follow_the_winner_as_estimates(study_of, trial):
+    screens = [
+        trial(settings={"tp": tp}, outcome="stopped", screened_step_time_s=time_s)
+        for tp, time_s in ((1, 1.9), (2, 4.0), (4, 3.0))
+    ]
+    text = said(study_of(*screens, trial(2.0)))
+    assert "3 2.000 s ±0.010 s tp=1 2 ≈ 3.000 s - tp=4 1 ≈ 4.000 s - tp=2 ≈ marks an" in text
+    assert "1.900" not in text
+
+
 def test_changed_numerics_and_batch(study_of, trial):
     defaults = {"precision": "bf16", "fp8_recipe": "delayed", "lora_rank": 8}
     defaults["global_batch_size"] = 128
