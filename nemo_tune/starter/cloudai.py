@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedSeq
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.space import Space
@@ -101,7 +102,8 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
 
     sections = {name: vars(study)[name] for name in ("workload", "cluster", "space", "objective")}
     content = {"name": str(test.get("name") or test.get("id") or output.stem)}
-    content |= {name: section for name, section in sections.items() if section}
+    # With no space section at all, the study would sweep what the test does not.
+    content |= {name: section for name, section in sections.items() if section or name == "space"}
     _check(content, study)
     report = _listed("Not carried over:", study.lost) + _listed("To know:", study.notes)
     heading = ["Converted from CloudAI's files.", *report]
@@ -125,7 +127,7 @@ def _take_workload(study: _Study, arguments: Table) -> None:
         raise InputError(f"cmd_args.recipe_name {named!r} is no NeMo recipe. {fix}")
     if named.startswith("cloudai_"):
         study.lost.append(f"{named}: CloudAI's own edits to it; the study runs NeMo's {recipe}")
-    task = arguments.pop("task", "pretrain")
+    task = str(arguments.pop("task", "pretrain")).lower()
     if task not in ("pretrain", "finetune"):
         raise InputError(f"cmd_args.task is {task!r}. Set it to pretrain or finetune.")
     if task == "finetune":  # NeMo's fine-tuning recipes use LoRA unless told otherwise

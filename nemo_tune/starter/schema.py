@@ -39,7 +39,9 @@ def json_schema() -> Schema:
     _allow(cluster["ssh"], _TEXT | {"description": "The login node's name."})
     _allow(workload["recipe"], _offer(recipe_names()))
     _allow(workload["data"], _offer(("mock", "squad")))
-    schema["properties"]["space"]["anyOf"] = [_space(), {"type": "null"}]
+    schema["properties"]["space"]["anyOf"] = [{"$ref": "#/$defs/Space"}, {"type": "null"}]
+    switch = {"anyOf": [{"type": "boolean"}, _any_case(("yes", "no", "on", "off"))]}
+    sections |= {"Space": _space(), "switch": switch}
     sections |= {f"knob.{knob.name}": _knob(knob) for knob in KNOBS.values()}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -48,7 +50,16 @@ def json_schema() -> Schema:
 
 
 def schema_text() -> str:
-    return json.dumps(json_schema(), indent=1) + "\n"
+    return _laid_out(json_schema()) + "\n"
+
+
+def _laid_out(value: Any, indent: str = "") -> str:
+    """JSON with a line for each key of the study, and not for each bracket."""
+    if not isinstance(value, dict) or not any(isinstance(v, dict) for v in value.values()):
+        return json.dumps(value)
+    inner = indent + "  "
+    lines = (f"{inner}{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
 def _as_written(key: Schema) -> Schema:
@@ -106,7 +117,7 @@ def _space() -> Schema:
 def _knob(knob: Knob) -> Schema:
     kinds: dict[str, list[Schema]] = {
         "count": [{"type": "integer", "minimum": knob.least}],
-        "switch": [{"type": "boolean"}, _any_case(("yes", "no", "on", "off"))],
+        "switch": [{"$ref": "#/$defs/switch"}],
         "choice": [_offer(knob.choices)],  # they have other spellings too
         "text": [_TEXT, {"type": "array", "items": _TEXT}],
     }

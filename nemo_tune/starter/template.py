@@ -102,7 +102,7 @@ def _fewest_nodes(recipe: str, task: str, gpu: str, gpus_per_node: int) -> int:
     if ":" in recipe:
         return 1
     workload, valid = {"recipe": recipe, "task": task}, []
-    for nodes in (2**power for power in range(_MOST_NODES.bit_length())):
+    for nodes in (1 << power for power in range(_MOST_NODES.bit_length())):
         cluster = {"executor": "slurm", "nodes": nodes, "gpus_per_node": gpus_per_node, "gpu": gpu}
         study = read({"workload": workload, "cluster": cluster, "space": {}})
         if baseline := Space(study).baseline():

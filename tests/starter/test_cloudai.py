@@ -124,6 +124,12 @@ def test_arguments_written_as_text(convert):
     assert spec.workload.overrides["model.config.qk_layernorm"] is False
 
 
+def test_a_test_that_sets_no_knob_sweeps_none(convert):
+    spec, said = convert('test_template_name = "NeMoRun"\ncmd_args.recipe_name = "llama3_8b"')
+    assert len(Space(spec).valid) == 1
+    assert "sweeps nothing" in said
+
+
 def test_fine_tuning(convert):
     test = TEST.replace('"pretrain"', '"finetune"')
     spec, _ = convert(test + "[cmd_args.peft]\ntarget_modules = \"\\\"['qkv', 'fc1']\\\"\"")

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,20 @@ def test_the_copy_in_the_docs_is_current():
     Draft7Validator.check_schema(json_schema())
     stored = json.loads((ROOT / "docs/study.schema.json").read_text())
     assert stored == json_schema(), "python -m nemo_tune.starter.schema > docs/study.schema.json"
+
+
+def keys_of(section, prefix=""):
+    for name, key in section["properties"].items():
+        yield prefix + name
+        for inner in re.findall(r'#/\$defs/(?!Space)(\w+)"', json.dumps(key)):
+            yield from keys_of(validator.schema["$defs"][inner], f"{prefix}{name}.")
+
+
+def test_the_manual_lists_every_key_and_no_other():
+    page = (ROOT / "docs/study-file.md").read_text()
+    tables = page.partition("\n## Keys")[2].partition("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\|(.*?)\|", tables, re.M))
+    assert sorted(re.findall("`(.*?)`", first_cells)) == sorted(keys_of(validator.schema))
 
 
 @pytest.mark.parametrize("file", STUDIES, ids=lambda file: str(file.relative_to(ROOT)))

@@ -71,9 +71,18 @@ def test_refusals(output):
 
 
 def test_the_partition_comes_from_real_sinfo(slurm, tmp_path):
+    write_study(None, file := tmp_path / "study.yaml")
+    cluster = read(file).cluster
+    assert (cluster.partition, cluster.gpus_per_node) == ("gpu", 8)
+    assert cluster.image  # the sandbox's srun takes pyxis' options
+
+
+def test_a_cluster_with_no_containers(wrap, tmp_path):
+    wrap("sinfo", "echo 'big*|up|4|gpu:a100:4|'")
+    wrap("srun", "echo 'Usage: srun'")
     lines = write_study(None, file := tmp_path / "study.yaml")
     cluster = read(file).cluster
-    assert (cluster.partition, cluster.gpus_per_node, cluster.image) == ("gpu", 8, None)
+    assert (cluster.partition, cluster.gpu.name, cluster.image) == ("big", "a100", None)
     assert any("cluster.python" in line for line in lines)
 
 
