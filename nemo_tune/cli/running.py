@@ -1,5 +1,6 @@
 """`optimize` and `stop`"""
 
+import importlib
 import os
 import shlex
 import sys
@@ -24,6 +25,8 @@ from nemo_tune.storage import StoredStudy
 
 def optimize(arguments: Namespace) -> int:
     spec = read(arguments.study, arguments.set)
+    if spec.cluster.executor == "slurm":
+        _import_nemo_run_lightly()
     if arguments.dry_run:
         written = dry_run(spec)
         for folder, candidate in written:
@@ -38,6 +41,16 @@ def stop(arguments: Namespace) -> int:
     with showing_events(console):
         _conclude(spec, stop_study(spec), console)
     return DONE
+
+
+def _import_nemo_run_lightly() -> None:
+    """Where torch is installed it imports that too, which costs a login node 190 MB."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("nemo_run")
+        finally:
+            del sys.modules["torch"]
 
 
 def _drive(spec: Spec, console: Console, on_start: Callable[[], object] | None = None) -> int:

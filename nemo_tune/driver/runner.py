@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+import threading
 from typing import Any
 
 import optuna
@@ -31,6 +32,7 @@ class Runner:
         self._spec, self._space = spec, Space(spec)
         self._jobs = StoredStudy(spec.name, Facts(uid=secrets.token_hex(3)), [])
         self._site: Site | None = None
+        self._lock = threading.Lock()  # for Optuna's n_jobs
 
     def run(self, trial: optuna.Trial, /, **settings: Any) -> Result:
         """Measure these settings, and set the trial's user attributes.
@@ -39,7 +41,8 @@ class Runner:
         Settings that are invalid, out of memory or crash raise optuna.TrialPruned. A fault of
         the set-up, or one of the cluster that outlasts its retries, raises StudyError.
         """
-        site = self._prepared_site()
+        with self._lock:
+            site = self._prepared_site()
         candidate = self._space.candidate(self._settings(settings))
         if rejection := self._space.rejection(candidate):
             record = invalid_record(rejection)
@@ -99,8 +102,9 @@ class Runner:
         jobs = self._jobs
         for _ in range(self._spec.cluster.max_retries + 1):
             record = planned(candidate, time_limit_s=self._spec.cluster.time or 3600)
-            record = dataclasses.replace(record, number=len(jobs.records))
-            jobs.records.append(record)
+            with self._lock:
+                record = dataclasses.replace(record, number=len(jobs.records))
+                jobs.records.append(record)
             with self._monitor(site) as monitor:
                 watch = monitor.run(trial_job(self._spec, jobs, record, candidate))
             record = jobs.records[record.number] = concluded(record, watch, self._spec)

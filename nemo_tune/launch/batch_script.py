@@ -60,7 +60,8 @@ def batch_script(
         container_mounts=_mounts(site, job) if cluster.image else [],
         container_env=["MASTER_ADDR", "MASTER_PORT", *sorted(cluster.secret_env())],
         additional_parameters=options,
-        srun_args=["--open-mode=append", *srun, *cluster.srun],
+        # nemo_run would end the tasks a minute after the first, even one that writes a profile.
+        srun_args=["--open-mode=append", "--wait=0", *srun, *cluster.srun],
         setup_lines="\n".join(
             ["set +vx", setup.replace("{folder}", folder), _RENDEZVOUS.replace("{port}", str(port))]
         ),

@@ -1,0 +1,90 @@
+"""What every command promises: exit statuses, plain output, and no traceback."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from nemo_tune.cli import main
+from tests.studies import NEMO_TUNE, nemo_tune
+
+READERS = (["status"], ["logs"], ["stop"], ["report"], ["export", "--format=csv"], ["dashboard"])
+COLOUR = re.compile(r"\x1b\[[\d;]*(3[0-8]|9[0-7])(;[\d;]*)?m")
+
+
+def in_terminal(*words, **variables):
+    near, far = pty.openpty()
+    environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"}
+    environment |= {"TERM": "xterm", "COLUMNS": "120", **variables}
+    shown = b""
+    with subprocess.Popen([*NEMO_TUNE, *words], stdout=far, stderr=far, env=environment):
+        os.close(far)
+        with suppress(OSError):  # how a terminal says that its program has ended
+            while piece := os.read(near, 4096):
+                shown += piece
+    os.close(near)
+    return shown.decode()
+
+
+def test_help_imports_no_library():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "nemo_tune", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    assert "optimize" in done.stdout and "nemo_tune.cli" in done.stderr
+    assert not re.search(r"\b(optuna|pydantic|numpy|rich|ruamel\.yaml)$", done.stderr, re.M)
+
+
+@pytest.mark.parametrize("words", [*READERS, ["check"], ["plan"], ["optimize"], ["train"]])
+def test_bad_input_exits_2_before_anything_is_launched(new_study, capsys, words):
+    study = new_study(search={"samplr": "grid"})
+    assert main([*words, str(study.file)]) == 2
+    said = capsys.readouterr()
+    assert re.search(r"study.yaml:\d+: search.samplr.*Did you mean sampler", said.err)
+    assert not said.out and not study.output.exists()
+
+
+@pytest.mark.parametrize("words", READERS)
+def test_a_study_that_has_not_run_says_so_and_exits_1(new_study, capsys, words):
+    study = new_study()
+    assert main([*words, str(study.file)]) == 1
+    assert "nemo-tune optimize" in capsys.readouterr().err
+    assert not study.output.exists()
+
+
+def test_plan_prints_only_json_when_asked(new_study):
+    study = new_study(space={"tp": [1, 2, 3], "global_batch_size": [8, 16]})
+    plan = json.loads(study.cli("plan", "--json", "--set", "space.tp=[2, 3]").stdout)
+    assert [candidate["settings"]["tp"] for candidate in plan["valid"]] == [2, 2]
+    assert list(plan["valid"][0]) == ["settings", "step_time_s", "memory_gb", "fits"]
+    assert sum(plan["rejected"].values()) == 2
+
+
+def test_a_terminal_shows_each_jobs_step_and_the_budget_and_a_pipe_gets_plain_lines(new_study):
+    options = {"trainer": {"pace": 0.03}, "search": {"budget": {"gpu_hours": 50}}}
+    shown = in_terminal("optimize", new_study(**options).file)
+    assert re.search(r"running +\d+ +2 +tp=2", shown)
+    assert "Best so far: 1 s a step" in shown and "of 50 GPU-hours" in shown
+    piped = new_study().cli("optimize").stdout
+    assert "Trial 1 ok: 2 s a step" in piped and "\x1b" not in piped
+
+
+def test_no_color_is_honoured(new_study):
+    file = new_study().file
+    assert COLOUR.search(in_terminal("check", file))
+    assert not COLOUR.search(in_terminal("check", file, NO_COLOR="1"))
+
+
+def test_a_database_that_is_none_is_refused_and_kept(new_study):
+    study = new_study()
+    study.output.mkdir(parents=True)
+    (database := study.output / "study.db").write_text("my notes, long enough to be read " * 9)
+    done = nemo_tune("optimize", study.file)
+    assert done.returncode == 2 and "storage" in done.stderr and "Traceback" not in done.stderr
+    assert database.read_text().startswith("my notes")

@@ -1,0 +1,102 @@
+"""`train` and `profile`, with a stand-in for NeMo's Python. test_real_nemo.py really trains."""
+
+import json
+
+import pytest
+
+from tests.servers import shell
+from tests.studies import SLURM, TINY_LLAMA, until
+
+# It times a benchmark, and does what the file `training` says in a training job.
+PYTHON = """#!/bin/bash
+folder=$(dirname "$0")
+if grep -q '"action": "train"' "$2"; then
+  basename "$(dirname "$2")" >>"$folder/trained"
+  exit "$(cat "$folder/training")"
+fi
+for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 1"; done
+"""
+
+
+@pytest.fixture
+def tuned(new_study, tmp_path):
+    (python := tmp_path / "python").write_text(PYTHON)
+    python.chmod(0o755)
+
+    def tune(cluster=None, **sections):
+        study = new_study(
+            workload=TINY_LLAMA,
+            space={"cp": 1, "micro_batch_size": [1, 2, 3]},
+            cluster=(cluster or {}) | {"python": python, "gpus_per_node": 1},
+            **sections,
+        )
+        assert study.run().winner
+        return study
+
+    return tune
+
+
+def jobs(study, pattern):
+    return [
+        json.loads(file.read_text()) for file in sorted(study.output.glob(f"{pattern}/job.json"))
+    ]
+
+
+@pytest.mark.parametrize(("given", "kept"), [([5, 6, 7], {5, 6}), ([5], {5}), ([], set())])
+def test_extra_seeds_are_dropped_and_missing_ones_generated_once(tuned, tmp_path, given, kept):
+    (tmp_path / "training").write_text("0")
+    study = tuned(train={"experiments": 2, "seeds": given})
+    assert [study.cli("train").returncode for _ in range(2)] == [0, 0]
+    seeds = [job["seed"] for job in jobs(study, "train/*/launch-*/*/*")]
+    assert len(seeds) == 4 and len(set(seeds)) == 2 and set(seeds) >= kept
+    assert set(json.loads(next(study.output.glob("train/*/seeds.json")).read_text())) == set(seeds)
+
+
+def test_a_dry_run_writes_the_chain_of_a_named_trial_and_submits_nothing(tuned, slurm):
+    train = {"seeds": 1, "jobs": 2, "time": "2:00:00", "start_from": "/ckpt", "start_step": 9}
+    study = tuned(SLURM, train=train)
+    number = next(r.number for r in study.records() if r.settings.micro_batch_size == 2)
+    assert study.cli("train", "--dry-run", "--trial", number).returncode == 0
+    first, second = jobs(study, "train/*/dry-run/*/*")
+    assert first["train"] == second["train"] and first["settings"]["micro_batch_size"] == 2
+    assert (first["train"]["start_from"], first["train"]["start_step"]) == ("/ckpt", 9)
+    assert "--time=02:00:00" in next(study.output.glob("train/**/job.sbatch")).read_text()
+    assert not slurm.jobs()
+
+
+def test_what_cannot_train_is_refused(tuned):
+    study = tuned()
+    invalid = next(record.number for record in study.records() if record.outcome == "invalid")
+    for words, said in (
+        (["--trial", invalid], "is not valid"),
+        (["--trial", 99], "no trial 99"),
+        (["--set=train.jobs=2", "--set=train.save_at_end=false"], "saves no checkpoint"),
+        (["--set=train.start_from=/no/such"], "/no/such does not exist"),
+    ):
+        done = study.cli("train", *words)
+        assert done.returncode == 2 and said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "trained"), [(0, ["job-1", "job-2", "job-3"]), (1, ["job-1", "job-1"])]
+)
+def test_a_chain_runs_in_order_and_ends_with_a_job_that_fails_its_retries(
+    tuned, slurm, tmp_path, status, trained
+):
+    (tmp_path / "training").write_text(str(status))
+    study = tuned(SLURM, train={"jobs": 3, "retries": 1})
+    assert "mock data" in study.cli("train").stdout
+    until(lambda: not shell("squeue -h"))
+    assert (tmp_path / "trained").read_text().split() == trained
+
+
+def test_a_profile_wraps_the_chosen_ranks_and_is_no_trial(tuned, wrap, tmp_path):
+    wrap("nsys", f'echo "$@" >>{tmp_path}/profiled')
+    study = tuned()
+    before = study.records()
+    assert study.cli("profile", "--steps", "3-5").returncode == 0
+    (job,) = jobs(study, "profiles/*")
+    assert job["profile"] == {"start_step": 3, "end_step": 5, "ranks": [0]}
+    assert f"-o {job['folder']}/rank0 " in (tmp_path / "profiled").read_text()
+    assert study.records() == before
+    assert "no rank 4" in study.cli("profile", "--ranks", 4).stderr

@@ -1,0 +1,122 @@
+"""Whole studies of real NeMo jobs on real Slurm. Each job takes half a minute to import NeMo."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.servers import shell
+from tests.studies import ROOT, SLURM, TINY_LLAMA, nemo_tune, until
+from tests.worker import samples
+from tests.worker.forking import require_nemo
+
+pytestmark = pytest.mark.nemo
+
+CPUS = SLURM | {"gpu": "cpu", "gpus_per_node": 1, "poll": 1}
+SHORT = {"steps": [3, 6]}
+
+
+@pytest.fixture(autouse=True)
+def nemo(tmp_path, monkeypatch):
+    require_nemo()
+    monkeypatch.setenv("NEMO_HOME", str(tmp_path / "nemo-home"))
+
+
+def make_sample(maker, folder):
+    """In a process of its own, which keeps torch and Megatron out of this one."""
+    code = f"from tests.worker import samples; print(samples.{maker}({str(folder)!r}))"
+    made = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert made.returncode == 0, made.stderr
+    return made.stdout.splitlines()[-1]
+
+
+def logged(log, metric):
+    lines = [line for line in log.read_text().splitlines() if line.startswith("Training epoch")]
+    return [float(re.search(rf"\| {metric}: (\S+)", line)[1]) for line in lines]
+
+
+def test_the_demo_ends_with_a_winner_and_a_pruned_trial(tmp_path):
+    study = shutil.copy(ROOT / "studies/cpu-pretrain.yaml", tmp_path)
+    done = nemo_tune("optimize", study)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "nothing about GPUs" in done.stdout
+    trials = nemo_tune("export", study, "--format=json").stdout
+    assert '"invalid"' in trials and "tp == 1 or micro_batch_size > 1" in trials
+    assert "steps 80-100" in done.stdout
+
+
+def test_a_pretraining_study_runs_across_two_nodes_and_stops_a_slow_job(new_study, slurm):
+    study = new_study(
+        workload=TINY_LLAMA | {"global_batch_size": 32},
+        cluster=CPUS | {"nodes": 2},
+        space={"cp": 1, "micro_batch_size": 16},
+        search={"early_stop": True, "baseline": False},
+    )
+    study.run()
+    study.edit(space={"micro_batch_size": [1, 16]})
+    fast, slow = study.run().records
+    assert (fast.outcome, fast.steps_run, fast.steps_counted) == ("ok", 101, 21)
+    assert fast.environment["nemo"].startswith("2.7")
+    assert shell(f"sacct -nXP -j {fast.job_id} -o NNodes").strip() == "2"
+    assert slow.outcome == "stopped" and slow.steps_run < 80
+    until(lambda: "CANCELLED" in shell(f"sacct -nXP -j {slow.job_id} -o State"))
+    assert "micro_batch_size" in next(study.output.glob("trials/0000-*/config.diff")).read_text()
+
+
+def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
+    new_study, slurm, tmp_path
+):
+    workload = {
+        "recipe": "llama3_8b",
+        "task": "lora",
+        "model": samples.TINY_MODEL,
+        "seq_length": 64,
+        "global_batch_size": 2,
+        "checkpoint": make_sample("hf_checkpoint", tmp_path),
+        "data": {"source": samples.squad_file(tmp_path), "packed": True},
+    }
+    study = new_study(
+        workload=workload,
+        cluster=CPUS,
+        space={"lora_rank": 4},
+        objective=SHORT,
+        search={"baseline": False},
+    )
+    first = study.run()
+    assert (first.facts.preparation_jobs, first.outcomes) == (2, {"ok": 1})
+    # Another study of the same checkpoint and data finds them prepared.
+    study.edit(name="second", space={"lora_rank": 8})
+    second = study.run()
+    assert (second.facts.preparation_jobs, second.outcomes) == (0, {"ok": 1})
+
+
+def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
+    new_study, slurm, tmp_path
+):
+    files = {make_sample("megatron_files", tmp_path): 1}
+    study = new_study(
+        workload=TINY_LLAMA | {"tokenizer": tmp_path / "tokenizer", "data": {"files": files}},
+        cluster=CPUS,
+        space={"cp": 1, "micro_batch_size": 2},
+        objective=SHORT,
+        train={"experiments": 2, "seeds": [7], "jobs": 2, "steps": 8, "steps_per_job": 4},
+    )
+    assert study.run().outcomes == {"ok": 1}
+    assert list((study.output / "index").iterdir())
+
+    done = study.cli("train")
+    assert done.returncode == 0, done.stderr
+    assert "already in the queue" in study.cli("train").stderr
+    until(lambda: not slurm.jobs(), seconds=600)
+    seeds = json.loads((study.output / "train/trial-0/seeds.json").read_text())
+    assert len(set(seeds)) == 2 and seeds[0] == 7
+    losses = []
+    for seed in seeds:
+        first, second = sorted(study.output.glob(f"train/*/launch-*/seed-{seed}/job-*/job.log"))
+        assert logged(first, "global_step") == [0, 1, 2, 3]
+        assert logged(second, "global_step") == [4, 5, 6, 7]
+        losses.append(logged(first, "reduced_train_loss"))
+    assert losses[0] != losses[1]
