@@ -9,7 +9,9 @@ from hypothesis import settings
 from tests import servers
 from tests.studies import Study, until
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
+)
 settings.load_profile("seeded")
 
 

@@ -37,7 +37,12 @@ def shell(script):
 class Slurm:
     def __init__(self, folder, port):
         self.folder = folder
-        self.ssh = {"host": "127.0.0.1", "port": port + 2, "user": "root", "key": str(folder / "etc/ssh_key")}
+        self.ssh = {
+            "host": "127.0.0.1",
+            "port": port + 2,
+            "user": "root",
+            "key": str(folder / "etc/ssh_key"),
+        }
 
     def sandbox(self, command):
         subprocess.run([SANDBOX, command, self.folder], check=True)
@@ -59,8 +64,14 @@ def slurm_sandbox(accounting=True):
     if os.geteuid() != 0 or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
         raise CannotStart("the Slurm sandbox needs root, and `make system-packages` on Debian")
     folder, port = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp")), free_ports(7)
-    options = {"SANDBOX_PORT": str(port), "SANDBOX_SSH": "1", "SANDBOX_ACCOUNTING": str(int(accounting))}
-    up = subprocess.run([SANDBOX, "up", folder], env=os.environ | options, capture_output=True, text=True)
+    options = {
+        "SANDBOX_PORT": str(port),
+        "SANDBOX_SSH": "1",
+        "SANDBOX_ACCOUNTING": str(int(accounting)),
+    }
+    up = subprocess.run(
+        [SANDBOX, "up", folder], env=os.environ | options, capture_output=True, text=True
+    )
     if up.returncode:
         raise CannotStart(f"the Slurm sandbox did not start: {up.stderr}")
     before = {name: os.environ.get(name) for name in ("SLURM_CONF", "PATH")}
@@ -93,7 +104,17 @@ def postgres(password):
         options = f"-h 127.0.0.1 -p {port} -k {folder} -F"
         run("pg_ctl", "-w", "-m", "fast", "-l", folder / "log", "-o", options, action)
 
-    run("initdb", "-N", "-U", "tuner", "-A", "scram-sha-256", "-E", "UTF8", f"--pwfile={folder}/password")
+    run(
+        "initdb",
+        "-N",
+        "-U",
+        "tuner",
+        "-A",
+        "scram-sha-256",
+        "-E",
+        "UTF8",
+        f"--pwfile={folder}/password",
+    )
     control("start")
     try:
         yield f"postgresql://tuner:{{}}@127.0.0.1:{port}/postgres", control

@@ -16,7 +16,14 @@ NEMO_TUNE = [sys.executable, "-m", "nemo_tune"]
 SLURM = {"executor": "slurm", "account": "sandbox", "partition": "gpu", "gpu": "h100", "poll": 0.3}
 TINY_LLAMA = {
     "recipe": "llama3_8b",
-    "model": {"layers": 2, "hidden": 64, "ffn_hidden": 128, "heads": 4, "kv_heads": 2, "vocab": 256},
+    "model": {
+        "layers": 2,
+        "hidden": 64,
+        "ffn_hidden": 128,
+        "heads": 4,
+        "kv_heads": 2,
+        "vocab": 256,
+    },
     "seq_length": 32,
     "global_batch_size": 4,
 }
@@ -42,7 +49,12 @@ class Study:
         self.folder, self.file = folder, folder / "study.yaml"
         self.output = folder / "runs" / "test"
         self.drivers = []
-        options = {"tp": "{tp}", "steps": "{steps}", "launches": folder / "launches", **(trainer or {})}
+        options = {
+            "tp": "{tp}",
+            "steps": "{steps}",
+            "launches": folder / "launches",
+            **(trainer or {}),
+        }
         command = [sys.executable, "-uIS", str(ROOT / "tests" / "trainer.py")]
         self.data = {
             "name": "test",

@@ -11,7 +11,7 @@ FORMATS = ("recipe", "overrides", "csv", "json", "trajectory")
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="nemo-tune",
-        description="Find the fastest parallelism and precision settings for NeMo training on Slurm.",
+        description="Find the fastest parallelism and precision settings for NeMo on Slurm.",
         epilog="Start with: init, check, plan, optimize, report. "
         "Exit status: 0 done, 1 no result, 2 bad input, 130 interrupted.",
     )

@@ -80,7 +80,8 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
         )
     elif needs_probe(spec) and not space.scenario.shape:
         lines.append(
-            "The recipe's shape is not known yet. `optimize` asks a short job, and then applies every rule."
+            "The recipe's shape is not known yet. "
+            "`optimize` asks a short job, and then applies every rule."
         )
     else:
         lines.append(

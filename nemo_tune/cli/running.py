@@ -6,14 +6,12 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from rich.console import Console
-from rich.live import Live
 
 from nemo_tune.cli import DONE, INTERRUPTED, NO_RESULT
 from nemo_tune.cli.terminal import new_console, plain, showing_events
-from nemo_tune.cli.watching import progress_view
+from nemo_tune.cli.watching import live_view
 from nemo_tune.driver import Interrupted, run_study, stop_study
 from nemo_tune.driver.lease import driver_file
 from nemo_tune.driver.planning import dry_run
@@ -55,18 +53,8 @@ def _import_nemo_run_lightly() -> None:
 
 def _drive(spec: Spec, console: Console, on_start: Callable[[], object] | None = None) -> int:
     try:
-        with (
-            showing_events(console),
-            Live(console=console, transient=True, auto_refresh=False)
-            if console.is_terminal
-            else nullcontext() as live,
-        ):
-            study = run_study(
-                spec,
-                on_start=on_start,
-                on_progress=live
-                and (lambda progress: live.update(progress_view(progress), refresh=True)),
-            )
+        with showing_events(console), live_view(console) as show:
+            study = run_study(spec, on_start=on_start, on_progress=show)
     except Interrupted as interrupted:
         _conclude(spec, interrupted.study, console)
         return INTERRUPTED

@@ -3,9 +3,12 @@
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from rich.console import Group
+from rich.console import Console, Group
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
@@ -43,6 +46,16 @@ def status(arguments: Namespace) -> int:
         return DONE
     console.print(progress_view(progress), soft_wrap=False)
     return DONE
+
+
+@contextmanager
+def live_view(console: Console) -> Iterator[Callable[[Progress], None] | None]:
+    """Yields a function that redraws the view, or None where there is no terminal."""
+    if not console.is_terminal:
+        yield None
+        return
+    with Live(console=console, transient=True, auto_refresh=False) as live:
+        yield lambda progress: live.update(progress_view(progress), refresh=True)
 
 
 def progress_view(progress: Progress) -> Group:

@@ -28,7 +28,7 @@ _MEMORY_TOLERANCE = 0.1
 
 
 def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
-    """Each check: whether it passed, and what it found or the fix. Only `with_job` costs anything."""
+    """Whether each check passed, and what it found or the fix. Only `with_job` costs anything."""
     yield True, "The study file is valid."
     space, site = known_space(spec), Site(spec)
     if spec.cluster.ssh:
@@ -48,7 +48,8 @@ def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
 
 def _space(space: Space, site: Site) -> str:
     space.require_candidates()
-    found = f"The space has {len(space.valid):,} valid candidates, and {space.rejected.total():,} rejected."
+    valid, rejected = len(space.valid), space.rejected.total()
+    found = f"The space has {valid:,} valid candidates, and {rejected:,} rejected."
     return " ".join([found, *space.notes()])
 
 
@@ -142,8 +143,11 @@ def _gpu_found(spec: Spec, log: Path) -> str:
             r"\W+", name.lower()
         )
         if is_other_kind or abs(memory_gb / named.memory_gb - 1) > _MEMORY_TOLERANCE:
-            problem = f"is {named.name} with {named.memory_gb:g} GB, and the job got {name} with {memory_gb:.0f} GB."
-            raise spec.error(("cluster", "gpu"), f"{problem} Change it, or the partition.")
+            raise spec.error(
+                ("cluster", "gpu"),
+                f"is {named.name} with {named.memory_gb:g} GB, and the job got {name} with "
+                f"{memory_gb:.0f} GB. Change it, or the partition.",
+            )
     return f" on {name}"
 
 

@@ -22,7 +22,7 @@ class Costs:
         self._steps = spec.objective.steps[1] + 1
 
     def time_limit_s(self, candidate: Candidate, history: History) -> int | None:
-        """Short enough for backfill to find it a gap. A job that overruns it runs again with more."""
+        """Short, so that backfill finds it a gap. A job that overruns it runs again with more."""
         cluster = self._spec.cluster
         if cluster.executor != "slurm" or cluster.hold:
             return None

@@ -28,7 +28,7 @@ class Loop:
         self._timed: set[int] = set()
 
     def run(self, on_progress: Callable[[Progress], object] | None) -> str:
-        """Returns the sentence that says why it ended. Jobs may be left for the caller to cancel."""
+        """Returns the sentence that says why it ended. The caller cancels any jobs left."""
         trials, monitor = self._trials, self._monitor
         self._note_space()
         monitor.patience.until_done(self._rejections.store_examples)

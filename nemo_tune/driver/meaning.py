@@ -61,9 +61,8 @@ def refuse_to_mix(
         for record in (record for record in results if record.values):
             value = (scored(record, space.spec, objective).values or [math.nan])[0]
             if record.values and not math.isclose(value, record.values[0], rel_tol=1e-6):
-                changed = [
-                    f"the objective gave {record.values[0]:g} for trial {record.number}, and now {value:g}"
-                ]
+                before = f"{record.values[0]:g} for trial {record.number}"
+                changed = [f"the objective gave {before}, and now {value:g}"]
     if changed and results:
         raise InputError(
             f"The study {study.name} has results that would not compare with new ones:\n"

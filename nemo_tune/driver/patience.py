@@ -62,7 +62,7 @@ class Patience:
 
     @contextmanager
     def hearing_ctrl_c(self) -> Iterator[None]:
-        """The first Ctrl-C waits for a moment at which nothing is half done. The second does not."""
+        """The first Ctrl-C waits until nothing is half done. The second does not."""
 
         def hear(*_: object) -> None:
             if self.interrupted:

@@ -49,30 +49,27 @@ def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) ->
     jobs = []
     for record in (record for record in study.records if record.outcome == "running"):
         if watch := running.get(record.number):
-            status, recent = watch.status, list(watch.log.step_times.values())[-5:]
-            waits = f"queued ({status.note})" if status.note else "queued"
-            state = (
-                "not submitted"
-                if not watch.job_id
-                else waits
-                if status.state == "queued"
-                else "running"
-            )
-            now = (
-                watch.job_id,
-                state,
-                watch.log.last_step,
-                statistics.median(recent) if recent else None,
-            )
+            recent = list(watch.log.step_times.values())[-5:]
+            step_time_s = statistics.median(recent) if recent else None
+            now = (watch.job_id, _state(watch), watch.log.last_step, step_time_s)
         else:
             now = (record.job_id, "not watched", None, None)
         jobs.append(JobProgress(record.number, str(record.settings), *now))
-    winner = study.winner
+    best = None
+    if winner := study.winner:
+        best = f"{winner.step_time_s:.4g} s a step, trial {winner.number}: {winner.settings}"
     return Progress(
         jobs=jobs,
         outcomes={name: count for name, count in study.outcomes.items() if name != "running"},
-        best=winner
-        and f"{winner.step_time_s:.4g} s a step, trial {winner.number}: {winner.settings}",
+        best=best,
         gpu_hours=study.gpu_hours + sum(watch.gpu_hours for watch in running.values()),
         budget_gpu_hours=spec.search.budget.gpu_hours,
     )
+
+
+def _state(watch: Watch) -> str:
+    if not watch.job_id:
+        return "not submitted"
+    if watch.status.state != "queued":
+        return "running"
+    return f"queued ({watch.status.note})" if watch.status.note else "queued"

@@ -43,7 +43,8 @@ class Result:
     @classmethod
     def _of(cls, record: Record) -> "Result":
         figures = {f.name: getattr(record, f.name) for f in dataclasses.fields(cls)}
-        return cls(**figures | {"settings": record.resolved})
+        figures["settings"] = record.resolved
+        return cls(**figures)
 
 
 Objective = Callable[[Result], float]
@@ -59,8 +60,8 @@ def planned(candidate: Candidate, role: str = "search", time_limit_s: int | None
         role=role,
         gpus=candidate.gpus,
         time_limit_s=time_limit_s,
-        estimated_step_time_s=prior and prior.step_time_s,
-        estimated_memory_gb=prior and prior.memory_gb,
+        estimated_step_time_s=prior.step_time_s if prior else None,
+        estimated_memory_gb=prior.memory_gb if prior else None,
     )
 
 
@@ -209,10 +210,10 @@ def _custom_value(record: Record, objective: Objective) -> float:
 
 
 def _without_result(record: Record, found: Fault, spec: Spec) -> Record:
-    figures = dict.fromkeys(
-        ("step_time_s", "tokens_per_second", "tokens_per_second_per_gpu", "mfu")
+    record = dataclasses.replace(
+        record, step_time_s=None, tokens_per_second=None, tokens_per_second_per_gpu=None, mfu=None
     )
-    return blamed(dataclasses.replace(record, **figures), found, spec)
+    return blamed(record, found, spec)
 
 
 def _suspects(watch: Watch) -> tuple[str, ...]:

@@ -108,10 +108,9 @@ def stop_study(spec: Spec) -> StoredStudy:
             if not facts.ending:  # its driver died
                 monitor.add(Preparation(site, monitor, facts).pending_job())
             trials.adopt(space)
-            if facts.metrics != list(spec.objective.metric) or facts.meaning[
-                "objective.steps"
-            ] != list(spec.objective.steps):
-                trials.running.clear()  # only a driver with the study's own objective can score them
+            objective = (tuple(facts.metrics), tuple(facts.meaning["objective.steps"]))
+            if objective != (spec.objective.metric, spec.objective.steps):
+                trials.running.clear()  # only a driver with the stored objective can score them
             if monitor.watches:
                 raise Stopped
     return store.study
@@ -163,7 +162,7 @@ def _open(
 ) -> Store:
     """Make every check that can refuse the study, and only then write to its storage."""
     spec = space.spec
-    metrics = ["custom"] if objective else list(spec.objective.metric)
+    metrics: list[str] = ["custom"] if objective else list(spec.objective.metric)
     require_secrets(spec)
     patience.until_done(lambda: require_inputs(site))
     meaning = patience.until_done(lambda: meaning_of(space, site, metrics))
@@ -175,9 +174,8 @@ def _open(
         facts = store.study.facts
         lease.refuse_if_taken(spec, facts.lease)
         refuse_to_mix(space, store.study, meaning, objective)
-        if (
-            facts.metrics != metrics or not facts.meaning
-        ):  # it has no result, and Optuna fixes directions
+        if facts.metrics != metrics or not facts.meaning:
+            # It has no result, and Optuna cannot change a study's directions.
             patience.until_done(store.delete)
             store = None
         elif changes(facts.meaning, meaning):

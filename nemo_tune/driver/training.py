@@ -30,7 +30,7 @@ trap give_up EXIT"""
 
 
 def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
-    """On Slurm the chains are queued and need no driver. Local ones run now. Returns what to print."""
+    """Returns what to print. Chains on Slurm are queued and need no driver; local ones run now."""
     chosen = choose(spec, number, dry_run=dry_run)
     if not (spec.workload.data.files or spec.workload.data.source):
         logger.warning(

@@ -17,7 +17,7 @@ DEFAULT_TIME_LIMIT_S = 3600
 # also tells the job's fate on a cluster that has no accounting and has forgotten the job.
 # nemo_run's script sets exitcode once its tasks have ended.
 _RUN_ONCE = """\
-(set -C; echo "$SLURM_JOB_ID $(date +%s) $SLURM_JOB_NODELIST" >{folder}/started) 2>/dev/null || exit 0
+(set -C; echo "$SLURM_JOB_ID $(date +%s) $SLURM_JOB_NODELIST" >{folder}/started) 2>&- || exit 0
 trap 'echo "${exitcode:-killed} $(date +%s)" >{folder}/ended' EXIT"""
 _RENDEZVOUS = """\
 export MASTER_PORT={port}

@@ -36,7 +36,8 @@ _START = """\
 [ -s placed ] && exit 0
 export SLURM_JOB_ID={job_id} SLURM_JOB_NODELIST={nodes} SLURM_OVERLAP=1
 exec 9>&-
-setsid -f bash -c 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST" >placed; exec bash job.sbatch' >>{log} 2>&1"""
+exec >>{log} 2>&1
+setsid -f bash -c 'echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST" >placed; exec bash job.sbatch'"""
 
 
 @dataclasses.dataclass

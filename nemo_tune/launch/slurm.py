@@ -90,9 +90,9 @@ class SlurmLauncher(Launcher):
         for status in statuses.values():
             slurm_output.require_startable(self.site.spec, status)
         return [
-            status
-            if (status := statuses.get(job.name)) and status.state != "ended"
-            else self.ended(job, status)
+            told
+            if (told := statuses.get(job.name)) and told.state != "ended"
+            else self.ended(job, told)
             for job in jobs
         ]
 
@@ -143,7 +143,7 @@ class SlurmLauncher(Launcher):
 
 
 def _by_name(lines: str) -> dict[str, tuple[str, Status]]:
-    """Of two jobs with one name, the one that counts is still active, or ran longer, or is later."""
+    """Of two jobs with one name, the one that counts is active, or ran longer, or is later."""
     found = filter(None, map(slurm_output.job_line, lines.splitlines()))
     ordered = sorted(found, key=lambda job: (job[2].state != "ended", job[2].elapsed_s, job[1]))
     return {name: (job_id, status) for name, job_id, status in ordered}

@@ -34,7 +34,7 @@ _REFUSALS = (
     (r"sbatch: command not found", "executor", "Run this on a login node, or give cluster.ssh."),
     (r"[Aa]ccount", "account", "`sacctmgr show assoc user=$USER` lists your accounts."),
     (r"[Tt]ime ?[Ll]imit is invalid|TimeLimit|MaxWall", "time", "Give a time within the limit."),
-    (r"invalid partition|Invalid partition|No partition", "partition", "`sinfo` lists the partitions."),
+    (r"[Ii]nvalid partition|No partition", "partition", "`sinfo` lists the partitions."),
     (r"PartitionConfig", "partition",
      "Check cluster.time, nodes and gpus_per_node against `sinfo -o '%P %l %D %G'`."),
     (r"node configuration|[Nn]ode count|gres|MaxNode|MaxGRES", "nodes",

@@ -1,4 +1,4 @@
-"""Settings as Optuna parameters, whose distributions must stay compatible while lists are edited."""
+"""Settings as Optuna parameters, whose distributions must outlast edits to the lists."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence

@@ -69,7 +69,9 @@ def test_a_second_driver_is_refused_with_the_first_ones_host_and_process(new_stu
     second = study.cli("optimize")
     assert second.returncode == 2
     assert f"process {first.pid} on {socket.gethostname()}" in second.stderr
-    elsewhere = study.cli("optimize", "--set=output=other", f"--set=storage={study.spec.storage_url}")
+    elsewhere = study.cli(
+        "optimize", "--set=output=other", f"--set=storage={study.spec.storage_url}"
+    )
     assert f"process {first.pid}" in elsewhere.stderr
     assert study.launched() == [1]
 
@@ -79,7 +81,9 @@ def test_a_lease_from_another_host_holds_until_it_expires(new_study, age_s, stat
     study = new_study(space={"tp": 1})
     study.run()
     lease = {"host": "login2", "pid": 7, "born": 0, "renewed": time.time() - age_s}
-    optuna.load_study(study_name="test", storage=study.spec.storage_url).set_user_attr("lease", lease)
+    optuna.load_study(study_name="test", storage=study.spec.storage_url).set_user_attr(
+        "lease", lease
+    )
     assert study.cli("optimize").returncode == status
 
 
@@ -126,7 +130,9 @@ def test_a_locked_database_loses_no_result(new_study):
 
 def test_a_full_disk_loses_no_result(new_study, tmp_path):
     (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "disk", disk], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "disk", disk], capture_output=True
+    ).returncode:
         pytest.skip("a small disk cannot be mounted here")
     try:
         study = new_study(trainer={"pace": 0.02}, storage=f"sqlite:///{disk}/study.db")
@@ -141,7 +147,9 @@ def test_a_full_disk_loses_no_result(new_study, tmp_path):
         subprocess.run(["umount", "-l", disk], check=True)
 
 
-def test_postgresql_outlasts_its_restart_and_its_password_is_never_shown(new_study, postgres, monkeypatch):
+def test_postgresql_outlasts_its_restart_and_its_password_is_never_shown(
+    new_study, postgres, monkeypatch
+):
     url, control = postgres
     monkeypatch.setenv("DB_PASSWORD", PASSWORD)
     study = new_study(trainer={"pace": 0.02}, storage=url.format("${DB_PASSWORD}"))
@@ -152,7 +160,9 @@ def test_postgresql_outlasts_its_restart_and_its_password_is_never_shown(new_stu
     control("start")
     assert driver.wait() == 0
     assert study.outcomes() == [(1, "ok"), (2, "ok")]
-    shown = [study.cli(*words).stdout for words in (["check"], ["status"], ["export", "--format=json"])]
+    shown = [
+        study.cli(*words).stdout for words in (["check"], ["status"], ["export", "--format=json"])
+    ]
     files = [file.read_text(errors="replace") for file in study.folder.rglob("*") if file.is_file()]
     facts = optuna.load_study(study_name="test", storage=study.spec.storage_url).user_attrs
     assert "tuner:***@" in shown[0]

@@ -9,7 +9,11 @@ from nemo_tune.storage import Record
 from nemo_tune.storage.ranking import ranked, tied_with_winner
 from tests.studies import TINY_LLAMA
 
-MODEL = {"model": {"layers": 8, "hidden": 4096, "heads": 32}, "seq_length": 4096, "global_batch_size": 64}
+MODEL = {
+    "model": {"layers": 8, "hidden": 4096, "heads": 32},
+    "seq_length": 4096,
+    "global_batch_size": 64,
+}
 ROWS = [f"{tp},{mbs},ok,{20 + tp / 4 + 1 / mbs}" for tp in (1, 2, 4, 8) for mbs in (1, 2, 4, 8)]
 
 
@@ -51,8 +55,15 @@ def test_failures_in_a_table_are_no_broken_setup(replay):
 @pytest.mark.parametrize("sampler", ["guided", "grid", "tpe"])
 @pytest.mark.parametrize("parallel", [1, 4])
 @pytest.mark.parametrize("gpu_hours", [7, 12])
-def test_a_budget_keeps_room_for_the_winner_and_holds_across_runs(replay, sampler, parallel, gpu_hours):
-    search = {"sampler": sampler, "parallel": parallel, "early_stop": True, "budget": {"gpu_hours": gpu_hours}}
+def test_a_budget_keeps_room_for_the_winner_and_holds_across_runs(
+    replay, sampler, parallel, gpu_hours
+):
+    search = {
+        "sampler": sampler,
+        "parallel": parallel,
+        "early_stop": True,
+        "budget": {"gpu_hours": gpu_hours},
+    }
     study = replay(ROWS, search=search)
     first = study.run()
     assert first.winner.records[0].steps_run == 101
@@ -78,7 +89,11 @@ def test_a_job_that_overruns_the_budget_is_cancelled_and_may_run_again(replay):
 
 
 def test_finalists_are_measured_again_even_one_that_was_stopped(replay):
-    study = replay(["1,1,ok,10", "2,1,ok,10.45", "4,1,ok,15"], workload={}, search={"early_stop": True, "confirm": 3})
+    study = replay(
+        ["1,1,ok,10", "2,1,ok,10.45", "4,1,ok,15"],
+        workload={},
+        search={"early_stop": True, "confirm": 3},
+    )
     stored = study.run()
     assert [r.settings.tp for r in stored.records if r.role == "confirm"] == [1, 2]
     assert len(stored.winner.records) == 2 and not stored.ties

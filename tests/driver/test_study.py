@@ -9,7 +9,9 @@ EIGHT = {"gpus_per_node": 8}
 
 
 def test_the_fastest_valid_settings_win_and_every_trial_is_stored(new_study):
-    study = new_study(trainer={"times": "1:3,2:1.5,4:1"}, space={"tp": [1, 2, 3, 4]}, constraints=["tp < 4"])
+    study = new_study(
+        trainer={"times": "1:3,2:1.5,4:1"}, space={"tp": [1, 2, 3, 4]}, constraints=["tp < 4"]
+    )
     assert study.run().winner.settings == {"tp": 2}
     stored = optuna.load_study(study_name="test", storage=f"sqlite:///{study.output}/study.db")
     trials = {trial.params["tp"]: trial for trial in stored.trials}
@@ -72,9 +74,14 @@ def test_a_fault_of_the_settings_is_pruned_and_never_runs_again(new_study, fault
     assert study.launched() == [1, 2]
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("ecc", "hardware"), ("collective", "collective_timeout"), ("hang", "silence")])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("ecc", "hardware"), ("collective", "collective_timeout"), ("hang", "silence")],
+)
 def test_a_fault_of_the_cluster_is_retried(new_study, fault, cause):
-    study = new_study(trainer={"fault": fault, "tries": 1}, space={"tp": 1}, cluster={"max_silence": "0:03"})
+    study = new_study(
+        trainer={"fault": fault, "tries": 1}, space={"tp": 1}, cluster={"max_silence": "0:03"}
+    )
     first, second = study.run().records
     assert (first.cause, first.state.name, second.outcome) == (cause, "FAIL", "ok")
 
@@ -88,7 +95,9 @@ def test_retries_come_to_an_end(new_study, retries, jobs):
 
 @pytest.mark.parametrize("fault", ["crash", "import"])
 def test_one_startup_error_is_paid_for_three_times_and_can_be_mended(new_study, fault):
-    study = new_study(trainer={"fault": fault, "tries": 1}, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT)
+    study = new_study(
+        trainer={"fault": fault, "tries": 1}, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT
+    )
     done = study.cli("optimize")
     assert done.returncode == 1
     assert "3 trials died of one error" in done.stdout
@@ -120,7 +129,10 @@ def test_edited_lists_keep_their_results(new_study):
     ("edit", "said"),
     [
         ({"cluster": {"gpus_per_node": 8}}, "cluster.gpus_per_node was 4, and is now 8"),
-        ({"cluster": {"image": "nemo:25.10"}}, 'cluster.image was not given, and is now "nemo:25.10"'),
+        (
+            {"cluster": {"image": "nemo:25.10"}},
+            'cluster.image was not given, and is now "nemo:25.10"',
+        ),
         ({"cluster": {"gpu": "h200"}}, "cluster.gpu was"),
         ({"workload": {"model": {"layers": 4, "hidden": 8, "heads": 4}}}, "workload.model.layers"),
         ({"objective": {"steps": [5, 10]}}, "objective.steps was [80, 100], and is now [5, 10]"),
@@ -156,14 +168,20 @@ def test_a_slow_job_is_stopped_and_its_steps_are_no_result(new_study):
 
 
 def test_a_command_that_runs_on_is_ended_after_the_window(new_study):
-    study = new_study(trainer={"steps": 100_000, "pace": 0.01}, space={"tp": 1}, objective={"steps": [2, 5]})
+    study = new_study(
+        trainer={"steps": 100_000, "pace": 0.01}, space={"tp": 1}, objective={"steps": [2, 5]}
+    )
     (record,) = study.run().records
     assert (record.outcome, record.steps_counted) == ("ok", 4)
     assert record.steps_run < 100_000
 
 
 def test_several_metrics_give_a_pareto_front(new_study):
-    study = new_study(trainer={"times": "1:1,2:3,4:2"}, space={"tp": [1, 2, 4]}, objective={"metric": ["step_time", "peak_memory"]})
+    study = new_study(
+        trainer={"times": "1:1,2:3,4:2"},
+        space={"tp": [1, 2, 4]},
+        objective={"metric": ["step_time", "peak_memory"]},
+    )
     assert [standing.values for standing in study.run().front] == [(1, 32), (2, 8)]
 
 

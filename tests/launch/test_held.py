@@ -81,9 +81,8 @@ def test_inside_a_users_own_job_it_uses_that_allocation(new_study, slurm):
     command = (
         shlex.join([*NEMO_TUNE, "optimize", str(study.file)]) + f" && touch {study.folder}/after"
     )
-    job = shell(
-        f"sbatch --parsable --wait -N2 --gpus-per-node=8 -o {study.folder}/said --wrap {shlex.quote(command)}"
-    )
+    options = f"--parsable --wait -N2 --gpus-per-node=8 -o {study.folder}/said"
+    job = shell(f"sbatch {options} --wrap {shlex.quote(command)}")
     assert [(r.outcome, r.job_id) for r in study.records()] == [("ok", job.strip())] * 2
     assert (study.folder / "after").exists() and not allocations(study)
     assert "2 CPUs for 8 tasks" in study.said()

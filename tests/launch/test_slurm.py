@@ -28,7 +28,8 @@ def one_job(new_study, slurm):
 
 
 def test_a_command_runs_once_per_gpu_with_torchruns_variables(new_study, slurm, tmp_path):
-    script = "echo $RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR $MY_VALUE >rank$RANK"
+    names = "$RANK $LOCAL_RANK $GROUP_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE"
+    script = f"echo {names} $MASTER_ADDR $MY_VALUE >rank$RANK"
     cluster = {
         "nodes": 2,
         "gpus_per_node": 2,
@@ -255,7 +256,8 @@ def test_users_text_arrives_as_it_was_typed(new_study, slurm, tmp_path, where):
         "ssh": SLURM | {"ssh": slurm.ssh | {"job_folder": tmp_path / "remote"}},
     }[where]
     env = {f"lower_{n}": text for n, text in enumerate(HOSTILE)}
-    dump = f"import json, os, sys; json.dump([sys.argv[1:], dict(os.environ)], open('{tmp_path}/seen', 'w'))"
+    seen = f"open('{tmp_path}/seen', 'w')"
+    dump = f"import json, os, sys; json.dump([sys.argv[1:], dict(os.environ)], {seen})"
     study = new_study(
         name="$(touch ran) it's\na study",
         workload={"command": [sys.executable, "-c", dump, "{env.KNOB}", *HOSTILE]},

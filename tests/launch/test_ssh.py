@@ -66,7 +66,9 @@ def test_a_dropped_connection_is_made_again(new_study, slurm, wrap, tmp_path):
     assert study.outcomes() == [(1, "ok"), (2, "ok")]
     assert study.launched() == [1, 2]
     for remote in (logs := list(tmp_path.glob("remote/test/trials/*/job.log"))):
-        assert (study.output / "trials" / remote.parent.name / "job.log").read_text() == remote.read_text()
+        assert (
+            study.output / "trials" / remote.parent.name / "job.log"
+        ).read_text() == remote.read_text()
     assert len(logs) == 2
 
 
