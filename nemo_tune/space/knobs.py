@@ -125,7 +125,8 @@ def _switch(name: str, *aliases: str, path: str | None = None) -> Knob:
 
 
 def _choice(name: str, choices: tuple[str, ...], *aliases: str, **more: Any) -> Knob:
-    return Knob(name, "choice", aliases, choices=choices, **{"auto": lambda _: choices} | more)
+    more.setdefault("auto", lambda _: choices)
+    return Knob(name, "choice", aliases, choices=choices, **more)
 
 
 # NeMo's "hybrid" FP8 is its delayed scaling: E4M3 forwards and E5M2 backwards.

@@ -289,7 +289,7 @@ def gather_overlap(c: Candidate) -> str | None:
     return None
 
 
-@_rule
+@_our_rule
 def deferred_wgrad(c: Candidate) -> str | None:
     if not c.resolved.get("defer_embedding_wgrad_compute"):
         return None

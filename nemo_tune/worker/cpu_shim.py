@@ -31,6 +31,7 @@ def install() -> None:
     """Apply every patch to this process. There is no undo."""
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Megatron's fused ops would each compile C++
     _patch_sockets()
+    _patch_collectives()
     _patch_cuda()
     _patch_tensors()
     _patch_megatron()
@@ -65,6 +66,30 @@ def _patch_sockets() -> None:
         return torch.distributed.TCPStore(host_name, port, is_master=is_master, **options)
 
     rendezvous.TCPStore = store
+
+
+def _patch_collectives() -> None:
+    """Experts under ETP exchange parts of unequal sizes, which Gloo's collectives refuse."""
+    distributed: Any = torch.distributed
+
+    def all_gather(parts: list[torch.Tensor], own: torch.Tensor, group: Any = None) -> None:
+        parts[distributed.get_rank(group)].copy_(own)
+        for rank, part in enumerate(parts):
+            distributed.broadcast(part, group=group, group_src=rank)
+
+    def reduce_scatter(own: torch.Tensor, parts: list[torch.Tensor], group: Any = None) -> None:
+        distributed.all_reduce(whole := torch.cat(parts), group=group)
+        own.copy_(whole.split([len(part) for part in parts])[distributed.get_rank(group)])
+
+    def if_unequal(gloos: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+        def either(*args: Any, **kwargs: Any) -> Any:
+            shapes = {part.shape for parts in args if isinstance(parts, list) for part in parts}
+            return (ours if len(shapes) > 1 else gloos)(*args, **kwargs)
+
+        return either
+
+    distributed.all_gather = if_unequal(distributed.all_gather, all_gather)
+    distributed.reduce_scatter = if_unequal(distributed.reduce_scatter, reduce_scatter)
 
 
 def _patch_cuda() -> None:
@@ -123,6 +148,7 @@ def _patch_megatron() -> None:
 
     def unfused(config: Any) -> None:
         config.apply_rope_fusion = config.moe_permute_fusion = config.moe_grouped_gemm = False
+        config.deallocate_pipeline_outputs = False  # Gloo may still be sending one, from its memory
         check_config(config)
 
     TransformerConfig.__post_init__ = unfused

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 from .messages import SetupError
@@ -25,7 +26,7 @@ def _whole_story(error: BaseException | None) -> str:
 
 
 def _fault(name: str, story: str) -> str | None:
-    if "gated" in story and "repositorynotfound" not in story:
+    if re.search("gated ?(repo|dataset)", story) and "repositorynotfound" not in story:
         return (
             f"{name} is gated. Accept its licence on Hugging Face, and export HF_TOKEN with a "
             "token of that account before you run nemo-tune."
@@ -34,7 +35,7 @@ def _fault(name: str, story: str) -> str | None:
         return (
             f"Hugging Face has no {name} that you may read. Correct the name, or export HF_TOKEN."
         )
-    if any(word in story for word in ("offline", "connect", "localentrynotfound")):
+    if re.search("offline|connect to|connectionerror|localentrynotfound", story):
         is_offline = os.environ.get("HF_HUB_OFFLINE", "0") != "0"
         cause = "the cluster is offline" if is_offline else "the job cannot reach Hugging Face"
         return (

@@ -141,15 +141,15 @@ def overlap(job: Job) -> Iterator[Change]:
         model["overlap_p2p_comm"] = job.knob("overlap_p2p_comm")
     if job.knob("overlap_p2p_comm"):
         model["batch_p2p_comm"] = False
-    if job.changes("defer_embedding_wgrad_compute"):
-        model["defer_embedding_wgrad_compute"] = job.knob("defer_embedding_wgrad_compute")
-        model["wgrad_deferral_limit"] = 22  # micro batches, as in NeMo's recipes for 70B models
     ddp = {knob: job.knob(knob) for knob in ("overlap_grad_reduce", "overlap_param_gather")}
     yield from (Change(f"{MODEL}.{name}", value) for name, value in model.items())
     yield from (Change(f"{DDP}.{knob}", ddp[knob]) for knob in ddp if job.changes(knob))
 
     knobs = ("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute")
     flags = {knob: job.knob(knob) for knob in knobs} | model | ddp
+    defers = job.knob("defer_embedding_wgrad_compute")
+    if defers and job.changes("defer_embedding_wgrad_compute"):
+        flags["wgrad_deferral_limit"] = 22  # micro batches, as in NeMo's recipes for 70B models
     if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
         flags["overlap_param_gather_with_optimizer_step"] = False
     if callback := job.parts["overlap_callback"]:
@@ -160,11 +160,14 @@ def overlap(job: Job) -> Iterator[Change]:
             why = "the recipe's was tuned for other matrix sizes"
             yield Change(f"{callback}.tp_comm_overlap_cfg", None, why=why)
         yield from (Change(f"{callback}.{name}", value) for name, value in flags.items())
-    elif job.knob("tp_comm_overlap"):  # only the callback sets up its buffers
+    elif job.knob("tp_comm_overlap") or defers:
+        # Only the callback sets up TP's buffers. The model's config refuses to defer, because
+        # it learns of the pipeline only after it is made.
         flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
         yield Change("trainer.callbacks", New(OVERLAP_CALLBACK, flags), append=True)
-    elif job.changes("tp_comm_overlap"):
-        yield Change(f"{MODEL}.tp_comm_overlap", False)
+    else:
+        switched_off = ("tp_comm_overlap", "defer_embedding_wgrad_compute")
+        yield from (Change(f"{MODEL}.{knob}", False) for knob in switched_off if job.changes(knob))
 
 
 def gc_interval(job: Job) -> Iterator[Change]:

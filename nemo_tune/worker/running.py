@@ -19,6 +19,7 @@ from .describe import describe
 from .diff import diff, lines_of
 from .effect import CheckSettings
 from .environment import require_gpus
+from .hub import hub_errors
 from .job import Job
 from .memory import LogPeakMemory
 from .messages import SetupError, is_first_rank
@@ -55,9 +56,11 @@ def run(job: Job, started: float) -> None:
     callbacks = recipe.trainer.callbacks or []
     ours = [c for c in callbacks if _is_ours(c)]
     recipe.trainer.callbacks = [c for c in callbacks if not _is_ours(c)]
-    start = fiddle.build(recipe)
+    tokenizer = job.workload["tokenizer"]
+    with hub_errors("the recipe's tokenizer" if tokenizer == "null" else tokenizer):
+        start = fiddle.build(recipe)
     trainer, data = start.keywords["trainer"], start.keywords["data"]
-    trainer.callbacks[:0] = [*fiddle.build(ours), CheckSettings(job), LogPeakMemory(job.cpu)]
+    trainer.callbacks[:0] = [*map(fiddle.build, ours), CheckSettings(job), LogPeakMemory(job.cpu)]
     if job.action == "train":
         trainer.callbacks[:0] = training.callbacks(job, started)
     if (index := getattr(data, "index_mapping_dir", None)) and is_first_rank():
