@@ -42,6 +42,8 @@ def misfit(layers: int, pp: int, vp: int, stages: Stages) -> str | None:
     if odd := [count for count in stages.ends if count % vp]:
         return f"an end stage's {odd[0]} layers are not a multiple of vp {vp}"
     left, middle = layers - sum(stages.ends), pp - len(stages.ends)
+    if middle == 0 and vp > 1:  # Megatron divides by the number of middle stages
+        return f"with vp {vp} at pp {pp}, only one end stage's layers can be set"
     if middle > 0 and left % (middle * vp):
         return f"the {left} layers that the end stages leave do not divide over {middle}{chunks}"
     return None
@@ -80,3 +82,4 @@ def _splits(layers: int, pp: int, vp: int) -> Iterator[Stages]:
     last = in_ends // (2 * vp) * vp
     if last > 0:
         yield Stages(first=in_ends - last, last=last)
+        yield Stages(last=last)

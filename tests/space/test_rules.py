@@ -45,6 +45,8 @@ CASES = [
     ("layers", {"pp": 8, "vp": 3}, {"vp": 4}, {}, "32 layers do not divide over pp 8 × vp 3"),
     ("layers", {"pp": 4, "first_stage_layers": 6, "last_stage_layers": 7},
      {"last_stage_layers": 6}, {}, "the 19 layers"),
+    ("layers", {"pp": 2, "vp": 2, "first_stage_layers": 12, "last_stage_layers": 20}, {"vp": 1}, {},
+     "only one end stage"),
     ("stage_layers", {"pp": 2, "first_stage_layers": 10, "last_stage_layers": 10},
      {"last_stage_layers": 22}, {}, "leave 12 of 32 layers"),
     ("layout", {"pp": 2, "first_stage_layers": 12}, {"first_stage_layers": None},

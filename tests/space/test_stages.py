@@ -12,6 +12,7 @@ from nemo_tune.space.stages import Stages, fitting_stages, miscount, misfit
         (126, 8, 8, Stages(embedding=True, loss=True)),
         (31, 4, 1, Stages(loss=True)),
         (61, 16, 1, Stages(first=3, last=2)),
+        (20, 2, 4, Stages(last=8)),
         (32, 1, 1, Stages()),
     ],
 )
