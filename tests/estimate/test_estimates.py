@@ -1,0 +1,199 @@
+"""Each knob moves the estimates the way that it moves a real job."""
+
+import math
+
+import pytest
+from pytest import approx
+
+from nemo_tune.estimate import estimate, model_flops_per_step
+from nemo_tune.space import Space
+from nemo_tune.space.settings import Settings
+from nemo_tune.spec import read
+
+GB = 2**30
+LLAMA = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32, "kv_heads": 8}
+LLAMA |= {"vocab": 128256}
+LLAMA_WEIGHTS = 8.03e9  # Llama 3 8B
+MIXTRAL = LLAMA | {"vocab": 32000, "experts": 8, "top_k": 2}
+
+
+def candidate(model=LLAMA, gpu="h100", workload=None, **settings):
+    sizes = {"model": model, "seq_length": 8192, "global_batch_size": 128}
+    study = {
+        "name": "test",
+        "workload": {"command": ["train"], **sizes, **(workload or {})},
+        "cluster": {"executor": "slurm", "nodes": 4, "gpu": gpu},
+        "space": {"tp": 1},
+    }
+    return Space(read(study)).candidate(Settings(settings))
+
+
+def of(**options):
+    return estimate(candidate(**options))
+
+
+@pytest.mark.parametrize(("model", "weights"), [(LLAMA, LLAMA_WEIGHTS), (MIXTRAL, 46.7e9)])
+def test_an_unsplit_model_takes_18_bytes_a_weight(model, weights):
+    memory = of(model=model, distributed_optimizer=False).memory
+    assert memory[:3] == approx([size * weights / GB for size in (2, 4, 12)], rel=0.005)
+
+
+def test_a_hybrid_model_has_one_block_a_layer():
+    model = {"layers": 52, "hidden": 4096, "ffn_hidden": 21504, "heads": 32, "kv_heads": 8}
+    pattern = "M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M-"  # Nemotron-H 8B
+    workload = {"command": None, "recipe": "nemotronh_8b"}
+    workload["overrides"] = {"model.config.hybrid_override_pattern": pattern}
+    weights = of(model=model, workload=workload, tp=1).memory.weights * GB / 2
+    assert weights == approx(8.1e9, rel=0.02)
+
+
+def test_flops_are_six_a_weight_and_token_where_attention_is_short():
+    scenario = candidate(workload={"seq_length": 16}).scenario
+    looked_up = 128256 * 4096  # the input embedding multiplies nothing
+    flops = 6 * (LLAMA_WEIGHTS - looked_up) * 16 * 128
+    assert model_flops_per_step(scenario, 128) == approx(flops, rel=0.005)
+
+
+@pytest.mark.parametrize("gpu", ["a100", "h100", "b200"])
+def test_good_settings_reach_a_plausible_share_of_the_gpus_peak(gpu):
+    good = candidate(gpu=gpu, tp=2, sequence_parallel=True)
+    peak = good.gpus * good.scenario.gpu.bf16_tflops * 1e12
+    assert 0.3 < model_flops_per_step(good.scenario, 128) / estimate(good).step_time_s / peak < 0.65
+
+
+def test_tp_splits_weights_and_pays_in_traffic_most_of_all_across_nodes():
+    one, eight, sixteen = of(tp=1), of(tp=8), of(tp=16)
+    assert eight.memory.weights == approx(one.memory.weights / 8)
+    assert eight.memory.activations < one.memory.activations / 2
+    assert 0 == one.time.tensor_traffic < eight.time.tensor_traffic
+    within = of(tp=16, gpu={"name": "h100", "link_domain": 32})
+    assert sixteen.time.tensor_traffic > 1.1 * within.time.tensor_traffic
+
+
+def test_tp_overlap_hides_traffic():
+    plain, hidden = (of(tp=4, sequence_parallel=True, tp_comm_overlap=on) for on in (False, True))
+    assert 0 < hidden.time.tensor_traffic < plain.time.tensor_traffic
+
+
+def test_pp_splits_weights_and_adds_a_bubble_that_more_micro_batches_dilute():
+    one, four, long = of(pp=1), of(pp=4), of(pp=4, global_batch_size=1024)
+    assert one.memory.weights / 4 < four.memory.weights < one.memory.weights / 3
+    assert one.time.bubble == one.time.pipeline_traffic == 0
+    assert four.time.bubble / four.step_time_s == approx(3 / (16 + 3), rel=0.25)
+    assert long.time.bubble == approx(four.time.bubble)
+    assert long.step_time_s < 8 * four.step_time_s
+
+
+def test_a_pipeline_is_as_slow_as_its_fullest_stage():
+    assert of(pp=4, first_stage_layers=2).step_time_s > 1.1 * of(pp=4).step_time_s
+
+
+def test_vp_trades_the_bubble_for_activations():
+    plain, interleaved = of(pp=4), of(pp=4, vp=4)
+    assert interleaved.time.bubble == approx(plain.time.bubble / 4, rel=0.02)
+    assert interleaved.memory_gb > plain.memory_gb
+
+
+def test_cp_splits_activations_and_not_weights():
+    one, four = of(cp=1), of(cp=4)
+    assert four.memory.activations == approx(one.memory.activations / 4)
+    assert four.memory[:3] == approx(one.memory[:3])
+    assert 0 == one.time.context_traffic < four.time.context_traffic
+
+
+def test_ep_splits_experts_and_pays_in_traffic():
+    one, eight = of(model=MIXTRAL, ep=1), of(model=MIXTRAL, ep=8)
+    assert one.memory.weights / 8 < eight.memory.weights < one.memory.weights / 6
+    assert 0 == one.time.expert_traffic < eight.time.expert_traffic
+    assert eight.time.matmul == approx(one.time.matmul)
+
+
+def test_etp_splits_each_expert():
+    whole, split = (of(model=MIXTRAL, tp=2, ep=2, etp=etp) for etp in (1, 2))
+    assert split.memory.weights < 0.6 * whole.memory.weights
+    assert split.time.expert_traffic > whole.time.expert_traffic
+
+
+def test_only_the_chosen_experts_cost_arithmetic():
+    two, more, four = (
+        of(model=MIXTRAL | c).time.matmul for c in ({}, {"experts": 64}, {"top_k": 4})
+    )
+    assert more == approx(two)
+    assert 1.7 * two < four < 2 * two
+
+
+def test_sequence_parallelism_saves_activations_only_under_tp():
+    def saved(tp):
+        off, on = (of(tp=tp, sequence_parallel=on).memory.activations for on in (False, True))
+        return 1 - on / off
+
+    assert 0 == saved(1) < saved(2) < saved(8)
+
+
+def test_recompute_trades_time_for_activations():
+    steps = [of(recompute="none"), of(recompute="selective")]
+    steps += [of(recompute="full", recompute_layers=16), of(recompute="full")]
+    times, sizes = [e.step_time_s for e in steps], [-e.memory.activations for e in steps]
+    assert times == sorted(set(times)) and sizes == sorted(set(sizes))
+    assert 1.2 < times[-1] / times[0] < 4 / 3  # one more pass, after three
+    assert sizes[-1] / sizes[0] < 0.15
+
+
+def test_fp8_is_faster_where_the_gpu_has_it():
+    bf16, fp8 = of(precision="bf16"), of(precision="fp8")
+    assert 1.1 < bf16.step_time_s / fp8.step_time_s < 1.6
+    assert fp8.memory.activations < bf16.memory.activations
+    assert fp8.memory.weights > of(precision="fp8", fp8_params=True).memory.weights
+    assert of(gpu="a100", precision="fp8") == of(gpu="a100", precision="bf16")
+
+
+def test_the_distributed_optimizer_shards_its_state_and_fsdp_the_rest():
+    whole, sharded = of(distributed_optimizer=False), of(distributed_optimizer=True)
+    assert sharded.memory.optimizer == approx(whole.memory.optimizer / 32)
+    assert sharded.memory[:2] == whole.memory[:2]
+    assert sum(of(fsdp=True).memory[:2]) < sum(whole.memory[:2]) / 10
+    assert of(fsdp=True).time.data_traffic > sharded.time.data_traffic
+
+
+def test_loras_frozen_weights_need_no_gradients_or_optimizer():
+    full, lora = of(), of(workload={"task": "lora"})
+    assert lora.memory.weights == full.memory.weights
+    assert 0 < sum(lora.memory[1:3]) < 0.02 * sum(full.memory[1:3])
+    assert lora.time.matmul == approx(2 / 3 * full.time.matmul, rel=0.03)
+    wider = of(workload={"task": "lora"}, lora_rank=64)
+    assert wider.memory.gradients == approx(2 * lora.memory.gradients)
+
+
+def test_a_larger_micro_batch_is_faster_until_it_no_longer_fits():
+    small, large = (of(tp=8, sequence_parallel=True, micro_batch_size=size) for size in (1, 32))
+    assert large.memory.activations == approx(32 * small.memory.activations)
+    assert large.step_time_s < small.step_time_s
+    assert small.fits and not large.fits
+
+
+def test_twice_the_nodes_are_less_than_twice_as_fast():
+    assert 1.5 < of(nodes=2).step_time_s / of(nodes=4).step_time_s < 2
+
+
+def test_a_dotted_knob_that_resizes_the_model_counts():
+    assert of(**{"model.config.num_layers": 16}).step_time_s < 0.6 * of().step_time_s
+
+
+@pytest.mark.parametrize("missing", ["model", "seq_length", "global_batch_size", "gpu"])
+def test_there_is_no_estimate_without(missing):
+    unset = {missing: {} if missing == "model" else None}
+    assert of(**unset if missing in ("model", "gpu") else {"workload": unset}) is None
+
+
+@pytest.mark.parametrize(
+    ("recipe", "task"),
+    [("deepseek_v3", "pretrain"), ("llama3_70b", "lora"), ("mamba2_8b", "pretrain")],
+)
+def test_every_part_is_a_number_for_an_unusual_recipe(recipe, task):
+    cluster = {"executor": "slurm", "nodes": 32, "gpu": "gb200"}
+    workload = {"recipe": recipe, "task": task, "global_batch_size": 1024}
+    study = {"name": "test", "workload": workload, "cluster": cluster}
+    study["space"] = {"tp": [1, 8], "pp": [1, 4], "precision": "auto", "recompute": "auto"}
+    estimates = [estimate(each) for each in Space(read(study)).valid]
+    assert estimates
+    assert all(0 <= part < math.inf for e in estimates for part in (*e.time, *e.memory))
