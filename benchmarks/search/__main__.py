@@ -18,15 +18,16 @@ from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all, sweeps_in
 from benchmarks.search.synthetic import STUDIES, write_study
 from nemo_tune.errors import InputError
 
+SIZES = (10_000, 100_000)
 _GP_SEEDS = 2  # it takes longer to choose than all the others together
 
 
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("../shared/sweeps"))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     folder, seeds = arguments.folder.resolve(), arguments.seeds
     try:
         sweeps = sweeps_in(folder)
@@ -175,7 +176,7 @@ def print_series(series: Mapping[str, Series]) -> None:
 
 
 def print_speed() -> None:
-    speeds = {size: speed(size) for size in (10_000, 100_000)}
+    speeds = {size: speed(size) for size in SIZES}
     _print_table(
         "Choosing the next trial, with 100 results",
         ["Candidates", "First choice, CPU s", "Each later one, CPU s", "The process's peak, MB"],

@@ -80,7 +80,7 @@ class Survival:
         values, row = self._features.values, self._features.row
         odds = np.full(values.max(initial=0) + 1, _BROKEN)
         odds[values[survivors]] = 0
-        # Where many jobs fail that should have fitted, each failure says less. It starts at 1 in 10.
+        # Where many jobs fail that should have fitted, each failure says less. At first 1 in 10 do.
         unexplained = sum(fits[row[job.candidate]] for job in dead)
         crashes = (1 + unexplained) / (10 + unexplained + len(survivors))
         for job in dead:
