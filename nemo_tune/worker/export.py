@@ -139,6 +139,8 @@ def _words(change: Change) -> Iterator[str]:
     path, value = change.path, change.value
     if change.append or path.endswith("]") or "kwargs." in path:
         raise ValueError(path)
+    if path.startswith("peft."):  # LoRA's type annotations are strings, which it cannot read
+        raise ValueError(path)
     if isinstance(value, New):
         yield f"{path}=Config[{value.name}]"
         for name, argument in value.arguments.items():

@@ -108,8 +108,10 @@ def _be_rank(function, arguments, env, log):
 
 
 def _run_ranks(function, arguments, ranks, env, log, timeout_s):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    reserved = socket.socket()  # bound and not listening: only rank 0's store gets this port
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port = reserved.getsockname()[1]
     shared = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "GROUP_RANK": 0, "NODE_RANK": 0}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     running = set()
@@ -131,6 +133,7 @@ def _run_ranks(function, arguments, ranks, env, log, timeout_s):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
+    reserved.close()
     return status
 
 

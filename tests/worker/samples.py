@@ -105,3 +105,23 @@ def megatron_files(folder, tokenizer=None, name="corpus"):
         builder.end_document()
     builder.finalize(f"{stem}.idx")
     return stem
+
+
+def hf_loss(checkpoint, question, answer):
+    """Hugging Face's own loss on the answer and the end token."""
+    import torch
+    from transformers import AutoTokenizer, LlamaForCausalLM
+
+    encoder = AutoTokenizer.from_pretrained(checkpoint)
+    asked, answered = encoder.encode(question), [*encoder.encode(answer), encoder.eos_token_id]
+    labels = torch.tensor([[-100] * len(asked) + answered])
+    model = LlamaForCausalLM.from_pretrained(checkpoint)
+    return model(torch.tensor([asked + answered]), labels=labels).loss.item()
+
+
+def packs_in(file):
+    """The examples and the tokens in each packed sequence."""
+    import numpy
+
+    packs = numpy.load(file, allow_pickle=True)
+    return [(len(pack["seq_start_id"]), len(pack["input_ids"])) for pack in packs]
