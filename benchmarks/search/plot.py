@@ -36,4 +36,4 @@ def _over_best(run: Run, spent: Array) -> Array:
     """A run with no result yet is off the chart."""
     gpu_hours, best = np.array([(0, np.inf), *run.curve]).T
     reached = best[np.searchsorted(gpu_hours, spent * run.sweep.grid_gpu_hours, "right") - 1]
-    return np.minimum(100 * (reached - 1), 10 * _TOP)
+    return np.asarray(np.minimum(100 * (reached - 1), 10 * _TOP))
