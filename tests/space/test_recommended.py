@@ -25,9 +25,13 @@ def space_of(row):
     return Space(read(study))
 
 
-def test_every_row_is_accepted_as_it_stands(shared):
+def rows_in(shared):
     with (shared / "recommended" / "h100.csv").open() as file:
-        rows = list(csv.DictReader(file))
+        return list(csv.DictReader(file))
+
+
+def test_every_row_is_accepted_as_it_stands(shared):
+    rows = rows_in(shared)
     assert len(rows) == 41
     for row in rows:
         space = space_of(row)

@@ -38,13 +38,13 @@ class Ended:
 
 
 class NemoServer:
-    def __init__(self, folder, shim=True):
+    def __init__(self, folder):
         require_nemo()
         self._folder, self._count = Path(folder), 0
         quiet = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
         with (self._folder / "server.log").open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "worker.forking", str(int(shim))],
+                [sys.executable, "-m", "worker.forking"],
                 cwd=self._folder,
                 env=os.environ | quiet | {"PYTHONPATH": str(_TESTS)},
                 stdin=subprocess.PIPE,
@@ -137,12 +137,12 @@ def _run_ranks(function, arguments, ranks, env, log, timeout_s):
     return status
 
 
-def _serve(shim):
+def _serve():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     from nemo_tune.worker.environment import load_nemo
 
-    load_nemo(cpu=shim)
+    load_nemo(cpu=True)
     importlib.import_module("nemo_tune.worker.preparing")
     # To save a checkpoint Megatron spawns a process, which would import torch all over again.
     saving = importlib.import_module("megatron.core.dist_checkpointing.strategies.filesystem_async")
@@ -154,4 +154,4 @@ def _serve(shim):
 
 
 if __name__ == "__main__":
-    _serve(shim=sys.argv[1] == "1")
+    _serve()

@@ -11,6 +11,7 @@ from nemo_tune.space.knobs import KNOBS
 from nemo_tune.space.rules import first_broken
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
+from tests.space.test_recommended import rows_in, space_of
 from tests.studies import ROOT, nemo_tune
 
 from .jobs import job_of, spec_of
@@ -69,6 +70,17 @@ def test_every_knob_reaches_the_real_objects(nemo, recipe):
     constant = {knob for knob in KNOBS if len({result[knob] for result in results}) == 1}
     assert constant == (set() if shape.experts else {"ep"})
     assert {result["model.config.num_layers"] for result in results} == {shape.layers}
+
+
+def test_nvidias_recommended_settings_build(nemo, shared):
+    needs_transformer_engine = "optim.config.use_precision_aware_optimizer"
+    spaces = [
+        space
+        for space in map(space_of, rows_in(shared))
+        if needs_transformer_engine not in space.scenario.options
+    ]
+    assert len(spaces) == 39
+    assert_built_as_set(nemo, [job_of(space.spec, space.valid[0].settings) for space in spaces])
 
 
 def with_a_new_value(jobs):
