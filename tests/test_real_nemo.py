@@ -39,8 +39,11 @@ def logged(log, metric):
 
 
 def test_the_demo_ends_with_a_winner_and_a_pruned_trial(tmp_path):
-    study = shutil.copy(ROOT / "studies/cpu-pretrain.yaml", tmp_path)
-    done = nemo_tune("optimize", study)
+    (tmp_path / "studies").mkdir()
+    study = shutil.copy(ROOT / "studies/cpu-pretrain.yaml", tmp_path / "studies")
+    installed = [f"VENV={sys.prefix}", f"--assume-old={sys.prefix}/installed"]
+    command = ["make", "-f", ROOT / "Makefile", *installed, "demo"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "nothing about GPUs" in done.stdout
     trials = nemo_tune("export", study, "--format=json").stdout
