@@ -9,6 +9,7 @@ from rich.table import Table
 from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
 from nemo_tune.driver.planning import Planned, known_space, ranked_candidates
+from nemo_tune.report.figures import counted
 from nemo_tune.search import expected_cost_gpu_hours
 from nemo_tune.space import Space
 from nemo_tune.space.catalogue import needs_probe
@@ -63,7 +64,7 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
     unlikely = sum(not planned.estimate.fits for planned in ranked if planned.estimate)
     lines = [
         "",
-        f"{len(ranked):,} valid candidates"
+        counted(len(ranked), "valid candidate")
         + f", {unlikely:,} unlikely to fit" * bool(unlikely)
         + f". {space.rejected.total():,} rejected.",
     ]

@@ -49,7 +49,7 @@ def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
 def _space(space: Space, site: Site) -> str:
     space.require_candidates()
     valid, rejected = len(space.valid), space.rejected.total()
-    found = f"The space has {valid:,} valid candidates, and {rejected:,} rejected."
+    found = f"Candidates: {valid:,} valid, and {rejected:,} rejected."
     return " ".join([found, *space.notes()])
 
 
