@@ -112,8 +112,8 @@ class GuidedSearch(Search):
         if wins * again_s >= rest_s:
             return None
         return (
-            f"Screened at {timing.step_time_s:.3g} s a step by step {step}. "
-            "It runs the whole window if it leads at the end."
+            f"Screened at {timing.step_time_s:.3g} s a step by step {step}, "
+            "and set aside in case another was faster."
         )
 
     def _benefit_of_doubt(self, screened: Timing) -> float:
