@@ -72,7 +72,8 @@ def synthetic_rows(candidates: Sequence[Candidate], seed: int) -> dict[Candidate
         factor(part, 0.7, 0.3) if part.endswith("traffic") else factor(part, 0.25, 0.1)
         for part in TimeParts._fields
     ]
-    memory_factors = [factor(f"{part} memory", 0.2) for part in MemoryParts._fields]
+    drawn = MemoryParts(*(factor(f"{part} memory", 0.2) for part in MemoryParts._fields))
+    memory_factors = drawn._replace(unfused=0)  # its kernels are fused, as NeMo's are
     rows = {}
     for candidate in candidates:
         prior, settings = estimate(candidate), candidate.settings

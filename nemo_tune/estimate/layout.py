@@ -33,7 +33,9 @@ class Layer(NamedTuple):
 
 
 def layer_of(scenario: Scenario, shape: Shape) -> Layer:
-    return _average_layer(shape, str(scenario.options.get(_HYBRID_PATTERN) or ""))
+    pattern = str(scenario.options.get(_HYBRID_PATTERN) or "")
+    # Hyena's pattern has other letters, and each of its layers has an MLP, as a transformer's does.
+    return _average_layer(shape, pattern if set(pattern) <= set("*-M") else "")
 
 
 @lru_cache(maxsize=64)

@@ -23,6 +23,7 @@ class MemoryParts(NamedTuple):
     activations: float
     logits: float
     runtime: float
+    unfused: float  # activations that plain PyTorch keeps, and NeMo's fused kernels do not
 
 
 def memory_parts(layout: Layout) -> MemoryParts:
@@ -37,6 +38,9 @@ def memory_parts(layout: Layout) -> MemoryParts:
     if layout.fsdp:
         held, trained = shard + 2 * held / layout.layers, trained_shard  # two layers gathered
     activations, logits = _activation_bytes(layout)
+    unfused = 0.0
+    if layout.shape.gated_mlp and not layout.candidate.scenario.runs_worker:
+        unfused = sum(_activation_bytes(layout, keeps_gate=True)) - (activations + logits)
     return MemoryParts(
         weights=weight_bytes * held / _GB,
         gradients=4 * trained / _GB,
@@ -44,11 +48,15 @@ def memory_parts(layout: Layout) -> MemoryParts:
         activations=activations / _GB,
         logits=logits / _GB,
         runtime=0.5 if layout.gpu.is_cpu else _RUNTIME_GB,
+        unfused=unfused / _GB,
     )
 
 
-def _activation_bytes(layout: Layout) -> tuple[float, float]:
-    """The layers' activations and the logits, on the pipeline stage where they sum to most."""
+def _activation_bytes(layout: Layout, keeps_gate: bool = False) -> tuple[float, float]:
+    """The layers' activations and the logits, on the pipeline stage where they sum to most.
+
+    Unless it is fused, a gated MLP keeps its activated gate for the product's gradient.
+    """
     candidate, shape, layer = layout.candidate, layout.shape, layout.layer
     tp, pp, vp = candidate.tp, candidate.pp, candidate.vp
     stream = shape.hidden / layout.sequence_split
@@ -57,7 +65,7 @@ def _activation_bytes(layout: Layout) -> tuple[float, float]:
     others = (
         layer.blocks * stream
         + (layer.query_width + layer.key_value_width) / tp * (0.8 if layout.selective else 1)
-        + (layer.mlp_matrices - 1) * mlp
+        + (layer.mlp_matrices - 1 + keeps_gate) * mlp
     )
     whole = layout.tokens * ((1 if layout.fp8 else 2) * matmul_inputs + 2 * others)
     checkpoint = layout.tokens * 2 * stream

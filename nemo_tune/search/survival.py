@@ -12,8 +12,8 @@ from nemo_tune.search.priors import memory_prior
 _DRAWS = 4096
 _KEPT = 256
 # In logs. Each part of the estimate has an unknown factor, which frameworks and allocators set.
-_FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2))
-_FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6))
+_FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2, 0))
+_FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6, 1.0))
 _FAR_OFF = 0.3  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2

@@ -60,6 +60,8 @@ def scenario_of(spec: Spec, description: Description | None = None) -> Scenario:
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
     overridden = _overridden_knobs(spec)
+    per_layer = known.get("parts", {}).get("per_layer", {})
+    patterns = {f"model.config.{name}": pattern for name, pattern in per_layer.items()}
     return Scenario(
         shape=_shape(spec, known.get("shape", {})),
         seq_length=_seq_length(spec) or known.get("data", {}).get("seq_length"),
@@ -70,7 +72,7 @@ def scenario_of(spec: Spec, description: Description | None = None) -> Scenario:
         gpus_per_node=cluster.gpus_per_node,
         runs_worker=runs_worker,
         defaults=Settings(defaults | overridden),
-        options=known.get("options", {}) | overrides,
+        options=patterns | known.get("options", {}) | overrides,
         overridden=frozenset((*overridden, *overrides)),
     )
 

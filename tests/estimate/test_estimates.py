@@ -40,11 +40,14 @@ def test_an_unsplit_model_takes_18_bytes_a_weight(model, weights):
 
 def test_a_hybrid_model_has_one_block_a_layer():
     model = {"layers": 52, "hidden": 4096, "ffn_hidden": 21504, "heads": 32, "kv_heads": 8}
-    pattern = "M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M*-M-M-M-M-M-"  # Nemotron-H 8B
     workload = {"command": None, "recipe": "nemotronh_8b"}
-    workload["overrides"] = {"model.config.hybrid_override_pattern": pattern}
     weights = of(model=model, workload=workload, tp=1).memory.weights * GB / 2
     assert weights == approx(8.1e9, rel=0.02)
+
+
+def test_hyenas_layers_count_whole():
+    workload = {"command": None, "recipe": "hyena_7b"}
+    assert of(model={}, workload=workload, tp=1).memory.weights * GB / 2 == approx(6.5e9, rel=0.1)
 
 
 def test_flops_are_six_a_weight_and_token_where_attention_is_short():
@@ -137,6 +140,13 @@ def test_recompute_trades_time_for_activations():
     assert times == sorted(set(times)) and sizes == sorted(set(sizes))
     assert 1.2 < times[-1] / times[0] < 4 / 3  # one more pass, after three
     assert sizes[-1] / sizes[0] < 0.15
+
+
+def test_only_a_framework_other_than_nemo_keeps_a_gated_mlps_gate():
+    gates = 33 * 8192 * 14336 * 2 / GB  # each layer's, and the one whose backward pass is under way
+    assert of().memory.unfused == approx(gates)
+    assert of(model=LLAMA | {"gated_mlp": False}).memory.unfused == 0
+    assert of(workload={"command": None, "recipe": "llama3_8b"}).memory.unfused == 0
 
 
 def test_fp8_is_faster_where_the_gpu_has_it():
