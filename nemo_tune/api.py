@@ -43,6 +43,11 @@ def optimize(
         logger.warning(
             f"No trial has a result. {study.facts.ending} Outcomes: {dict(study.outcomes)}"
         )
+    elif any(study.records[number].outcome == "ok" for number in study.facts.outside):
+        logger.warning(
+            "Optuna's best_trial may be one that the space no longer holds. "
+            f"The winner is trial {study.winner.number}: {study.winner.settings}"
+        )
     return optuna.load_study(study_name=spec.name, storage=connect(spec))
 
 

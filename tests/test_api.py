@@ -89,6 +89,15 @@ def test_a_runner_serves_a_study_of_ones_own(new_study, request, where):
     json.dumps([trial.user_attrs for trial in own.trials])
 
 
+def test_a_new_runner_reuses_only_results_of_the_same_meaning(new_study):
+    study, own = new_study(), optuna.create_study()
+    for gpus, jobs in ((2, 1), (2, 1), (4, 2)):
+        study.edit(cluster={"gpus_per_node": gpus})
+        trial = own.ask()
+        own.tell(trial, nemo_tune.Runner(study.spec).run(trial, tp=1).step_time_s)
+        assert len(study.launches()) == jobs
+
+
 def test_a_runner_serves_several_threads(new_study):
     study = new_study(trainer={"pace": 0.01}, space={"tp": [1, 2, 4]})
     runner, own = nemo_tune.Runner(study.spec), optuna.create_study()

@@ -27,6 +27,7 @@ LINES = {
     "ecc": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
     "collective": "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)",
     "void": "nemo-tune void: tp is 1, and 2 was asked for",
+    "host": f"slurmstepd: error: Detected 1 oom_kill event in StepId={tp}.0",
     "hang": "starting",
 }
 
@@ -34,6 +35,8 @@ if fault == "import":
     import a_missing_module  # noqa: F401
 if fault == "crash":
     raise AssertionError(f"pid {os.getpid() + 10_000} found no shard")
+if fault == "nccl":
+    sys.exit("torch.distributed.DistBackendError: NCCL error: unhandled system error")
 if fault == "leak":
     raise RuntimeError(f"the token {os.environ['HF_TOKEN']} was refused")
 if fault in LINES:

@@ -1,20 +1,37 @@
 """Print for a terminal or a pipe."""
 
+import io
 import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO, cast
 
 from rich.console import Console
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+class _Forgiving(io.TextIOBase):
+    """Standard output, whose failure ends no study: a closed terminal, or a full disk."""
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return sys.stdout.encoding
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        return len(text)
+
+
 def new_console(is_plain: bool = False) -> Console:
     """Users' text stays text: no markup, and no line broken inside a path. It honours NO_COLOR."""
     is_terminal = sys.stdout.isatty() and not is_plain
     return Console(
+        file=cast(IO[str], _Forgiving()),
         markup=False,
         highlight=False,
         emoji=False,

@@ -35,7 +35,7 @@ class Agenda:
         self._space, self._spec, self._study = space, space.spec, study
         self._baseline = space.baseline()
         self._allowed = {*space.valid, self._baseline}
-        self._candidates: dict[Settings, Candidate] = {}
+        self._candidates: dict[int, Candidate] = {}
         self.search = make_search(
             self._spec,
             space.valid,
@@ -46,9 +46,13 @@ class Agenda:
         self.costs = Costs(self._spec, study, self.search)
 
     def candidate(self, record: Record) -> Candidate:
-        if record.settings not in self._candidates:
-            self._candidates[record.settings] = self._space.candidate(record.settings)
-        return self._candidates[record.settings]
+        if record.number not in self._candidates:
+            candidate = self._space.candidate(record.settings)
+            if candidate.nodes != (nodes := record.resolved.get("nodes", candidate.nodes)):
+                # It ran before the study swept the nodes.
+                candidate = self._space.candidate(Settings({**record.settings, "nodes": nodes}))
+            self._candidates[record.number] = candidate
+        return self._candidates[record.number]
 
     def allows(self, record: Record) -> bool:
         return self.candidate(record) in self._allowed
@@ -116,7 +120,7 @@ class Agenda:
         may_explore = most is None or len(launched) < most
         if self._baseline and may_explore and self._baseline not in launched:
             return Launch(self._baseline, "baseline")
-        proposal = self.search.propose(history, may_explore)
+        proposal = self._untried_first(history, may_explore)
         if isinstance(proposal, Candidate):
             return Launch(proposal)
         if proposal is None:
@@ -124,6 +128,17 @@ class Agenda:
         if not may_explore and not launched.issuperset(self._space.valid):
             proposal = Ended(f"The budget of {most} trials is spent.")
         return self._confirmation() or proposal
+
+    def _untried_first(
+        self, history: list[Observation], may_explore: bool
+    ) -> Candidate | Ended | None:
+        """Until one trains, those that halted an earlier run wait: the fault may be their own."""
+        records, forgiven = self._study.records, self._study.facts.forgiven
+        if forgiven and not any(record.steps_run for record in records):
+            failed = [self.observation(records[n]) for n in forgiven if records[n].cause == "crash"]
+            if isinstance(untried := self.search.propose(failed + history, may_explore), Candidate):
+                return untried
+        return self.search.propose(history, may_explore)
 
     def _confirmation(self) -> Launch | None:
         records = [record for record in faults.counted(self._study) if self.allows(record)]

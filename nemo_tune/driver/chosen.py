@@ -1,6 +1,7 @@
 """A stored trial's settings, made ready to run outside the study: to train, or to profile."""
 
 import dataclasses
+import logging
 import secrets
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, StoredStudy, read_study
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,21 @@ def choose(spec: Spec, number: int | None, *, dry_run: bool = False) -> Chosen:
         fix = "For a command, `nemo-tune export --format overrides` prints the winner's."
         raise spec.error(("workload",), f"only a recipe that really runs can be launched so. {fix}")
     study = read_study(spec)
-    if number is None and not study.winner:
-        raise StudyError("The study has no winner. Run `nemo-tune optimize`, or give --trial.")
-    record = record_numbered(
-        study, study.winner.number if number is None and study.winner else number or 0
-    )
+    if number is None:
+        if not study.winner:
+            raise StudyError("The study has no winner. Run `nemo-tune optimize`, or give --trial.")
+        number = study.winner.number
+    record = record_numbered(study, number)
     space = Space(spec, description=study.facts.description)
     candidate = space.candidate(record.settings)
     if rejection := space.rejection(candidate):
         raise InputError(
             f"Trial {record.number} is not valid: {rejection.message}. Choose another."
+        )
+    if record.gpus and record.gpus != candidate.gpus:
+        logger.warning(
+            f"Trial {record.number} ran on {record.gpus} GPUs, and this run has {candidate.gpus}. "
+            "Other settings may be faster here."
         )
     site = Site(spec, connect=not dry_run)
     monitor = Monitor(spec, launcher_for(site, space), Patience())

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from nemo_tune.driver.monitor import Watch
+from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S
 from nemo_tune.search import History, Search
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space.candidate import Candidate
@@ -13,7 +14,6 @@ from nemo_tune.storage import StoredStudy
 
 _SCREEN_STEPS = 15
 _MARGIN = 1.05
-_UNTIMED_JOB_S = 3600
 
 
 class Costs:
@@ -29,7 +29,7 @@ class Costs:
         startups = [job.startup_s for job in history if job.startup_s is not None]
         step_s = self._search.expected_step_time_s(candidate, history)
         if step_s is None or (not startups and cluster.gpu and cluster.gpu.is_cpu):
-            return cluster.time or 3600
+            return cluster.time or DEFAULT_TIME_LIMIT_S
         if startups:  # a node that has not seen the image starts more slowly
             needed_s = 2 * max(startups) + 300 + 2 * self._steps * step_s
         else:
@@ -55,7 +55,7 @@ class Costs:
         if not timings_of(history):
             # An estimate alone neither keeps the first job from running, nor vouches for more.
             gpus = candidate.gpus + sum(watch.job.gpus for watch in watches)
-            at_worst = gpus * (self._spec.cluster.time or _UNTIMED_JOB_S) / 3600
+            at_worst = gpus * (self._spec.cluster.time or DEFAULT_TIME_LIMIT_S) / 3600
             is_safe = not watches or at_worst <= self._gpu_hours_left(watches)
             return None if is_safe else "The budget has no room before a job is timed."
         finalist = self._search.finalist(history)

@@ -8,7 +8,8 @@ from nemo_tune.storage import Record, StoredStudy
 
 HALT_AFTER = 3
 # Other settings, or the next try, may well be spared these.
-_NO_SIGN_OF_A_BAD_SETUP = ("out_of_memory", "host_memory", "preemption", "node_failure", "lost")
+_NO_SIGN_OF_A_BAD_SETUP = ("out_of_memory", "preemption", "node_failure", "lost")
+_OF_MANY_KINDS = ("crash", "setup", "void")
 
 
 def counted(study: StoredStudy) -> list[Record]:
@@ -41,11 +42,20 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
     victims: dict[tuple[str, str], set[Settings]] = {}
     for record in counted(study):
         if record.cause and record.cause not in _NO_SIGN_OF_A_BAD_SETUP:
-            same = victims.setdefault((record.cause, signature(record.line)), set())
+            error = signature(record.line) if record.cause in _OF_MANY_KINDS else ""
+            same = victims.setdefault((record.cause, error), set())
             same.add(record.resolved)
             if len(same) >= HALT_AFTER:
                 return record
     return None
+
+
+def forgive_mended(study: StoredStudy, circumstances: str) -> None:
+    """At a run's start: failures run again once the user has changed what may have caused them."""
+    if study.facts.circumstances not in ("", circumstances):
+        mended = [r.number for r in counted(study) if r.blame and r.outcome != "oom"]
+        study.facts.forgiven = study.facts.forgiven + mended
+    study.facts.circumstances = circumstances
 
 
 def forgive(study: StoredStudy) -> None:

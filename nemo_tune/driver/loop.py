@@ -42,7 +42,8 @@ class Loop:
                 self._ledger.settle()
                 trials.finish(ended)
                 self._has_news = True
-            self._stop_losers()
+            if self._space.spec.search.early_stop:
+                self._stop_losers()
             self._note_first_timings()
 
     def _note_first_timings(self) -> None:

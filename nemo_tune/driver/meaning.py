@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import math
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
@@ -12,7 +13,9 @@ from typing import Any
 from nemo_tune.driver.result import Objective, scored
 from nemo_tune.errors import InputError
 from nemo_tune.launch import Site
+from nemo_tune.launch.task import command_files
 from nemo_tune.space import Space
+from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
 _SWEPT = "swept"
@@ -44,6 +47,13 @@ def meaning_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
     return dict(_flat(sections))
 
 
+def circumstances_of(spec: Spec) -> str:
+    """What the user may change to mend a failure, while the results keep their meaning."""
+    files = command_files(spec).values()
+    scripts = [zlib.crc32(file.read_bytes()) for file in files if file.suffix in (".py", ".sh")]
+    return digest([spec.cluster.time, spec.cluster.sbatch, spec.cluster.srun, scripts])
+
+
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [
         f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
@@ -55,7 +65,7 @@ def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def refuse_to_mix(
     space: Space, study: StoredStudy, meaning: dict[str, Any], objective: Objective | None = None
 ) -> None:
-    results = [r for r in study.records if r.steps_run or r.outcome in ("oom", "running")]
+    results = [r for r in study.records if r.outcome in ("ok", "stopped", "oom", "running")]
     changed = changes(study.facts.meaning, meaning)
     if objective and not changed:
         for record in (record for record in results if record.values):

@@ -21,6 +21,7 @@ from nemo_tune.spec import Spec
 from nemo_tune.storage import Record
 
 _TAIL_LINES = 30
+_HF_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{24,}")
 _FIGURE_OF = {"step_time": "step_time_s", "peak_memory": "peak_memory_gb"}
 # Lines of the batch script and of srun, which follow any failure.
 _WRAPPER_LINE = re.compile(
@@ -198,7 +199,7 @@ def redacted(text: str, secrets: Mapping[str, str]) -> str:
     for secret in secrets.values():
         for piece in (piece for piece in secret.split() if len(piece) >= 4):
             text = text.replace(piece, "***")
-    return text
+    return _HF_TOKEN.sub("***", text)  # for a shell that lacks the variable
 
 
 def _custom_value(record: Record, objective: Objective) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 import optuna
 
+from nemo_tune.driver.meaning import digest, meaning_of
 from nemo_tune.driver.monitor import Monitor
 from nemo_tune.driver.patience import Patience
 from nemo_tune.driver.preparation import Preparation
@@ -32,6 +33,7 @@ class Runner:
         self._spec, self._space = spec, Space(spec)
         self._jobs = StoredStudy(spec.name, Facts(uid=secrets.token_hex(3)), [])
         self._site: Site | None = None
+        self._meaning = ""
         self._lock = threading.Lock()  # for Optuna's n_jobs
 
     def run(self, trial: optuna.Trial, /, **settings: Any) -> Result:
@@ -50,7 +52,7 @@ class Runner:
             record = earlier
         else:
             record = self._measure(site, candidate)
-        attributes = record.attributes()
+        attributes = record.attributes() | {"meaning": self._meaning}
         if not rejection and earlier:
             attributes |= {
                 "steps_run": 0,
@@ -73,6 +75,7 @@ class Runner:
                 with self._monitor(site) as monitor:
                     Preparation(site, monitor, facts).run()
             self._site, self._space = site, Space(self._spec, description=facts.description)
+            self._meaning = digest(meaning_of(self._space, site, []))
         return self._site
 
     def _settings(self, given: dict[str, Any]) -> Settings:
@@ -91,17 +94,18 @@ class Runner:
 
     def _answer(self, study: optuna.Study, candidate: Candidate) -> Record | None:
         """From this runner's own jobs, or from those that an earlier one left in the study."""
-        for record in (*self._jobs.records, *map(Record.of, study.get_trials(deepcopy=False))):
+        trials = study.get_trials(deepcopy=False)
+        alike = [Record.of(t) for t in trials if t.user_attrs.get("meaning") == self._meaning]
+        for record in (*self._jobs.records, *alike):
             has_answer = (record.job_id and record.step_time_s) or record.blame == "settings"
-            is_own = record.log and record.log.startswith(f"{self._spec.output_folder}/")
-            if has_answer and is_own and record.resolved == candidate.resolved:
+            if has_answer and record.resolved == candidate.resolved:
                 return record
         return None
 
     def _measure(self, site: Site, candidate: Candidate) -> Record:
         jobs = self._jobs
         for _ in range(self._spec.cluster.max_retries + 1):
-            record = planned(candidate, time_limit_s=self._spec.cluster.time or 3600)
+            record = planned(candidate)
             with self._lock:
                 record = dataclasses.replace(record, number=len(jobs.records))
                 jobs.records.append(record)

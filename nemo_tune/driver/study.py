@@ -13,7 +13,7 @@ import nemo_tune
 from nemo_tune.driver import faults, lease
 from nemo_tune.driver.ledger import Ledger
 from nemo_tune.driver.loop import Loop
-from nemo_tune.driver.meaning import changes, meaning_of, refuse_to_mix
+from nemo_tune.driver.meaning import changes, circumstances_of, meaning_of, refuse_to_mix
 from nemo_tune.driver.monitor import Monitor
 from nemo_tune.driver.patience import Patience, Stopped
 from nemo_tune.driver.preparation import Preparation, require_inputs
@@ -22,11 +22,13 @@ from nemo_tune.driver.result import Objective
 from nemo_tune.driver.trials import Trials
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.launch import Job, Site, launcher_for
+from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S
 from nemo_tune.space import Space
 from nemo_tune.space.catalogue import needs_probe
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Store, StoredStudy, read_study
+from nemo_tune.spec.cluster import Ssh
+from nemo_tune.storage import Facts, Store, StoredStudy, read_study
 from nemo_tune.storage.database import connect
 
 logger = logging.getLogger(__name__)
@@ -100,7 +102,8 @@ def stop_study(spec: Spec) -> StoredStudy:
     with lease.locked(spec, patience_s=10):
         store = patience.until_done(lambda: Store.find(spec, connect(spec)))
         assert store
-        facts, site = store.study.facts, Site(spec)
+        facts = store.study.facts
+        site = Site(spec := _as_launched(spec, facts))
         space = Space(spec, description=facts.description)
         monitor = Monitor(spec, launcher_for(site, space, facts.uid), patience)
         trials = Trials(store, monitor)
@@ -120,12 +123,12 @@ def stop_study(spec: Spec) -> StoredStudy:
 def _driving(store: Store, monitor: Monitor, trials: Trials, ledger: Ledger) -> Iterator[None]:
     """A fault of our own leaves the jobs running, for the next driver to adopt."""
     facts, patience = store.study.facts, monitor.patience
-    is_ours = True
+    is_ours, leaves_jobs = True, False
 
     def cancel_jobs(ending: str) -> None:
         facts.ending = ending
         ended = monitor.cancel_all(ending)
-        facts.preparation_jobs += sum(watch.job.candidate is None for watch in ended)
+        facts.preparation_jobs += sum(bool(w.job_id) for w in ended if not w.job.candidate)
         trials.finish(ended)
 
     try:
@@ -142,9 +145,13 @@ def _driving(store: Store, monitor: Monitor, trials: Trials, ledger: Ledger) -> 
             except (InputError, StudyError) as error:
                 cancel_jobs(str(error))
                 raise
+            except Exception:
+                leaves_jobs = bool(monitor.watches)
+                raise
     finally:
         if is_ours:
-            patience.try_for(_WAY_OUT_S, monitor.launcher.close)
+            if not leaves_jobs:
+                patience.try_for(_WAY_OUT_S, monitor.launcher.close)
             ledger.settle()
             facts.lease = None
             if not patience.try_for(_WAY_OUT_S, store.flush):
@@ -174,6 +181,10 @@ def _open(
         facts = store.study.facts
         lease.refuse_if_taken(spec, facts.lease)
         refuse_to_mix(space, store.study, meaning, objective)
+        has_moved = _as_launched(spec, facts).cluster.model_dump() != spec.cluster.model_dump()
+        if has_moved and store.study.outcomes["running"]:
+            problem = "hold or ssh has changed under running jobs. Undo that, or `nemo-tune stop`."
+            raise spec.error(("cluster",), problem)
         if facts.metrics != metrics or not facts.meaning:
             # It has no result, and Optuna cannot change a study's directions.
             patience.until_done(store.delete)
@@ -182,6 +193,7 @@ def _open(
             facts.description, facts.forgiven = None, [r.number for r in store.study.records]
     store = store or patience.until_done(lambda: Store.create(spec, database, metrics))
     facts = store.study.facts
+    faults.forgive_mended(store.study, circumstances_of(spec))
     facts.uid = facts.uid or secrets.token_hex(3)
     facts.nemo_tune_version, facts.spec = nemo_tune.__version__, _without_secrets(spec)
     facts.meaning, facts.lease, facts.ending = meaning, lease.own_lease(), ""
@@ -192,17 +204,27 @@ def _open(
 def check_launcher(space: Space, site: Site) -> None:
     """Ask whether the study's largest job would be taken."""
     largest = max(space.valid, key=lambda candidate: candidate.nodes, default=None)
-    job = Job("check", "check", largest, time_limit_s=space.spec.cluster.time or 600)
+    job = Job(
+        "check", "check", largest, time_limit_s=space.spec.cluster.time or DEFAULT_TIME_LIMIT_S
+    )
     launcher_for(site, space, "check").check(job)
 
 
 def require_secrets(spec: Spec) -> None:
-    try:
-        found = spec.cluster.secret_env()
-    except ValueError as error:
-        raise spec.error(("cluster", "env"), str(error)) from None
+    found = spec.cluster.secret_env()
+    if unset := spec.cluster.env.keys() - spec.cluster.public_env.keys() - found.keys():
+        problem = "names a variable that is not set. Export it first."
+        raise spec.error(("cluster", "env", min(unset)), problem)
     if missing := [name for name in spec.cluster.secrets if name not in found]:
         raise spec.error(("cluster", "secrets"), f"{missing[0]} is not set. Export it first.")
+
+
+def _as_launched(spec: Spec, facts: Facts) -> Spec:
+    """With the way to the jobs that the last driver took, whose `--set` may be forgotten."""
+    stored = facts.spec.get("cluster") or spec.cluster.model_dump()
+    way = {key: stored[key] for key in ("executor", "hold")}
+    way["ssh"] = stored["ssh"] and Ssh.model_construct(**stored["ssh"])
+    return spec.model_copy(update={"cluster": spec.cluster.model_copy(update=way)})
 
 
 def _without_secrets(spec: Spec) -> dict[str, Any]:

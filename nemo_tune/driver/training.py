@@ -18,12 +18,12 @@ from nemo_tune.spec import Spec
 
 logger = logging.getLogger(__name__)
 
-# A job that has failed for good cancels the rest of its chain. One that was killed, at its time
+# A job that has failed for good cancels the rest of its chain. One that Slurm ends, at its time
 # limit for instance, does not: the next goes on from the last checkpoint.
 _GIVE_UP = """\
 give_up() {{
-  case ${{exitcode:-0}} in 0 | 137 | 143) return ;; esac
-  (( ${{SLURM_RESTART_COUNT:-0}} >= {retries} )) || return
+  (( ${{exitcode:-0}} && ${{SLURM_RESTART_COUNT:-0}} >= {retries} )) || return
+  [ "$(squeue -h -j "$SLURM_JOB_ID" -o %T)" = RUNNING ] || return
   for name in {later}; do scancel --user="$(id -un)" --name="$name"; done
 }}
 trap give_up EXIT"""

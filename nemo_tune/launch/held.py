@@ -58,6 +58,7 @@ class HeldLauncher(Launcher):
         self._users = None if site.spec.cluster.ssh else os.environ.get("SLURM_JOB_ID")
         self._heartbeat = f"{site.folder(whole)}/heartbeat"
         self._steps: dict[str, _Step] = {}
+        self._avoided: tuple[str, ...] = ()
         self.poll_s = self._slurm.poll_s
 
     def check(self, job: Job) -> None:
@@ -80,6 +81,10 @@ class HeldLauncher(Launcher):
         job_id, nodes = self._allocation(job.avoid)
         busy = {node for step in self._steps.values() for node in step.nodes}
         healthy = [node for node in nodes if node not in job.avoid]
+        if len(healthy) < job.nodes and not (self._users or busy or self._avoided == job.avoid):
+            self._avoided = job.avoid  # once, since the cluster may have no other nodes
+            self.close()
+            raise Unavailable("the allocation is given back, for one without the failed node")
         free = [n for n in (healthy if len(healthy) >= job.nodes else nodes) if n not in busy]
         if len(free) < job.nodes:
             raise Unavailable("the allocation's nodes are all in use")

@@ -1,8 +1,9 @@
 """Jobs on Slurm. nemo_run builds each script; Slurm's own commands submit, watch and cancel it."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
-from shlex import join, quote
+from shlex import join, quote, split
 
 from nemo_tune.errors import InputError, Unavailable
 from nemo_tune.launch import slurm_output
@@ -41,10 +42,15 @@ class SlurmLauncher(Launcher):
         self._ids: dict[str, str] = {}
 
     def check(self, job: Job) -> None:
-        script = batch_script(self.site, job).decode()
-        status, _, errors = self.run(f"printf %s {quote(script)} | sbatch --test-only")
+        spec, script = self.site.spec, batch_script(self.site, job)
+        test = f"sbatch --test-only {join(_directives(script))}"
+        status, _, errors = self.run(f"printf %s {quote(script.decode())} | {test}")
         if status:
-            raise slurm_output.submit_error(self.site.spec, errors)
+            raise slurm_output.submit_error(spec, errors)
+        # sbatch takes a job that is too long, and lets it wait for ever.
+        if job.time_limit_s and not {"qos", "reservation"} & spec.cluster.sbatch.keys():
+            partitions = self.query("sinfo -h -a -o '%P %l'")
+            slurm_output.require_time_within(spec, job.time_limit_s, partitions)
 
     def submit(self, job: Job) -> str:
         return self.submit_script(job, batch_script(self.site, job))
@@ -53,7 +59,7 @@ class SlurmLauncher(Launcher):
         self.write(job, script)
         own = self.site.spec.cluster.sbatch.get("exclude")
         exclude = [f"--exclude={','.join(filter(None, [own, *job.avoid]))}"] if job.avoid else []
-        submit = _SUBMIT.format(options=join([*exclude, *options]))
+        submit = _SUBMIT.format(options=join([*_directives(script), *exclude, *options]))
         status, output, errors = self.run(f"{self._find_script(job)}\n{submit}", with_secrets=True)
         if not status and output.split():
             return self._ids.setdefault(job.name, output.split()[0])
@@ -140,6 +146,11 @@ class SlurmLauncher(Launcher):
     def _find_script(self, job: Job) -> str:
         enter = ENTER_FOLDER.format(folder=quote(self.site.folder(job)))
         return f"{enter}\n{_FIND.format(name=job.name)}"
+
+
+def _directives(script: bytes) -> list[str]:
+    """To repeat on sbatch's command line, since the user's SBATCH_ variables beat a script's."""
+    return split(" ".join(re.findall(r"^#SBATCH (.*)", script.decode(), flags=re.M)))
 
 
 def _by_name(lines: str) -> dict[str, tuple[str, Status]]:

@@ -108,3 +108,14 @@ def submit_error(spec: Spec, errors: str) -> Unavailable | InputError:
 def require_startable(spec: Spec, status: Status) -> None:
     if status.state == "queued" and _NEVER_STARTS.search(status.note):
         raise submit_error(spec, f"it would wait for ever, for the reason {status.note}")
+
+
+def require_time_within(spec: Spec, limit_s: int, partitions: str) -> None:
+    """`partitions` has a name and a time limit in each line. A star marks the default one."""
+    named = spec.cluster.partition.split(",") if spec.cluster.partition else None
+    rows = re.findall(r"^([^\s*]+)(\*?) (\S+)$", partitions, flags=re.M)
+    limits = [limit for name, star, limit in rows if (name in named if named else star)]
+    if limits and all(0 < elapsed_s(limit) < limit_s for limit in limits):
+        most = max(limits, key=elapsed_s)
+        problem = f"the partition allows {most}, and a job may ask for more. Set it within that."
+        raise spec.error(("cluster", "time"), problem)

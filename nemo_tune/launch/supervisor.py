@@ -5,6 +5,7 @@ It needs only the standard library, so that it starts at once.
 """
 
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -19,11 +20,9 @@ _GRACE_S = 3
 def main(count: int, time_limit_s: float) -> None:
     began = time.time()
     Path("started").write_text(f"{os.getpid()} {began}")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     shared = {
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+        "MASTER_PORT": str(_free_port()),
         "GROUP_RANK": "0",
         "NODE_RANK": "0",
     }
@@ -41,6 +40,14 @@ def main(count: int, time_limit_s: float) -> None:
     finally:
         _end(tasks)
     Path("ended").write_text(f"{ending} {time.time()}")
+
+
+def _free_port() -> int:
+    """Below those that the system hands out, since rank 0 binds it only after its imports."""
+    while True:
+        port = random.randrange(20000, 30000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def _watch(tasks: list[subprocess.Popen[bytes]], deadline: float) -> str:

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 from shlex import join, quote
@@ -12,6 +13,7 @@ from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
 from nemo_tune.space.command import filled
 from nemo_tune.space.settings import spell
+from nemo_tune.spec import Spec
 
 _MAX_SHIPPED_MB = 10
 _RANKS_FROM_SLURM = (
@@ -57,6 +59,18 @@ def working_folder(site: Site, job: Job) -> str:
     workload = site.spec.workload
     is_users = (workload.command or workload.recipe_file) and not site.spec.cluster.ssh
     return str(site.spec.folder) if is_users else f"{site.folder(job)}/code"
+
+
+def command_files(spec: Spec) -> dict[str, Path]:
+    """The command's words that name a small file on this machine, such as its script."""
+    named = {word: spec.folder / word for word in spec.workload.command or ()}
+    return {
+        word: path
+        for word, path in named.items()
+        if os.path.isfile(path)
+        and os.access(path, os.R_OK)
+        and path.stat().st_size <= _MAX_SHIPPED_MB * 2**20
+    }
 
 
 def _task_script(site: Site, job: Job) -> str:
@@ -112,15 +126,10 @@ def _shipped(site: Site) -> dict[str, Path]:
         return {}
     if file := spec.workload.recipe_file:
         return {Path(file).name: Path(file)}
-    named = {
-        word: spec.folder / word
-        for word in spec.workload.command or ()
-        if len(word) < 200 and not word.startswith("/") and ".." not in Path(word).parts
-    }
     return {
         word: path
-        for word, path in named.items()
-        if path.is_file() and path.stat().st_size <= _MAX_SHIPPED_MB * 2**20
+        for word, path in command_files(spec).items()
+        if not word.startswith("/") and ".." not in Path(word).parts
     }
 
 

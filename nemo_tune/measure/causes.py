@@ -67,6 +67,8 @@ CAUSES = {
               ("nemo-tune error:",)),
         Cause("tp_overlap", "settings", "TP overlap could not start",
               "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off."),
+        Cause("network", "cluster", "the ranks could not reach each other",
+              "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env."),
         Cause("silence", "cluster", "the job went silent",
               "If its steps or its start-up really take that long, raise cluster.max_silence."),
         Cause("lost", "cluster", "the job was ended from outside",
@@ -94,6 +96,9 @@ _NOT_A_CAUSE = re.compile(
 _SETUP_ERROR = re.compile(
     r"ModuleNotFoundError|ImportError|SyntaxError|: (command )?not found|No such file"
     r"|Permission denied|RepositoryNotFoundError|LocalEntryNotFoundError|OfflineModeIsEnabled"
+)
+_NETWORK_ERROR = re.compile(
+    r"unhandled system error|network error|Dist(Network|Store)Error|[Aa]ddress already in use"
 )
 _TP_OVERLAP_ERROR = re.compile(r"[Uu]serbuffers|UB_SKIPMC|MPI_Init_thread")
 
@@ -125,6 +130,8 @@ def error_in(line: str) -> Fault | None:
         return None
     if _TP_OVERLAP_ERROR.search(line):
         return fault("tp_overlap", line)
+    if _NETWORK_ERROR.search(line):
+        return fault("network", line)
     return fault("setup" if _SETUP_ERROR.search(line) else "crash", line)
 
 

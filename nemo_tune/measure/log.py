@@ -74,7 +74,9 @@ class Log:
         elif marked := causes.marked_fault(line):
             self._marked = causes.gravest(self._marked, _quoted(marked))
         elif error := causes.error_in(line):
-            self._last_error = _quoted(error)
+            # When one rank dies, the others blame the network.
+            is_echo = self._last_error and error.cause.name == "network"
+            self._last_error = self._last_error if is_echo else _quoted(error)
 
     def _take_step(self, step: dialects.Step, line: str) -> None:
         first, last = self.window

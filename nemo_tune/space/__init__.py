@@ -2,6 +2,4 @@
 
 from nemo_tune.space.listing import Space
 
-space_of = Space
-
-__all__ = ["Space", "space_of"]
+__all__ = ["Space"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -31,7 +32,7 @@ from nemo_tune.spec.values import (
 )
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS)_?KEY)(_|$)", re.I
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(^|_|API|ACCESS)KEY)(_|$)", re.I
 )
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 # The launcher sets these for each job.
@@ -78,6 +79,13 @@ def _option_value(given: Any) -> Any:
     return str(given) if type(value) in (int, float) and str(value) != str(given) else value
 
 
+def _srun_words(given: Any) -> Any:
+    words = [word for text in one_or_more(given) for word in str(text).split()]
+    for word in words:
+        slurm_word(word.lstrip("-"))
+    return words
+
+
 Word = Annotated[Text, AfterValidator(expand_variables), AfterValidator(slurm_word)]
 Variable = Annotated[Text, AfterValidator(variable_name)]
 
@@ -119,7 +127,7 @@ class Cluster(Section):
     """The Python that has NeMo, in the job."""
     sbatch: dict[Word, Annotated[Any, BeforeValidator(_option_value)]] = Field(default={})
     """More sbatch options, such as qos: high."""
-    srun: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
+    srun: Annotated[tuple[Text, ...], BeforeValidator(_srun_words)] = ()
     """More srun arguments, such as --mpi=pmix."""
     ssh: Ssh | None = None
     hold: bool = False
@@ -147,7 +155,8 @@ class Cluster(Section):
         """The secrets' values, which only ever travel in a process's environment."""
         values = {n: os.environ[n] for n in (*_USUAL_SECRETS, *self.secrets) if n in os.environ}
         for name in self.env.keys() - self.public_env.keys():
-            values[name] = expand_variables(self.env[name])
+            with suppress(ValueError):  # unset here, which matters only to one who launches
+                values[name] = expand_variables(self.env[name])
         return values
 
     @field_validator("sbatch")

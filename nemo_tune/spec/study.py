@@ -169,6 +169,8 @@ class Spec(Section):
     @classmethod
     def _url(cls, storage: str, info: ValidationInfo) -> str:
         storage = expand_variables(storage)
+        if re.fullmatch(r"(sqlite:///?)?(:memory:)?", storage):
+            raise ValueError("is a database in memory, which would lose the study. Give a file.")
         if "://" not in storage or storage.startswith("sqlite:///"):
             return f"sqlite:///{absolute(storage.removeprefix('sqlite:///'), info)}"
         return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", storage)

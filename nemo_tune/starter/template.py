@@ -38,7 +38,7 @@ cluster:
   # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
   {no_image}image: nvcr.io#nvidia/nemo:25.09
   # python: /path/to/venv/bin/python  # with no image: a Python that has NeMo
-  # sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory
+  sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory
 
 space:  # each a list, one value, or auto; a knob left out keeps the recipe's value
 {space}

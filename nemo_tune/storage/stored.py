@@ -20,6 +20,7 @@ class Facts:
     metrics: list[str] = field(default_factory=lambda: ["step_time"])  # or ["custom"]
     spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
     meaning: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
+    circumstances: str = ""  # a digest of what a failure depends on besides
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
     prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     preparation_jobs: int = 0  # those that have ended

@@ -10,6 +10,8 @@ from typing import Any
 
 from .messages import SetupError
 
+_SWITCH_WORDS = ("yes", "no", "on", "off")  # text in YAML 1.2, and so all true in Python
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -55,6 +57,8 @@ def apply(recipe: Any, changes: Iterable[Change]) -> None:
         _check_step(owner, last, change.path)
         if isinstance(last, int):
             owner[last] = value
+        elif str(value).lower() in _SWITCH_WORDS and isinstance(getattr(owner, last, None), bool):
+            raise SetupError(f"{change.path} is a switch, not {value!r}. Give true or false.")
         else:
             setattr(owner, last, value)
 

@@ -88,3 +88,9 @@ def test_a_database_that_is_none_is_refused_and_kept(new_study):
     done = nemo_tune("optimize", study.file)
     assert done.returncode == 2 and "storage" in done.stderr and "Traceback" not in done.stderr
     assert database.read_text().startswith("my notes")
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:"])
+def test_a_database_in_memory_is_refused(new_study, capsys, url):
+    assert main(["optimize", str(new_study(storage=url).file)]) == 2
+    assert "in memory" in capsys.readouterr().err

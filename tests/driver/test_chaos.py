@@ -11,22 +11,23 @@ from tests.studies import SLURM, until
 
 KILLS = int(os.environ.get("CHAOS_KILLS", 10))
 KILLS_A_STUDY = 5
-TPS = [1, 2, 3, 4, 6, 8, 12, 24]
-EXPECTED = [(tp, "oom" if tp == 3 else "ok", None if tp == 3 else (tp,)) for tp in TPS]
+TIMES = list(range(1, 13))
+EXPECTED = [(s, "oom", None) if s == 3 else (s, "ok", (s,)) for s in TIMES]
 
 
-def chaos_study(new_study, **cluster):
+def chaos_study(new_study):
     return new_study(
-        trainer={"pace": 0.03, "fault": "oom", "on": 3},
-        space={"tp": TPS},
-        cluster=SLURM | {"gpus_per_node": 1} | cluster,
-        rules_off=["gpus"],
+        trainer={"tp": "{env.SECONDS_A_STEP}", "pace": 0.03, "fault": "oom", "on": 3},
+        space={"tp": 1, "env.SECONDS_A_STEP": TIMES},
+        cluster=SLURM | {"gpus_per_node": 1},
         search={"parallel": 2},
     )
 
 
 def results(study):
-    return sorted((r.settings.tp, r.outcome, r.values) for r in study.records())
+    return sorted(
+        (int(r.settings["env.SECONDS_A_STEP"]), r.outcome, r.values) for r in study.records()
+    )
 
 
 def test_an_undisturbed_study(new_study, slurm):
@@ -63,7 +64,7 @@ def test_a_killed_driver_loses_nothing_and_pays_for_nothing_twice(
 
     assert kills == [-9] * KILLS_A_STUDY, "a study ended before its last kill"
     assert results(study) == EXPECTED
-    assert study.launched() == TPS
+    assert study.launched() == TIMES
     uid = next(study.output.glob("trials/*")).name.split("-")[1]
-    assert shell("squeue -h -t all -o %j").count(uid) == len(TPS)
+    assert shell("squeue -h -t all -o %j").count(uid) == len(TIMES)
     assert not slurm.jobs()

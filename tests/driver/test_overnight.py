@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests import servers
-from tests.studies import SLURM, until
+from tests.studies import NEMO_TUNE, SLURM, until
 
 PASSWORD = "s3cret-pa55"
 
@@ -174,3 +174,23 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(new_study, postgres,
     done = new_study(storage=postgres[0].format(wrong)).cli("optimize")
     assert done.returncode == 2 and "storage" in done.stderr
     assert "wr0ng" not in done.stderr + done.stdout and "Traceback" not in done.stderr
+
+
+def test_a_study_outlasts_its_output(new_study):
+    study = new_study()
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*NEMO_TUNE, "optimize", study.file], stdout=full, stderr=subprocess.PIPE
+        )
+    assert study.outcomes() == [(1, "ok"), (2, "ok")] and b"Traceback" not in done.stderr
+
+
+def test_a_shell_that_lacks_the_token_does_not_show_it(new_study):
+    token = "hf_" + "Zq7" * 11
+    cluster = {"env": {"HF_TOKEN": "${SOURCE}", "PGPASSWORD": "${SOURCE}"}}
+    study = new_study(trainer={"fault": "leak"}, cluster=cluster)
+    assert "cluster.env.HF_TOKEN" in study.cli("optimize").stderr
+    study.cli("optimize", env=os.environ | {"SOURCE": token})
+    assert "the token *** was refused" in study.cli("logs").stdout
+    assert study.cli("stop").returncode == 0
+    assert "PGPASSWORD" not in next(study.output.glob("trials/*/task.sh")).read_text()

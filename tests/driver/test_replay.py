@@ -118,3 +118,12 @@ def test_the_baseline_is_the_recipe_on_the_studys_own_workload(new_study):
     assert Space(study.spec).baseline().settings == {"tp": 1, "cp": 2, "global_batch_size": 8}
     study.edit(cluster={"gpus_per_node": 1})
     assert Space(study.spec).baseline() is None
+
+
+def test_trials_from_before_a_sweep_of_nodes_keep_their_own_nodes(replay):
+    study = replay(["1,ok,10"], header="tp,status,step_time_s", workload={})
+    study.run()
+    (study.folder / "table.csv").write_text("tp,nodes,status,step_time_s\n1,1,ok,10\n1,2,ok,6")
+    study.edit(cluster={"nodes": 2})
+    stored = study.run()
+    assert [(record.gpus, record.step_time_s) for record in stored.records] == [(8, 10), (16, 6)]

@@ -76,7 +76,12 @@ def test_a_fault_of_the_settings_is_pruned_and_never_runs_again(new_study, fault
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("ecc", "hardware"), ("collective", "collective_timeout"), ("hang", "silence")],
+    [
+        ("ecc", "hardware"),
+        ("collective", "collective_timeout"),
+        ("nccl", "network"),
+        ("hang", "silence"),
+    ],
 )
 def test_a_fault_of_the_cluster_is_retried(new_study, fault, cause):
     study = new_study(
@@ -93,7 +98,7 @@ def test_retries_come_to_an_end(new_study, retries, jobs):
     assert study.launched() == [1] * jobs + [2]
 
 
-@pytest.mark.parametrize("fault", ["crash", "import"])
+@pytest.mark.parametrize("fault", ["crash", "import", "host"])
 def test_one_startup_error_is_paid_for_three_times_and_can_be_mended(new_study, fault):
     study = new_study(
         trainer={"fault": fault, "tries": 1}, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT
@@ -189,3 +194,33 @@ def test_a_local_job_keeps_to_its_time_limit(new_study):
     study = new_study(trainer={"fault": "stall"}, space={"tp": 1}, cluster={"time": "0:02"})
     (record,) = study.run().records
     assert (record.outcome, record.cause) == ("incomplete", "time_limit")
+
+
+def test_a_failure_runs_again_once_its_advice_is_followed(new_study):
+    study = new_study(trainer={"fault": "stall", "on": 1, "tries": 1}, cluster={"time": "0:03"})
+    study.run()
+    study.run()
+    assert study.outcomes() == [(1, "incomplete"), (2, "ok")]
+    study.edit(cluster={"time": "5:00"})
+    assert study.run().winner.settings.tp == 1
+
+
+def test_a_mended_script_runs_its_failures_again_and_a_short_log_fixes_no_window(new_study):
+    study = new_study(workload={"command": ["bash", "train.sh"]}, space={})
+    script = 'for step in $(seq 0 {}); do echo "global_step: $step train_step_timing in s: 1"; done'
+    for last_step, steps, outcomes in (
+        (5, [80, 100], {"incomplete": 1}),
+        (20, [80, 100], {"incomplete": 2}),
+        (20, [10, 20], {"incomplete": 2, "ok": 1}),
+    ):
+        (study.folder / "train.sh").write_text(script.format(last_step))
+        study.edit(objective={"steps": steps}, cluster={"gpus_per_node": 1})
+        assert study.run().outcomes == outcomes
+
+
+def test_after_a_halt_the_untried_candidates_come_first(new_study):
+    trainer = {"fault": "crash", "on": "1,2,4"}
+    study = new_study(trainer=trainer, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT)
+    assert study.run().facts.ending.startswith("Halted")
+    assert study.run().winner.settings.tp == 8
+    assert study.launches()[3][0] == 8

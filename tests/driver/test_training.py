@@ -11,6 +11,7 @@ from tests.studies import SLURM, TINY_LLAMA, until
 PYTHON = """#!/bin/bash
 folder=$(dirname "$0")
 if grep -q '"action": "train"' "$2"; then
+  [ "$RANK" = 0 ] || exec sleep "$(cat "$folder/training")00"
   basename "$(dirname "$2")" >>"$folder/trained"
   exit "$(cat "$folder/training")"
 fi
@@ -27,7 +28,7 @@ def tuned(new_study, tmp_path):
         study = new_study(
             workload=TINY_LLAMA,
             space={"cp": 1, "micro_batch_size": [1, 2, 3]},
-            cluster=(cluster or {}) | {"python": python, "gpus_per_node": 1},
+            cluster={"python": python, "gpus_per_node": 1} | (cluster or {}),
             **sections,
         )
         assert study.run().winner
@@ -84,10 +85,19 @@ def test_a_chain_runs_in_order_and_ends_with_a_job_that_fails_its_retries(
     tuned, slurm, tmp_path, status, trained
 ):
     (tmp_path / "training").write_text(str(status))
-    study = tuned(SLURM, train={"jobs": 3, "retries": 1})
+    study = tuned(SLURM | {"gpus_per_node": 2}, train={"jobs": 3, "retries": 1})
     assert "mock data" in study.cli("train").stdout
     until(lambda: not shell("squeue -h"))
     assert (tmp_path / "trained").read_text().split() == trained
+
+
+def test_a_chain_goes_on_after_a_job_that_slurm_ends(tuned, slurm, tmp_path):
+    study = tuned(SLURM, train={"jobs": 2, "retries": 0})
+    (tmp_path / "python").write_text(f"#!/bin/bash\necho >>{tmp_path}/trained; sleep 100")
+    study.cli("train")
+    until((tmp_path / "trained").exists)
+    shell(f"scancel {slurm.jobs('R')[0]}")
+    until(lambda: (tmp_path / "trained").read_text() == "\n\n")
 
 
 def test_a_profile_wraps_the_chosen_ranks_and_is_no_trial(tuned, wrap, tmp_path):

@@ -86,3 +86,20 @@ def test_inside_a_users_own_job_it_uses_that_allocation(new_study, slurm):
     assert [(r.outcome, r.job_id) for r in study.records()] == [("ok", job.strip())] * 2
     assert (study.folder / "after").exists() and not allocations(study)
     assert "2 CPUs for 8 tasks" in study.said()
+
+
+def test_stop_finds_an_allocation_that_only_a_flag_asked_for(new_study, slurm):
+    study = new_study(trainer={"fault": "stall"}, cluster=SLURM)
+    driver = study.start("--set=cluster.hold=true")
+    until(study.launches)
+    driver.kill()
+    driver.wait()
+    assert "hold or ssh has changed" in study.cli("optimize").stderr
+    assert "in 1 job" in study.cli("stop").stdout
+    assert study.outcomes() == [(1, "cancelled")] and not slurm.jobs()
+
+
+def test_an_allocation_with_a_failed_node_is_exchanged(new_study, slurm):
+    study = new_study(trainer={"fault": "ecc", "tries": 1}, space={"tp": 1}, cluster=HELD)
+    assert study.run().winner
+    assert len({node for _, node, _ in study.launches()}) == 2

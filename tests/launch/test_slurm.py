@@ -219,9 +219,13 @@ def test_a_wrong_account_or_partition_is_an_error_at_once(new_study, slurm, wron
 def test_a_job_that_could_never_start_is_an_error(new_study, slurm):
     shell("scontrol update partition=gpu MaxTime=10")
     try:
-        done = new_study(cluster=SLURM | {"time": "4:00:00"}).cli("optimize")
+        checked = new_study(cluster=SLURM).cli("check")
+        # A QOS may lift the limit, so with one only the queue can tell.
+        lifted = {"time": "4:00:00", "sbatch": {"qos": "normal"}}
+        done = new_study(cluster=SLURM | lifted).cli("optimize")
     finally:
         shell("scontrol update partition=gpu MaxTime=UNLIMITED")
+    assert "cluster.time: the partition allows 10:00" in checked.stdout
     assert done.returncode == 2 and "cluster.time" in done.stderr
     assert not slurm.jobs()
 
@@ -272,9 +276,10 @@ def test_users_text_arrives_as_it_was_typed(new_study, slurm, tmp_path, where):
 
 
 @pytest.mark.parametrize("text", ["a b", "$(touch ran)", "a'b", "a\nb"])
-@pytest.mark.parametrize("key", ["account", "partition", "image", "mounts", "output"])
+@pytest.mark.parametrize("key", ["account", "partition", "image", "mounts", "output", "srun"])
 def test_text_that_a_slurm_script_cannot_carry_is_refused_by_name(new_study, key, text):
     study = new_study(cluster=SLURM)
+    text += "$" * (key == "srun")  # there a space only parts two arguments
     study.edit(**{"output": text} if key == "output" else {"cluster": {key: text}})
     with pytest.raises(InputError, match=f"{key}.*cannot carry"):
         study.run()
@@ -315,3 +320,12 @@ def test_without_slurm_the_error_says_where_to_run(new_study, tmp_path, monkeypa
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="login node"):
         new_study(cluster=SLURM).run()
+
+
+def test_the_study_beats_the_users_sbatch_variables(new_study, slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "urgent")
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
+    cluster = SLURM | {"sbatch": {"comment": "a|b[1-2]", "exclusive": True}, "srun": "--mpi none"}
+    (record,) = new_study(space={"tp": 1}, cluster=cluster).run().records
+    job = shell(f"scontrol show job {record.job_id}")
+    assert record.outcome == "ok" and "Partition=gpu" in job and "Comment=a|b[1-2]" in job

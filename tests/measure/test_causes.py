@@ -1,6 +1,6 @@
 import pytest
 
-from nemo_tune.measure import measure
+from nemo_tune.measure import Log, measure
 from nemo_tune.measure.causes import signature
 
 OOM = "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -53,3 +53,11 @@ def test_a_signature_ignores_what_differs_between_jobs():
     one = signature("[rank0]: KeyError: 'a' at 0x7f01 on node 3")
     assert one == signature("5: [rank5]: KeyError: 'a' at 0x7fff on node 12")
     assert one != signature("[rank0]: KeyError: 'b' at 0x7f01 on node 3")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_crash_outweighs_the_other_ranks_network_errors(order):
+    lines = [b"AssertionError: no shard\n", b"DistBackendError: NCCL: there was a network error\n"]
+    log = Log((80, 100))
+    log.feed(b"".join(lines[::order]))
+    assert log.fault.cause.name == "crash"

@@ -36,7 +36,7 @@ def test_every_commented_key_works_once_uncommented(output):
     write_study(None, output)
     text = output.read_text().replace("task: pretrain", "task: lora")
     keys = ("seq_length", "global_batch", "checkpoint", "data", "account", "partition", "time")
-    for key in (*keys, "python", "sbatch", "constraints", "  - "):
+    for key in (*keys, "python", "constraints", "  - "):
         assert f"# {key}" in text
         text = text.replace(f"# {key}", key)
     output.write_text(text)
