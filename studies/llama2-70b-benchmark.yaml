@@ -14,7 +14,7 @@ cluster:
   gpus_per_node: 8
   gpu: h100
   time: "0:30:00"
-  image: nvcr.io#nvidia/nemo:25.09
+  image: nvcr.io#nvidia/nemo:25.11.01
   sbatch: {exclusive: true, mem: 0}
 space:
   tp: 4

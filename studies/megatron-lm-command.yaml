@@ -26,7 +26,7 @@ cluster:
   gpus_per_node: 8
   gpu: h100
   time: "1:00:00"
-  image: nvcr.io#nvidia/nemo:25.09
+  image: nvcr.io#nvidia/nemo:25.11.01
   sbatch: {exclusive: true, mem: 0}
   env: {CUDA_DEVICE_MAX_CONNECTIONS: "1"} # Megatron-LM asks for it under tensor parallelism
 space:

@@ -13,6 +13,7 @@ from nemo_tune.report.figures import counted
 from nemo_tune.search import expected_cost_gpu_hours
 from nemo_tune.space import Space
 from nemo_tune.space.catalogue import needs_probe
+from nemo_tune.space.rules import RULE_NAMES
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import read
 
@@ -70,9 +71,9 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
     ]
     first = {example.rule: example.message for example in reversed(space.examples)}
     for rule, count in space.rejected.most_common():
-        example = "" if rule in first[rule] else f", such as: {first[rule]}"
+        example = f", such as: {first[rule]}" if rule in RULE_NAMES else ""
         lines.append(f"  {count:,} by {rule}{example}")
-    if spec.cluster.gpu and spec.cluster.gpu.is_cpu:
+    if spec.cluster.is_cpu:
         lines.append("The figures are rough estimates for a CPU, and say nothing about GPUs.")
     elif cost := expected_cost_gpu_hours(spec, space.valid):
         lines.append(

@@ -54,7 +54,7 @@ def live_view(console: Console) -> Iterator[Callable[[Progress], None] | None]:
     if not console.is_terminal:
         yield None
         return
-    with Live(console=console, transient=True, auto_refresh=False) as live:
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
         yield lambda progress: live.update(progress_view(progress), refresh=True)
 
 
@@ -69,15 +69,12 @@ def progress_view(progress: Progress) -> Group:
         table.add_row(*(Text(plain(str(cell))) for cell in cells))
     budget = f" of {progress.budget_gpu_hours:g}" if progress.budget_gpu_hours else ""
     counts = ", ".join(f"{count} {outcome}" for outcome, count in progress.outcomes.items())
-    return Group(
-        *[table] * bool(progress.jobs),
-        Text(
-            plain(f"Best so far: {progress.best or 'none is measured over the whole window yet'}")
-        ),
-        Text(
-            f"Spent: {progress.gpu_hours:.3g}{budget} GPU-hours. Trials ended: {counts or 'none'}."
-        ),
+    unit = "CPU-process-hours" if progress.is_cpu else "GPU-hours"
+    lines = Text(
+        plain(f"Best so far: {progress.best or 'none is measured over the whole window yet'}")
+        + f"\nSpent: {progress.gpu_hours:.3g}{budget} {unit}. Trials ended: {counts or 'none'}."
     )
+    return Group(table, lines) if progress.jobs else Group(lines)
 
 
 def logs(arguments: Namespace) -> int:

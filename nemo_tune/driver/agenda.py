@@ -8,7 +8,7 @@ from typing import Any
 from nemo_tune.driver import faults
 from nemo_tune.driver.costs import Costs
 from nemo_tune.driver.monitor import Watch
-from nemo_tune.driver.result import figures_of, metric_values
+from nemo_tune.driver.result import metric_values, speeds_of
 from nemo_tune.search import Ended, Observation, make_search
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
@@ -58,7 +58,7 @@ class Agenda:
         return self.candidate(record) in self._allowed
 
     def history(self, running: Mapping[int, Watch]) -> list[Observation]:
-        records = [record for record in faults.counted(self._study) if record.role != "confirm"]
+        records = [record for record in faults.unforgiven(self._study) if record.role != "confirm"]
         given_up = {
             streak[-1].number for streak in faults.unlucky(records) if not self._may_retry(streak)
         }
@@ -102,7 +102,7 @@ class Agenda:
         return None if isinstance(choice, Ended) and running else choice
 
     def _retry(self) -> Launch | None:
-        for streak in faults.unlucky(faults.counted(self._study)):
+        for streak in faults.unlucky(faults.unforgiven(self._study)):
             if self._may_retry(streak) and self.allows(last := streak[-1]):
                 cut_short = [r.time_limit_s or 0 for r in streak if r.cause == "time_limit"]
                 limit_s = (self._spec.cluster.time or 4 * max(cut_short)) if cut_short else None
@@ -141,7 +141,7 @@ class Agenda:
         return self.search.propose(history, may_explore)
 
     def _confirmation(self) -> Launch | None:
-        records = [record for record in faults.counted(self._study) if self.allows(record)]
+        records = [record for record in faults.unforgiven(self._study) if self.allows(record)]
         confirmed = {record.resolved for record in records if record.role == "confirm"}
         finalists = self._finalists([record for record in records if record.role != "confirm"])
         waiting = (r for r in finalists[: self._spec.search.confirm] if r.resolved not in confirmed)
@@ -155,7 +155,7 @@ class Agenda:
         best = min((cost for cost, _ in costs.values()), default=None)
         for record in records:
             if best and record.outcome == "stopped" and record.screened_step_time_s:
-                figures = figures_of(self.candidate(record), record.screened_step_time_s)
+                figures = speeds_of(self.candidate(record), record.screened_step_time_s)
                 value = metric_values(dataclasses.replace(record, **figures), metrics)[0]
                 if (cost := sign_of(metrics[0]) * value) <= best + _CLOSE_RUNNER_UP * abs(best):
                     costs.setdefault(record.resolved, (cost, record))

@@ -25,6 +25,7 @@ from nemo_tune.storage.database import connect, shown, sqlite_file
 
 _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits"
 _MEMORY_TOLERANCE = 0.1
+_FIND_NEMO = "import importlib.util; assert importlib.util.find_spec('nemo')"
 
 
 def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
@@ -33,17 +34,16 @@ def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
     space, site = known_space(spec), Site(spec)
     if spec.cluster.ssh:
         yield True, f"SSH reaches {spec.cluster.ssh.host}."
-    has_failed = False
-    for check in (_space, _paths, _cluster, _storage, *[_job] * with_job):
+    for check in (_space, _paths, _nemo, _cluster, _storage, _job):
+        if check is _job and not with_job:
+            return
         try:
-            if found := None if check is _job and has_failed else check(space, site):
+            if found := check(space, site):
                 yield True, found
         except (InputError, StudyError, Unavailable) as error:
-            has_failed = True
-            yield (
-                False,
-                f"{error}. Try again later." if isinstance(error, Unavailable) else str(error),
-            )
+            with_job = False  # it would be paid for, and fail too
+            is_passing = isinstance(error, Unavailable)
+            yield False, f"{error}. Try again later." if is_passing else str(error)
 
 
 def _space(space: Space, site: Site) -> str:
@@ -68,6 +68,18 @@ def _paths(space: Space, site: Site) -> str:
         key = ("workload", "command") if spec.workload.command else ("cluster", "python")
         raise spec.error(key, f"{program} is not a program on this machine. Check its path.")
     return "The paths that the study names exist."
+
+
+def _nemo(space: Space, site: Site) -> str | None:
+    """Only a job can look into an image, or into an environment that the study sets up."""
+    spec, cluster = space.spec, space.spec.cluster
+    is_hidden = cluster.image or {"PATH", "PYTHONPATH"} & cluster.env.keys()
+    if not spec.workload.recipe or cluster.executor == "replay" or is_hidden:
+        return None
+    if site.host.run(f"{quote(site.python)} -c {quote(_FIND_NEMO)}")[0]:
+        problem = f"{site.python} has no NeMo. Name a Python that has, or give cluster.image."
+        raise spec.error(("cluster", "python"), problem)
+    return f"{site.python} has NeMo."
 
 
 def _cluster(space: Space, site: Site) -> str | None:

@@ -12,7 +12,7 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
-_SCREEN_STEPS = 15
+_LOSERS_STEPS = 15
 _MARGIN = 1.05
 
 
@@ -28,7 +28,7 @@ class Costs:
             return None
         startups = [job.startup_s for job in history if job.startup_s is not None]
         step_s = self._search.expected_step_time_s(candidate, history)
-        if step_s is None or (not startups and cluster.gpu and cluster.gpu.is_cpu):
+        if step_s is None or (not startups and cluster.is_cpu):
             return cluster.time or DEFAULT_TIME_LIMIT_S
         if startups:  # a node that has not seen the image starts more slowly
             needed_s = 2 * max(startups) + 300 + 2 * self._steps * step_s
@@ -64,7 +64,7 @@ class Costs:
             jobs = [(full[0], full[1] / _MARGIN**2)]
         elif finalist:  # this one is screened, and then the better of the two runs in full
             rival = (finalist.gpus, self._duration_s(finalist, history, self._steps) * _MARGIN)
-            screen = (candidate.gpus, self._duration_s(candidate, history, _SCREEN_STEPS))
+            screen = (candidate.gpus, self._duration_s(candidate, history, _LOSERS_STEPS))
             jobs = [screen, rival]
         else:
             jobs = [full]

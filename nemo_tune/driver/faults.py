@@ -12,7 +12,7 @@ _NO_SIGN_OF_A_BAD_SETUP = ("out_of_memory", "preemption", "node_failure", "lost"
 _OF_MANY_KINDS = ("crash", "setup", "void")
 
 
-def counted(study: StoredStudy) -> list[Record]:
+def unforgiven(study: StoredStudy) -> list[Record]:
     """The launched trials that still count."""
     forgiven = set(study.facts.forgiven)
     return [
@@ -40,7 +40,7 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
     if any(record.steps_run for record in study.records):
         return None
     victims: dict[tuple[str, str], set[Settings]] = {}
-    for record in counted(study):
+    for record in unforgiven(study):
         if record.cause and record.cause not in _NO_SIGN_OF_A_BAD_SETUP:
             error = signature(record.line) if record.cause in _OF_MANY_KINDS else ""
             same = victims.setdefault((record.cause, error), set())
@@ -53,7 +53,7 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
 def forgive_mended(study: StoredStudy, circumstances: str) -> None:
     """At a run's start: failures run again once the user has changed what may have caused them."""
     if study.facts.circumstances not in ("", circumstances):
-        mended = [r.number for r in counted(study) if r.blame and r.outcome != "oom"]
+        mended = [r.number for r in unforgiven(study) if r.blame and r.outcome != "oom"]
         study.facts.forgiven = study.facts.forgiven + mended
     study.facts.circumstances = circumstances
 
@@ -63,6 +63,6 @@ def forgive(study: StoredStudy) -> None:
     has_trained = any(record.steps_run for record in study.records)
     study.facts.forgiven = study.facts.forgiven + [
         record.number
-        for record in counted(study)
+        for record in unforgiven(study)
         if record.blame == "setup" or (record.blame and not has_trained and record.outcome != "oom")
     ]

@@ -40,6 +40,7 @@ def meaning_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
             "gpus_per_node": cluster.gpus_per_node,
             "gpu": cluster.gpu and cluster.gpu.name,
             "image": cluster.image,
+            "python": cluster.python,
             "env": {k: v for k, v in cluster.public_env.items() if "DEBUG" not in k},
         },
         "objective": {"metric": metrics, "steps": list(spec.objective.steps)},

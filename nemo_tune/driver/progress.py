@@ -30,6 +30,7 @@ class Progress:
     best: str | None
     gpu_hours: float
     budget_gpu_hours: float | None
+    is_cpu: bool
 
     def save(self, path: Path) -> None:
         with suppress(OSError):  # a full disk must not end the study
@@ -64,6 +65,7 @@ def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) ->
         best=best,
         gpu_hours=study.gpu_hours + sum(watch.gpu_hours for watch in running.values()),
         budget_gpu_hours=spec.search.budget.gpu_hours,
+        is_cpu=spec.cluster.is_cpu,
     )
 
 

@@ -24,9 +24,7 @@ _TAIL_LINES = 30
 _HF_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{24,}")
 _FIGURE_OF = {"step_time": "step_time_s", "peak_memory": "peak_memory_gb"}
 # Lines of the batch script and of srun, which follow any failure.
-_WRAPPER_LINE = re.compile(
-    r"^(\+|job exited with code|srun: |slurmstepd|set \+vx|export |#|set |nodes|head_node)"
-)
+_WRAPPER_LINE = re.compile(r"job exited with code|srun: |slurmstepd")
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
             reason=f"measured over {measurement.count} steps",
             spread_s=measurement.spread_s,
             steps_counted=measurement.count,
-            **figures_of(watch.job.candidate, measurement.step_time_s),
+            **speeds_of(watch.job.candidate, measurement.step_time_s),
         )
     is_doomed = log.fault and log.fault.cause.is_fatal
     if verdict and verdict.kind in ("stopped", "cancelled") and not is_doomed:
@@ -158,7 +156,7 @@ def blamed(record: Record, found: Fault, spec: Spec) -> Record:
     )
 
 
-def figures_of(candidate: Candidate, step_time_s: float) -> dict[str, Any]:
+def speeds_of(candidate: Candidate, step_time_s: float) -> dict[str, Any]:
     tokens, batch, gpu = (
         candidate.tokens_per_step,
         candidate.global_batch_size,

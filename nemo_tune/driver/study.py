@@ -62,7 +62,8 @@ def run_study(
     site = Site(spec)
     patience = Patience(stop_file := lease.driver_file(spec, "stop"))
     with lease.locked(spec):
-        stop_file.unlink(missing_ok=True)
+        for stale in (stop_file, lease.driver_file(spec, "progress")):
+            stale.unlink(missing_ok=True)
         store = _open(space, site, patience, objective, storage)
         facts = store.study.facts
         monitor = Monitor(spec, launcher_for(site, space, facts.uid), patience)

@@ -32,9 +32,12 @@ trap give_up EXIT"""
 def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
     """Returns what to print. Chains on Slurm are queued and need no driver; local ones run now."""
     chosen = choose(spec, number, dry_run=dry_run)
-    if not (spec.workload.data.files or spec.workload.data.source):
+    if spec.workload.task == "pretrain" and not spec.workload.data.files:
+        logger.warning("With no workload.data, this run has the recipe's own: usually mock data.")
+    elif spec.workload.task != "pretrain" and not spec.workload.checkpoint:
         logger.warning(
-            "The study names no data, so this run trains on mock data. Give workload.data."
+            "With no workload.checkpoint, this run needs the recipe's own weights imported "
+            "already, or has random ones if the study changes the model or its data."
         )
     start = spec.train.start_from
     if start and not dry_run and chosen.site.missing([start]):
@@ -90,7 +93,7 @@ def _chain(chosen: Chosen, folder: str, launch: str, seed: int) -> list[Job]:
     }
     training = plan.model_dump(include=keys) | {
         "checkpoint_folder": f"{checkpoints}/seed-{seed}",
-        # The rest of the limit is for starting up and for the last checkpoint.
+        # The rest is for the container's start, before the worker's clock runs.
         "max_time_s": limit_s and limit_s - min(limit_s // 2, 900),
     }
     return [

@@ -63,7 +63,7 @@ def batch_script(
         # nemo_run would end the tasks a minute after the first, even one that writes a profile.
         srun_args=["--open-mode=append", "--wait=0", *srun, *cluster.srun],
         setup_lines="\n".join(
-            ["set +vx", setup.replace("{folder}", folder), _RENDEZVOUS.replace("{port}", str(port))]
+            [setup.replace("{folder}", folder), _RENDEZVOUS.replace("{port}", str(port))]
         ),
         job_details=OneLog(job_name=job.name, folder=folder),
         tunnel=run.LocalTunnel(job_dir=str(PurePosixPath(folder).parent)),
@@ -79,14 +79,14 @@ def batch_script(
         extra_env={},
     )
     script: str = request.materialize()
-    return f"{script}\n".encode()
+    return f"{script}\n".replace("set -evx", "set -e", 1).encode()  # no trace in the job's log
 
 
 def gpus_per_node(site: Site, job: Job) -> int | None:
     """What to ask Slurm for: nothing on CPU, or where the user asks in another way."""
     cluster = site.spec.cluster
     asks_otherwise = any(name == "gres" or name.startswith("gpus") for name in cluster.sbatch)
-    return None if asks_otherwise or (cluster.gpu and cluster.gpu.is_cpu) else job.tasks_per_node
+    return None if asks_otherwise or cluster.is_cpu else job.tasks_per_node
 
 
 def slurm_time(seconds: int) -> str:

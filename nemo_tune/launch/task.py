@@ -11,6 +11,7 @@ from typing import Any
 
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
+from nemo_tune.space.candidate import implied_env
 from nemo_tune.space.command import filled
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
@@ -45,7 +46,7 @@ def description(site: Site, job: Job) -> dict[str, Any]:
         "settings": dict(job.candidate.resolved) if job.candidate else {},
         "nodes": job.nodes,
         "gpus_per_node": job.tasks_per_node,
-        "cpu": bool(spec.cluster.gpu and spec.cluster.gpu.is_cpu),
+        "cpu": spec.cluster.is_cpu,
         "steps": spec.objective.steps[1] + 1,
         "seed": 1234,  # the same for every trial, so that their losses compare
         "folder": site.folder(job),
@@ -109,6 +110,7 @@ def _environment(site: Site, job: Job) -> dict[str, str]:
         **(
             dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"), "1") if cluster.offline else {}
         ),
+        **(implied_env(settings, cluster.gpu) if site.spec.workload.recipe else {}),
         **cluster.public_env,
         **site.caches,
         **{

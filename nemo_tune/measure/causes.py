@@ -109,7 +109,10 @@ class Fault:
     line: str = ""  # the one that shows it
 
     def __str__(self) -> str:
-        return f"{self.cause.summary}: {self.line}" if self.line else self.cause.summary
+        line = re.sub(r"^nemo-tune (error|void): ", "", self.line)
+        if not line or line.startswith(self.cause.summary):
+            return line or self.cause.summary
+        return f"{self.cause.summary}: {line}"
 
 
 def fault(name: str, line: str = "") -> Fault:

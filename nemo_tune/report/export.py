@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from nemo_tune.errors import InputError, StudyError, suggestion
 from nemo_tune.report import findings
 from nemo_tune.report.figures import printable
-from nemo_tune.space.candidate import candidate_of
+from nemo_tune.space.candidate import candidate_of, implied_env
 from nemo_tune.space.catalogue import description_of, scenario_of
 from nemo_tune.space.command import filled
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
+from nemo_tune.spec.gpus import Gpu
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.worker.export import as_overrides, as_recipe
 
@@ -119,9 +120,11 @@ def _ran_recipe(study: StoredStudy) -> bool:
 def _job(study: StoredStudy, winner: Standing) -> dict[str, Any]:
     workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
     facts = study.facts
+    implied = implied_env(winner.resolved, cluster["gpu"] and Gpu(**cluster["gpu"]))
+    variables = {f"env.{name}": cluster["env"].get(name, value) for name, value in implied.items()}
     return {
         "workload": workload,
-        "settings": dict(winner.resolved),
+        "settings": variables | dict(winner.resolved),
         "nodes": winner.resolved.get("nodes", cluster["nodes"]),
         "gpus_per_node": cluster["gpus_per_node"],
         "cpu": findings.is_cpu(study),

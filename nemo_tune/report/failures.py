@@ -1,10 +1,9 @@
 """The jobs that went wrong, grouped by cause."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nemo_tune.measure.causes import CAUSES, signature
-from nemo_tune.storage import Record
+from nemo_tune.storage import Record, StoredStudy
 
 _OUTCOMES = ("oom", "failed", "incomplete", "void")
 _CATCH_ALLS = ("crash", "setup")  # here each error is a fault of its own
@@ -34,11 +33,14 @@ class Failure:
         return self.latest.advice or (cause.advice if cause else "Read the log.")
 
 
-def failures_of(records: Iterable[Record]) -> list[Failure]:
-    """The most frequent first."""
+def failures_of(study: StoredStudy) -> list[Failure]:
+    """The most frequent first. Those that the user has since mended need no advice."""
+    latest = {record.resolved: record.number for record in study.records}
+    forgiven = study.facts.forgiven if study.winner else []
+    mended = {number for number in forgiven if latest[study.records[number].resolved] > number}
     groups: dict[tuple[str, str], list[Record]] = {}
-    for record in records:
-        if record.outcome in _OUTCOMES:
+    for record in study.records:
+        if record.outcome in _OUTCOMES and record.number not in mended:
             error = signature(record.line) if record.cause in _CATCH_ALLS else ""
             groups.setdefault((record.cause or record.outcome, error), []).append(record)
     return [Failure(tuple(group)) for group in sorted(groups.values(), key=len, reverse=True)]

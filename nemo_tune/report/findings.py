@@ -39,6 +39,24 @@ def provenance(study: StoredStudy) -> str:
     return "These timings are from CPU. They say nothing about GPUs." if is_cpu(study) else ""
 
 
+def subject(study: StoredStudy) -> str:
+    """What was trained, and on what."""
+    workload, parts = section(study, "workload"), []
+    if recipe := workload.get("recipe"):
+        data, sizes = workload["data"], workload["model"]
+        changed = ", ".join(f"{name} {size}" for name, size in sizes.items() if size is not None)
+        parts += [f"{recipe.rpartition(':')[2]}, {workload['task']}", changed]
+        parts.append("real data" if data["files"] or data["source"] else "mock data")
+    return " · ".join(filter(None, [*parts, hardware(study)]))
+
+
+def hardware(study: StoredStudy) -> str:
+    if not (cluster := section(study, "cluster")):
+        return ""
+    gpu = cluster["gpu"]["name"] if cluster["gpu"] else "GPU"
+    return f"{counted(cluster['nodes'], 'node')} of {cluster['gpus_per_node']} × {gpu}"
+
+
 def settings_text(settings: Settings) -> str:
     return str(settings) or "the recipe's own settings"
 
@@ -212,5 +230,5 @@ def outcome_counts(study: StoredStudy) -> dict[str, int]:
 
 
 def space_size(study: StoredStudy) -> str:
-    valid, refused = study.facts.candidates, sum(study.facts.rejected.values())
-    return f"{counted(valid, 'valid candidate')}; the rules refused {refused:,}"
+    valid, rejected = study.facts.candidates, sum(study.facts.rejected.values())
+    return f"{counted(valid, 'valid candidate')}, {rejected:,} rejected"

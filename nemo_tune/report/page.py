@@ -69,7 +69,7 @@ def _render(study: StoredStudy) -> str:
         figures=figures_of(study),
         sections=sections_of(study),
         trials=list(_trial_rows(study)),
-        failures=failures_of(study.records),
+        failures=failures_of(study),
         setup={name: value for name, value in _setup(study) if value},
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         plotly=plotly.read_text("utf-8"),
@@ -113,12 +113,7 @@ def _setup(study: StoredStudy) -> Iterator[tuple[str, Any]]:
     yield "Sequence length", workload.get("seq_length")
     yield "Global batch", workload.get("global_batch_size")
     yield "Checkpoint", workload.get("checkpoint")
-    if cluster:
-        gpu = cluster["gpu"]["name"] if cluster["gpu"] else "GPU"
-        yield (
-            "Hardware",
-            f"{counted(cluster['nodes'], 'node')} of {cluster['gpus_per_node']} × {gpu}",
-        )
+    yield "Hardware", findings.hardware(study)
     for key in ("executor", "partition", "image"):
         yield key.capitalize(), cluster.get(key)
     for key, name in _VERSIONS.items():  # several, if the image changed between runs

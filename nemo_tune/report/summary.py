@@ -100,7 +100,7 @@ def _print_table(study: StoredStudy, standings: Sequence[Standing], out: _Printe
 
 
 def _print_failures(study: StoredStudy, out: _Printer) -> None:
-    if failures := failures_of(study.records):
+    if failures := failures_of(study):
         out.line()
         out.line("Failures", "bold")
     for failure in failures:

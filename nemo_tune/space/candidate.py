@@ -7,7 +7,9 @@ from typing import Any
 from nemo_tune.space.scenario import SIZE_PATHS, Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.stages import LAYOUT_PATH, STAGE_KNOBS, Stages, fitting_stages
+from nemo_tune.spec.gpus import Gpu
 
+FSDP_NEEDS = ("distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
 # These need CUDA, Transformer Engine or Apex.
 GPU_SWITCHES = ("tp_comm_overlap", "cuda_graphs", "fsdp", "defer_embedding_wgrad_compute")
 
@@ -110,7 +112,8 @@ def _settle_left_out(values: dict[str, Any], chosen: Settings, scenario: Scenari
         settle("defer_embedding_wgrad_compute", False)
 
     if values.get("fsdp"):
-        settle("distributed_optimizer", True)
+        for knob in FSDP_NEEDS:
+            settle(knob, True)
     if chosen.get("overlap_param_gather"):
         settle("overlap_grad_reduce", True)
     if not (values.get("distributed_optimizer") and values.get("overlap_grad_reduce")):
@@ -134,6 +137,14 @@ def _settle_left_out(values: dict[str, Any], chosen: Settings, scenario: Scenari
         settle("precision", "bf16")
         for knob in GPU_SWITCHES:
             settle(knob, False)
+
+
+def implied_env(resolved: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
+    """For a recipe: what NeMo's performance plugin sets so that TP's and CP's traffic overlaps."""
+    has_traffic = resolved.get("tp", 1) * resolved.get("cp", 1) > 1
+    if not (gpu and has_traffic) or gpu.is_cpu or resolved.get("fsdp"):
+        return {}
+    return {"CUDA_DEVICE_MAX_CONNECTIONS": "32" if gpu.mxfp8 else "1"}  # Blackwell, or older
 
 
 def recomputes_norms(values: Mapping[str, Any], scenario: Scenario) -> bool:

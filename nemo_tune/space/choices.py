@@ -30,7 +30,7 @@ def choices_of(spec: Spec, scenario: Scenario) -> Choices:
     for name, given in _section(spec, scenario).items():
         try:
             knob = knob_named(name)
-            if knob.name in choices:
+            if knob.name in choices and not spec.is_from_flag(("space", name)):
                 raise ValueError(f"is another name for {knob.name}, which is given too. Keep one.")
             choices[knob.name] = _values(knob, given, scenario)
             if knob.name == "nodes":

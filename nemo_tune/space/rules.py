@@ -7,7 +7,7 @@ as ours rejects what they would accept, and then ignore, get wrong or leave unte
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from nemo_tune.space.candidate import GPU_SWITCHES, Candidate, recomputes_norms
+from nemo_tune.space.candidate import FSDP_NEEDS, GPU_SWITCHES, Candidate, recomputes_norms
 from nemo_tune.space.stages import LAYOUT_PATH, Stages, miscount, misfit
 
 Check = Callable[[Candidate], str | None]
@@ -322,8 +322,8 @@ def fsdp(c: Candidate) -> str | None:
         return None
     if c.pp > 1:
         return f"fsdp needs pp 1, not {c.pp}"
-    if _is_off(c, "distributed_optimizer"):
-        return "fsdp needs the distributed optimizer"
+    if off := [knob for knob in FSDP_NEEDS if _is_off(c, knob)]:
+        return f"fsdp needs {off[0]}"
     if c.scenario.task != "pretrain":
         return "fsdp cannot load the weights that fine-tuning starts from"
     return None

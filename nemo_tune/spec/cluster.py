@@ -148,6 +148,10 @@ class Cluster(Section):
     """Replay: the CSV of measured rows."""
 
     @property
+    def is_cpu(self) -> bool:
+        return bool(self.gpu and self.gpu.is_cpu)
+
+    @property
     def public_env(self) -> dict[str, str]:
         return {k: v for k, v in self.env.items() if not is_secret(k) and k not in self.secrets}
 

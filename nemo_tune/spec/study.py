@@ -155,6 +155,9 @@ class Spec(Section):
     def job_name(self, label: str) -> str:
         return f"{self.slug[:40]}-{label}"
 
+    def is_from_flag(self, path: KeyPath) -> bool:
+        return self._document.places.get(path) == "--set"
+
     def error(self, path: KeyPath, problem: str) -> InputError:
         """An error that gives the file, line and key."""
         return self._document.error(path, problem)

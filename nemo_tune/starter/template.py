@@ -24,6 +24,7 @@ workload:
   task: {task}  # pretrain, lora or sft
   # seq_length: 4096
   # global_batch_size: 128
+  # model: {{layers: 8}}  # changes the recipe's shape
   # Jobs use mock data and random weights. To fine-tune real ones, with task lora or sft:
   # checkpoint: ORG/MODEL  # a Hugging Face name or folder
   # data: {{source: squad, packed: true}}
@@ -36,7 +37,7 @@ cluster:
   gpus_per_node: {gpus_per_node}
   gpu: {gpu}
   # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
-  {no_image}image: nvcr.io#nvidia/nemo:25.09
+  {no_image}image: nvcr.io#nvidia/nemo:25.11.01
   # python: /path/to/venv/bin/python  # with no image: a Python that has NeMo
   sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory
 
@@ -67,7 +68,9 @@ def write_study(recipe: str | None, output: Path) -> list[str]:
         partition=f"partition: {_scalar(found.name)}" if found else "# partition: batch",
         nodes=nodes,
         gpus_per_node=gpus_per_node,
-        gpu=gpu if found and found.gpu else f"{gpu}  # a guess: name yours, such as a100 or b200",
+        gpu=gpu
+        if found and found.gpu
+        else f"{gpu}  # a guess: name yours, such as a100, b200 or cpu",
         no_image="" if has_image else "# ",
         space="\n".join(f"  {knob}: auto" for knob in _knobs(recipe, task)),
     )

@@ -66,9 +66,6 @@ class Store:
         with reaching(self._spec):
             self.storage.delete_study(self._id)
 
-    def optuna_study(self) -> optuna.Study:
-        return optuna.load_study(study_name=self._spec.name, storage=self.storage)
-
     def stored_lease(self) -> dict[str, Any] | None:
         with reaching(self._spec):
             return self.storage.get_study_user_attrs(self._id).get("lease")

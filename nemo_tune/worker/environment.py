@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import platform
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -22,9 +23,8 @@ def load_nemo(cpu: bool) -> None:
         importlib.import_module(RECIPES)
     except ImportError as error:
         raise SetupError(
-            f"the job's Python has no NeMo with recipes (NeMo: {_version('nemo_toolkit')}; "
-            f"{error}). Use an image with NeMo 2.0 to 2.7, set cluster.python, or install "
-            "nemo-tune[nemo]."
+            f"{sys.executable} has no NeMo with recipes ({error}). Use an image with NeMo 2.7, "
+            "set cluster.python, or install nemo-tune's nemo extra."
         ) from error
     finally:
         gc.enable()

@@ -69,6 +69,8 @@ def _docstring(job: Job) -> str:
     ]
     if not (data["files"] or data["source"] or keeps_own_data(job)):
         lines += ["", "The study ran on mock data, and so does this. Give recipe.data your own."]
+    elif keeps_own_data(job) and workload["task"] != "pretrain":
+        lines += ["", "It starts from the recipe's own weights. Import them with llm.import_ckpt."]
     variables = [f"{k[4:]}={v}" for k, v in job.settings.items() if k.startswith("env.")]
     if variables:
         lines += ["", f"The settings include these variables: {shlex.join(variables)}"]

@@ -29,8 +29,8 @@ class Job:
 
     @property
     def nemo_seed(self) -> int:
-        """Megatron refuses a seed of 0. This makes it NeMo's own default."""
-        return 1234 + self.seed
+        """Megatron refuses a seed of 0. It stands for NeMo's own default."""
+        return self.seed or 1234
 
     @property
     def parts(self) -> Mapping[str, Any]:

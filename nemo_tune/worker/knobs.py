@@ -152,6 +152,8 @@ def overlap(job: Job) -> Iterator[Change]:
         flags["wgrad_deferral_limit"] = 22  # micro batches, as in NeMo's recipes for 70B models
     if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
         flags["overlap_param_gather_with_optimizer_step"] = False
+    if job.knob("tp_comm_overlap"):
+        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
     if callback := job.parts["overlap_callback"]:
         resized = job.seq_length != job.description["data"]["seq_length"] or any(
             job.workload["model"][size] for size in ("hidden", "ffn_hidden", "heads", "kv_heads")
@@ -163,7 +165,6 @@ def overlap(job: Job) -> Iterator[Change]:
     elif job.knob("tp_comm_overlap") or defers:
         # Only the callback sets up TP's buffers. The model's config refuses to defer, because
         # it learns of the pipeline only after it is made.
-        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
         yield Change("trainer.callbacks", New(OVERLAP_CALLBACK, flags), append=True)
     else:
         switched_off = ("tp_comm_overlap", "defer_embedding_wgrad_compute")
@@ -205,6 +206,7 @@ def fsdp(job: Job) -> Iterator[Change]:
     yield Change(f"{MODEL}.init_model_with_meta_device", on)
     if job.parts["has_cuda_graph_impl"]:  # this format came with the same Megatron
         yield Change(f"{STRATEGY}.save_ckpt_format", "fsdp_dtensor" if on else "torch_dist")
+        yield Change(f"{DDP}.use_megatron_fsdp", on)  # NeMo needs it, and does not set it
     if on:
         yield Change(f"{STRATEGY}.ckpt_async_save", False)
         yield Change(f"{DDP}.data_parallel_sharding_strategy", "optim_grads_params")

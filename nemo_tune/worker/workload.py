@@ -112,6 +112,7 @@ def _data(job: Job) -> Iterator[Change]:
         yield Change("data", _fine_tuning_data(job))
     elif not job.description["data"]["is_mock"]:
         yield Change("data", New(job.description["data"]["mock"]))
+        yield Change("trainer.limit_val_batches", 2, why="mock data has thousands of batches")
     yield Change("data.tokenizer", tokenizer_of(job))
     if job.parts["model_has_tokenizer"] or job.knob("vp") > 1:  # each chunk is built from this
         yield Change("model.tokenizer", tokenizer_of(job))
@@ -137,7 +138,8 @@ def _fine_tuning_data(job: Job) -> New:
     options: dict[str, Any] = {}
     # NeMo pads a batch to a multiple of 16 tokens, and some settings need more than that.
     split = 2 * job.knob("cp") * (job.knob("tp") if job.knob("sequence_parallel") else 1)
-    if packed or 16 % split or job.knob("cuda_graphs") or job.knob("tp_comm_overlap"):
+    needs_fixed_size = job.knob("cuda_graphs") or job.knob("tp_comm_overlap")
+    if packed or 16 % split or needs_fixed_size or job.knob("precision") == "fp8":
         options["pad_to_max_length"] = True
     if packed:
         specs = {name: f"{root}/{file}" for name, file in PACKED_FILES.items()}

@@ -7,5 +7,5 @@ nodes: 1
 gpus_per_node: 8
 gpu: h100
 time: "1:00:00" # the longest that one job may run
-image: nvcr.io#nvidia/nemo:25.09
+image: nvcr.io#nvidia/nemo:25.11.01
 sbatch: {exclusive: true, mem: 0} # whole nodes, so that no neighbour disturbs the timing

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from nemo_tune.cli import main
-from tests.studies import NEMO_TUNE, nemo_tune
+from tests.studies import NEMO_TUNE, TINY_LLAMA, nemo_tune
 
 READERS = (["status"], ["logs"], ["stop"], ["report"], ["export", "--format=csv"], ["dashboard"])
 COLOUR = re.compile(r"\x1b\[[\d;]*(3[0-8]|9[0-7])(;[\d;]*)?m")
@@ -94,3 +94,41 @@ def test_a_database_that_is_none_is_refused_and_kept(new_study):
 def test_a_database_in_memory_is_refused(new_study, capsys, url):
     assert main(["optimize", str(new_study(storage=url).file)]) == 2
     assert "in memory" in capsys.readouterr().err
+
+
+def test_set_overrides_a_knob_by_any_of_its_names(new_study, capsys):
+    assert (
+        main(["plan", str(new_study().file), "--json", "--set=space.tensor_model_parallel_size=4"])
+        == 0
+    )
+    assert [c["settings"] for c in json.loads(capsys.readouterr().out)["valid"]] == [{"tp": 4}]
+
+
+def test_check_finds_a_python_without_nemo(new_study, capsys):
+    study = new_study(workload=TINY_LLAMA, cluster={"python": "/bin/false"})
+    assert main(["check", str(study.file), "--job"]) == 2
+    said = capsys.readouterr().out
+    assert "/bin/false has no NeMo" in said and "test job" not in said
+
+
+def test_a_mended_failure_gets_no_more_advice(new_study):
+    study = new_study(trainer={"fault": "import", "tries": 1}, space={"tp": 1})
+    assert "Mend what the line names" in study.cli("optimize").stdout
+    assert "Mend what the line names" not in study.cli("optimize").stdout
+
+
+@pytest.mark.parametrize(
+    ("cluster", "knobs", "value"),
+    [
+        ({"gpu": "h100"}, {"tp": 2}, ["1"]),
+        ({"gpu": "b200"}, {"cp": 2}, ["32"]),
+        ({"gpu": "h100", "env": {"CUDA_DEVICE_MAX_CONNECTIONS": 8}}, {"tp": 2}, ["8"]),
+        ({"gpu": "h100"}, {"tp": 2, "fsdp": True}, []),
+        ({"gpu": "h100"}, {}, []),
+    ],
+)
+def test_a_recipes_job_gets_the_connections_that_nemo_advises(new_study, cluster, knobs, value):
+    study = new_study(workload=TINY_LLAMA, cluster=cluster, space={"cp": 1} | knobs)
+    assert main(["optimize", str(study.file), "--dry-run"]) == 0
+    script = next(study.output.glob("dry-run/*/task.sh")).read_text()
+    assert re.findall(r"CUDA_DEVICE_MAX_CONNECTIONS=(\d+)", script) == value

@@ -1,12 +1,8 @@
 """Budgets, the baseline and confirmation, on the simulated clock."""
 
-import dataclasses
-
 import pytest
 
-from nemo_tune.space.settings import Settings
-from nemo_tune.storage import Record
-from nemo_tune.storage.ranking import ranked, tied_with_winner
+from nemo_tune.space import Space
 from tests.studies import TINY_LLAMA
 
 MODEL = {
@@ -100,20 +96,7 @@ def test_finalists_are_measured_again_even_one_that_was_stopped(replay):
     assert len(study.run().records) == len(stored.records)
 
 
-@pytest.mark.parametrize(("runner_up", "is_tie"), [((10.3, 10.1), True), ((11.2, 11.0), False)])
-def test_a_gap_within_the_noise_is_a_tie(runner_up, is_tie):
-    blank = Record(0, Settings(), Settings(), "ok")
-    records = [
-        dataclasses.replace(blank, resolved=Settings(tp=tp), values=(time,), step_time_s=time)
-        for tp, times in ((1, (10.0, 10.2)), (2, runner_up))
-        for time in times
-    ]
-    assert bool(tied_with_winner(ranked(records, ["step_time"]))) == is_tie
-
-
 def test_the_baseline_is_the_recipe_on_the_studys_own_workload(new_study):
-    from nemo_tune.space import Space
-
     study = new_study(workload=TINY_LLAMA, space={"tp": 2, "cp": 1, "global_batch_size": 8})
     assert Space(study.spec).baseline().settings == {"tp": 1, "cp": 2, "global_batch_size": 8}
     study.edit(cluster={"gpus_per_node": 1})

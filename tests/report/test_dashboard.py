@@ -105,7 +105,7 @@ def test_it_outlasts_a_locked_database_and_follows_the_driver(served):
     assert len(trials(address)) == 3
     with closing(sqlite3.connect(read(file).output_folder / "study.db")) as database:
         database.execute("begin exclusive")
-        time.sleep(2.1)  # so that the next request reads again
+        time.sleep(2.1)  # the server, in its own process, reads again only after 2 s
         assert len(trials(address)) == 3
     shutil.rmtree(Path(read_study(read(file)).records[0].log).parent)
     run_study(read(file), on_update=lambda _: trials(address))

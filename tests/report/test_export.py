@@ -71,7 +71,7 @@ def test_a_recipes_winner(study_of, trial):
     recipe = export(study, None, "recipe")
     compile(recipe.encode(), "winner.py", "exec")
     assert "tensor_model_parallel_size = 4" in recipe
-    assert "num_nodes = 2" in recipe
+    assert "num_nodes = 2" in recipe and "CUDA_DEVICE_MAX_CONNECTIONS=1" in recipe
     assert "# The winner changes the numerics" in recipe
     assert "trainer.strategy.tensor_model_parallel_size=4" in export(study, None, "overrides")
 

@@ -81,7 +81,7 @@ def _knobs_of(recipe):
             callbacks.get("GarbageCollectionCallback"), "gc_interval_train", None
         ),
         "cuda_graphs": config.cuda_graph_impl != "none",
-        "fsdp": trainer.strategy._fsdp == "megatron",
+        "fsdp": trainer.strategy._fsdp == "megatron" and ddp.use_megatron_fsdp,
         "first_stage_layers": config.num_layers_in_first_pipeline_stage,
         "last_stage_layers": config.num_layers_in_last_pipeline_stage,
         "embedding_as_layer": config.account_for_embedding_in_pipeline_split,

@@ -131,4 +131,4 @@ def test_the_shipped_worker_says_so_where_there_is_no_nemo(tmp_path):
     command = [sys.executable, "-IS", archive, write_job(tiny_job(), tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "nemo-tune error: the job's Python has no NeMo" in done.stdout
+    assert f"nemo-tune error: {sys.executable} has no NeMo" in done.stdout
