@@ -13,11 +13,11 @@ from nemo_tune.space.candidate import Candidate
 
 Array = NDArray[Any]
 
-# The knobs whose effect the estimates know. Any other may do anything.
+# The knobs whose effect the estimates know: sizes, which run the same code on other shapes. A
+# switch, such as the precision, runs other code, whose speed only a job can tell.
 _ESTIMATED = {
     *("tp", "pp", "cp", "vp", "ep", "etp", "micro_batch_size", "global_batch_size", "nodes"),
-    *("sequence_parallel", "recompute", "recompute_layers", "precision", "distributed_optimizer"),
-    *("tp_comm_overlap", "fsdp", "lora_rank"),
+    *("recompute_layers", "lora_rank"),
 }
 
 

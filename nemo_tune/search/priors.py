@@ -30,7 +30,7 @@ _TIME_SPREADS = np.array(
     )
 )
 _WAITING = np.array([name.endswith("traffic") or name == "host" for name in TimeParts._fields])
-_ESTIMATED_KNOB = 0.03  # for each doubling or other choice, beyond what the estimates say
+_ESTIMATED_KNOB = 0.03  # for each doubling of a size, beyond what the estimates say
 _UNKNOWN_KNOB = 0.1
 _REACH = 3.0  # the doublings or other choices over which two candidates stop being alike
 
