@@ -16,9 +16,9 @@ from nemo_tune.search.features import Array
 
 _OFFSET = 0.5  # the spread of an error that all the rows share
 # Factors on the prior's spreads, each with its prior weight. The tails are for the cluster on which
-# the estimates are of little use.
+# the estimates are of little use, or on which similar settings time very differently.
 _SCALES = {0.5: 0.35, 1.0: 0.5, 2.0: 0.12, 5.0: 0.03}
-_SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.15, 8.0: 0.05}
+_SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.15, 8.0: 0.045, 24.0: 0.005}
 _LEAST_WEIGHT = 1e-3
 
 
