@@ -12,6 +12,7 @@ SCREEN_STEPS = 6  # warm-up has been seen to last five
 _STRETCH = 9  # steps whose median no burst of spikes is likely to move
 _LEAST_MARGIN = 0.06  # a job may still speed up by this much, with no sign of it
 _FIRST_MARGIN = 0.3  # more, at the first look
+_MOST_ERROR = 0.3  # of a screen whose steps jump about
 _CLEAR_TREND = -0.9  # a correlation of time with step
 
 
@@ -28,7 +29,7 @@ def screened_step_time_s(step_times: Mapping[int, float]) -> float | None:
 
 def screen_error(step_times: Mapping[int, float]) -> float:
     """How far the window's mean is likely to be from the screened time, as a share of it."""
-    return min(0.012 + _jitter(_after_first(step_times)), 0.1)
+    return min(0.012 + _jitter(_after_first(step_times)), _MOST_ERROR)
 
 
 def least_step_time_s(step_times: Mapping[int, float], window_start: int) -> float | None:

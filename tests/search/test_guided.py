@@ -163,3 +163,16 @@ def test_the_expected_cost_keeps_to_the_budget_and_needs_estimates(sweep):
 def test_it_hits_on_other_models_and_gpus(tmp_path, name):
     sweep = Sweep(write_study(name, 0, tmp_path))
     assert hits(sweep, run(sweep))
+
+
+def test_a_screen_whose_steps_jump_about_does_not_rule_out_the_best(tmp_path):
+    first = (4, 0.4, 1.9, 0.8, 1.4, 1.9, 1.4, 0.6)  # batches of uneven length
+    space = {"tp": [2, 4], "micro_batch_size": [1], "sequence_parallel": [True]}
+
+    def uneven(row):
+        if row.settings.tp == 4:
+            return replace(row, step_time_s=11.0)
+        return replace(row, step_time_s=10.0, step_times=(*(10 * t for t in first), *[10.0] * 93))
+
+    sweep = made_up(tmp_path, space, uneven)
+    assert hits(sweep, run(sweep))
