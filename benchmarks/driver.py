@@ -62,13 +62,17 @@ def long_log(folder: Path) -> Rows:
     steps = f'echo; for step in $(seq 0 100); do echo "{_STEP.format("$step")}"; done'
     study = Study(folder, workload={"command": ["bash", "-c", f"{chatter}; {steps}"]})
     study.edit(cluster=_ONE_GPU)
-    with _spy(Site, "read_log", keep=len) as pieces, redirect_stdout(io.StringIO()):
+    with (
+        _spy(Site, "read_log", keep=len) as pieces,
+        _spy(Monitor, "look", keep=lambda _: _peak_mb()) as peaks_mb,
+        redirect_stdout(io.StringIO()),
+    ):
         cli.main(["optimize", str(study.file)])
     (record,) = study.records()
     assert record.step_time_s == 1.5 and record.log
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {
-        "Peak memory while following a 1 GB log": f"{peak_mb:.0f} MB",
+        "Peak memory while following a 1 GB log": f"{peaks_mb[-1]} MB",
+        "Peak memory once the report is written too": f"{_peak_mb()} MB",
         "Bytes read ÷ bytes in that log": f"{sum(pieces) / os.path.getsize(record.log):.3f}",
     }
 
@@ -118,6 +122,10 @@ def _spy(owner: type, name: str, keep: Callable[[Any], int] = bool) -> Iterator[
 
     with mock.patch.object(owner, name, spying):
         yield kept
+
+
+def _peak_mb() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
 def _memory_mb() -> float:

@@ -21,7 +21,7 @@ from nemo_tune.driver.result import redacted
 from nemo_tune.driver.trials import trial_folder
 from nemo_tune.errors import StudyError
 from nemo_tune.launch import LOG
-from nemo_tune.launch.host import Host
+from nemo_tune.launch.host import PIECE_BYTES, Host
 from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study
@@ -109,7 +109,7 @@ def _print_lines(spec: Spec, path: Path, offset: int, to_the_end: bool) -> int:
     """Whole lines only, so that a secret is never printed in halves. Returns the next offset."""
     while data := Host().read(str(path), offset):
         whole = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
-        if not (whole or to_the_end or len(data) > 2**20):
+        if not (whole or to_the_end or len(data) == PIECE_BYTES):
             break
         sys.stdout.write(
             redacted((whole or data).decode(errors="replace"), spec.cluster.secret_env())

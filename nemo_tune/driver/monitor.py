@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from nemo_tune.driver.patience import Patience
 from nemo_tune.launch import Job, Launcher, Status
+from nemo_tune.launch.host import PIECE_BYTES
 from nemo_tune.measure import Log, measure
 from nemo_tune.spec import Spec
 
@@ -147,8 +148,8 @@ class Monitor:
         while status.state != "queued" and (data := self.launcher.read(watch.job, log.bytes_read)):
             log.feed(data)
             watch.heard_at_s = status.elapsed_s
-            if len(data) < 2**20 and status.state != "ended":  # a busy log must not hold the driver
-                break
+            if len(data) < PIECE_BYTES and status.state != "ended":
+                break  # a busy log must not hold the driver
         if status.state != "queued" or watch.status.state == "queued":
             watch.status = status
         watch.has_new_steps = log.steps_run > steps_before

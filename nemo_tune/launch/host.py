@@ -13,7 +13,7 @@ from nemo_tune.errors import InputError, Unavailable
 from nemo_tune.spec.cluster import Ssh
 
 _TIMEOUT_S = 120
-_PIECE_BYTES = 4 * 2**20
+PIECE_BYTES = 2**20
 _OUTPUT_STARTS = b"nemo-tune output:\n"  # what comes before it is the login scripts' chatter
 
 
@@ -30,7 +30,7 @@ class Host:
         try:
             with open(path, "rb") as file:
                 file.seek(offset)
-                return file.read(_PIECE_BYTES)
+                return file.read(PIECE_BYTES)
         except FileNotFoundError:
             return b""
         except OSError as error:
@@ -82,7 +82,7 @@ class SshHost(Host):
         self._options += [f"-o{setting}" for setting in settings]
 
     def read(self, path: str, offset: int = 0) -> bytes:
-        script = f"tail -c +{offset + 1} {shlex.quote(path)} 2>/dev/null | head -c {_PIECE_BYTES}"
+        script = f"tail -c +{offset + 1} {shlex.quote(path)} 2>/dev/null | head -c {PIECE_BYTES}"
         return self._run(script, {}).stdout
 
     def write(self, folder: str, files: Mapping[str, bytes]) -> None:
