@@ -7,7 +7,7 @@ import pytest
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_study, write_table
 from nemo_tune.estimate import estimate
-from nemo_tune.search import expected_cost_gpu_hours
+from nemo_tune.search import Observation, expected_cost_gpu_hours, make_search
 from nemo_tune.space import Space
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
@@ -165,14 +165,16 @@ def test_it_hits_on_other_models_and_gpus(tmp_path, name):
     assert hits(sweep, run(sweep))
 
 
-def test_a_screen_whose_steps_jump_about_does_not_rule_out_the_best(tmp_path):
-    first = (4, 0.4, 1.9, 0.8, 1.4, 1.9, 1.4, 0.6)  # batches of uneven length
-    space = {"tp": [2, 4], "micro_batch_size": [1], "sequence_parallel": [True]}
+def test_a_screen_whose_steps_jump_about_does_not_rule_its_candidate_out():
+    spec = read({"name": "test", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}})
+    space = Space(spec)
+    search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
+    leader, other = space.valid
+    best = Observation(leader, "ok", (10.0,), 10.0, dict.fromkeys(range(101), 10.0))
 
-    def uneven(row):
-        if row.settings.tp == 4:
-            return replace(row, step_time_s=11.0)
-        return replace(row, step_time_s=10.0, step_times=(*(10 * t for t in first), *[10.0] * 93))
+    def finalist(times):
+        screen = Observation(other, "stopped", step_times=dict(enumerate(times)))
+        return search.finalist([best, screen])
 
-    sweep = made_up(tmp_path, space, uneven)
-    assert hits(sweep, run(sweep))
+    assert finalist([40, 4, 19, 8, 14, 19]) == other
+    assert finalist([40, 14, 14, 14, 14, 14]) is None
