@@ -103,7 +103,6 @@ _TRANSLATED = {
     "trainer.strategy.fsdp": lambda value: ("fsdp", bool(value)),
     "model.config.recompute_num_layers": lambda value: ("recompute_layers", value),
 }
-TRANSLATED_PATHS = tuple(_TRANSLATED)
 
 
 def _overridden_knobs(spec: Spec) -> dict[str, Value]:
