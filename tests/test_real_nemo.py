@@ -123,3 +123,35 @@ def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
         assert logged(second, "global_step") == [4, 5, 6, 7]
         losses.append(logged(first, "reduced_train_loss"))
     assert losses[0] != losses[1]
+
+
+OWN_RECIPE = """\
+from nemo.collections import llm
+
+
+def tiny():
+    recipe = llm.llama3_8b.pretrain_recipe(num_nodes=1, num_gpus_per_node=1)
+    config = recipe.model.config
+    config.num_layers, config.hidden_size, config.ffn_hidden_size = 2, 64, 128
+    config.num_attention_heads, config.num_query_groups = 4, 2
+    config.seq_length = recipe.data.seq_length = 32
+    recipe.data.global_batch_size = 4
+    recipe.trainer.strategy.context_parallel_size = 1
+    return recipe
+"""
+
+
+def test_a_users_own_recipe_is_described_tuned_and_exported(new_study):
+    study = new_study(
+        workload={"recipe": "mine.py:tiny", "model": {"vocab": 256}},
+        cluster={"gpu": "cpu", "gpus_per_node": 1},
+        space={"micro_batch_size": [2, 3]},
+        objective=SHORT,
+        search={"baseline": False},
+    )
+    (study.folder / "mine.py").write_text(OWN_RECIPE)
+    # Only the recipe knows the global batch that refuses 3.
+    assert study.run().outcomes == {"invalid": 1, "ok": 1}
+
+    exported = study.cli("export", "--format=recipe").stdout
+    assert "mine.py" in exported and "recipe.data.micro_batch_size = 2" in exported
