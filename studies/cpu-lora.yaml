@@ -10,5 +10,6 @@ workload:
   global_batch_size: 4
 cluster:
   gpu: cpu
+  gpus_per_node: 1
 space:
   micro_batch_size: [1, 3, 4]
