@@ -11,6 +11,7 @@ from nemo_tune.search.features import Array, features_of
 from nemo_tune.search.history import History
 from nemo_tune.search.priors import custom_prior, memory_prior, time_prior
 from nemo_tune.search.survival import Survival
+from nemo_tune.search.threads import one_blas_thread
 from nemo_tune.search.timings import WINDOW_ERROR, timings_of
 from nemo_tune.space.candidate import Candidate
 
@@ -40,9 +41,11 @@ class Forecast:
             if metric in TIME_METRICS
         }
 
+    @one_blas_thread()
     def step_times_s(self, history: History) -> Array:
         return np.asarray(np.exp(self._time_belief(history)[0].mean))
 
+    @one_blas_thread()
     def prospects(self, history: History, rivals: Iterable[Candidate]) -> Prospects:
         """`rivals` are the candidates of the history that there is any point in beating."""
         survives = self._survival.chances(history)
