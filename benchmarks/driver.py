@@ -96,7 +96,8 @@ def slow_queue(folder: Path) -> Rows:
 def main() -> None:
     print("| Figure | Measured |\n|---|---|")
     try:
-        with slurm_sandbox():
+        with slurm_sandbox() as slurm:
+            os.environ.update(slurm.variables())
             for part in (many_trials, long_log, slow_queue):
                 for title, figure in _in_new_process(part).items():
                     print(f"| {title} | {figure} |", flush=True)

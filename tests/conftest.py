@@ -15,6 +15,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def leaves_the_environment_as_it_was():
+    """Else a later test fails, and only when both fall to one worker."""
+    yield
+    for name in ("PATH", "SLURM_CONF"):
+        assert os.environ.get(name) == servers.FIRST_ENVIRONMENT.get(name), f"{name} is changed"
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data beside the checkout."""
@@ -44,11 +52,12 @@ def sandbox(start_server):
 
 
 @pytest.fixture
-def slurm(sandbox):
+def slurm(sandbox, monkeypatch):
     """The Slurm sandbox, idle and healthy."""
+    sandbox.use(monkeypatch)
     yield sandbox
     sandbox.reset()
-    until(lambda: servers.shell("sinfo -h -p gpu -o '%T %D'").split() == ["idle", "4"])
+    until(lambda: sandbox.shell("sinfo -h -p gpu -o '%T %D'").split() == ["idle", "4"])
 
 
 @pytest.fixture

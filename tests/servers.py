@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 SANDBOX = Path(__file__).parent / "sandbox" / "slurm-sandbox"
+# A sandbox outlives the test that starts it, so it must not see what a test has put on PATH.
+FIRST_ENVIRONMENT = dict(os.environ)
 
 
 class CannotStart(Exception):
@@ -30,8 +32,10 @@ def free_ports(count):
         return first
 
 
-def shell(script):
-    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
+def shell(script, environment=None):
+    return subprocess.run(
+        ["bash", "-c", script], env=environment, capture_output=True, text=True, check=True
+    ).stdout
 
 
 class Slurm:
@@ -44,23 +48,37 @@ class Slurm:
             "key": str(folder / "etc/ssh_key"),
         }
 
+    def variables(self):
+        """With these set, Slurm's commands and ssh reach the sandbox."""
+        return {
+            "SLURM_CONF": f"{self.folder}/etc/slurm.conf",
+            "PATH": f"{self.folder}/bin:{os.environ['PATH']}",
+        }
+
+    def use(self, monkeypatch):
+        for name, value in self.variables().items():
+            monkeypatch.setenv(name, value)
+
     def sandbox(self, command):
-        subprocess.run([SANDBOX, command, self.folder], check=True)
+        subprocess.run([SANDBOX, command, self.folder], env=FIRST_ENVIRONMENT, check=True)
+
+    def shell(self, script):
+        """Runs the real commands, whatever a test has put in front of them."""
+        return shell(script, FIRST_ENVIRONMENT | {"SLURM_CONF": self.variables()["SLURM_CONF"]})
 
     def jobs(self, states="PD,R,CF,S"):
-        return shell(f"squeue -h -t {states} -o %i").split()
+        return self.shell(f"squeue -h -t {states} -o %i").split()
 
     def reset(self):
         self.sandbox("start-controller")
-        shell("scancel --user=root; sacctmgr -i modify user root set MaxSubmitJobs=-1; true")
-        for node in set(shell("sinfo -hN -t down,drain -o %N").split()):
-            shell(f"scontrol update nodename={node} state=resume")
-        shell("scontrol update partition=gpu state=up")
+        self.shell("scancel --user=root; sacctmgr -i modify user root set MaxSubmitJobs=-1; true")
+        for node in set(self.shell("sinfo -hN -t down,drain -o %N").split()):
+            self.shell(f"scontrol update nodename={node} state=resume")
+        self.shell("scontrol update partition=gpu state=up")
 
 
 @contextmanager
 def slurm_sandbox(accounting=True):
-    """Within it, Slurm's commands and ssh reach the sandbox."""
     if os.geteuid() != 0 or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
         raise CannotStart("the Slurm sandbox needs root, and `make system-packages` on Debian")
     folder, port = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp")), free_ports(7)
@@ -70,19 +88,16 @@ def slurm_sandbox(accounting=True):
         "SANDBOX_ACCOUNTING": str(int(accounting)),
     }
     up = subprocess.run(
-        [SANDBOX, "up", folder], env=os.environ | options, capture_output=True, text=True
+        [SANDBOX, "up", folder], env=FIRST_ENVIRONMENT | options, capture_output=True, text=True
     )
     if up.returncode:
         raise CannotStart(f"the Slurm sandbox did not start: {up.stderr}")
-    before = {name: os.environ.get(name) for name in ("SLURM_CONF", "PATH")}
-    os.environ.update(SLURM_CONF=f"{folder}/etc/slurm.conf", PATH=f"{folder}/bin:{before['PATH']}")
+    slurm = Slurm(folder, port)
     try:
-        yield Slurm(folder, port)
+        yield slurm
     finally:
-        subprocess.run([SANDBOX, "down", folder], check=True)
+        slurm.sandbox("down")
         shutil.rmtree(folder)
-        os.environ.pop("SLURM_CONF")
-        os.environ.update({name: value for name, value in before.items() if value})
 
 
 @contextmanager

@@ -194,8 +194,9 @@ def test_a_job_that_the_queue_has_forgotten_is_still_read(new_study, slurm, wrap
     assert ok.gpu_hours * 3600 / 4 >= 2
 
 
-def test_a_cluster_without_accounting_works(new_study, sandbox, wrap):
-    with servers.slurm_sandbox(accounting=False):
+def test_a_cluster_without_accounting_works(new_study, sandbox, wrap, monkeypatch):
+    with servers.slurm_sandbox(accounting=False) as plain:
+        plain.use(monkeypatch)
         wrap("squeue", '$real "$@" | grep -v COMPLET; true')
         study = new_study(cluster=SLURM | {"account": None})
         assert study.run().outcomes == {"ok": 2}
