@@ -13,7 +13,7 @@ from nemo_tune.space.settings import Settings
 
 from .jobs import TINY, job_of, spec_of
 
-ACCEPTED, REJECTED_BY_EACH_RULE = 110, 8
+ACCEPTED, REJECTED_BY_EACH_RULE = 115, 8
 
 # What NeMo or Megatron says, for each rule that is theirs.
 REFUSALS = {
@@ -104,11 +104,11 @@ def tiny_case(ranks, settings, overrides=None, **workload):
     return TINY | {"overrides": overrides or {}} | workload, ranks, {"cp": 1, **settings}
 
 
-CASES = seeded_cases()
+SEEDED = seeded_cases()
 MOE = {"recipe": "mixtral_8x7b"}
 FLAT = {"pp": 1, "ep": 1}
 # Most of these options train only on a GPU. Their faults are refused before that matters.
-CASES |= {
+CASES = SEEDED | {
     "heads": [tiny_case(3, {"tp": 3})],  # it never comes alone: KV heads then fail too
     "layout": [
         tiny_case(2, {"pp": 2, "first_stage_layers": 1},
@@ -140,7 +140,8 @@ def first_step(run, workload, ranks, settings):
 
 
 def test_the_cases_are_many_and_leave_out_no_rule():
-    assert len(CASES[None][:ACCEPTED]) + len(REJECTED) >= 200
+    rejected = [case for rule, case in REJECTED if case in SEEDED[rule]]
+    assert len(SEEDED[None][:ACCEPTED]) + len(rejected) >= 200
     # Only Transformer Engine checks a GPU's FP8.
     assert {rule.name for rule in RULES if not rule.ours} - set(REFUSALS) == {"fp8_gpu"}
     assert set(REFUSALS) - {rule for rule, _ in REJECTED} == {"packed_micro_batch"}
