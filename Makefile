@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
+RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
+NO_PATHS_IN := space estimate launch driver report search storage tasks
 
 .PHONY: demo test lint bench bench-driver chaos system-packages
 
@@ -21,6 +23,8 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@# A recipe's paths belong in its framework's folder.
+	! grep -rnE --include='*.py' '$(RECIPE_PATH)' $(addprefix nemo_tune/,$(NO_PATHS_IN))
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.search $(SWEEPS)

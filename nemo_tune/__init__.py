@@ -11,8 +11,9 @@ from nemo_tune.errors import InputError, StudyError
 if TYPE_CHECKING:
     from nemo_tune.api import load, optimize, plan, results
     from nemo_tune.driver.result import Result
-    from nemo_tune.driver.runner import Runner
     from nemo_tune.search.sampler import GuidedSampler
+    from nemo_tune.spec import Spec
+    from nemo_tune.tasks.runner import Runner
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Result",
     "Runner",
+    "Spec",
     "StudyError",
     "load",
     "optimize",
@@ -27,7 +29,12 @@ __all__ = [
     "results",
 ]
 
-_MODULES = {"GuidedSampler": "search.sampler", "Result": "driver.result", "Runner": "driver.runner"}
+_MODULES = {
+    "GuidedSampler": "search.sampler",
+    "Result": "driver.result",
+    "Runner": "tasks.runner",
+    "Spec": "spec",
+}
 
 
 def __getattr__(name: str) -> Any:

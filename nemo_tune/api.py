@@ -9,22 +9,36 @@ import optuna
 import pandas as pd
 
 from nemo_tune.driver import run_study
-from nemo_tune.driver.planning import known_space, ranked_candidates
 from nemo_tune.driver.result import Result
+from nemo_tune.frameworks import build_space
+from nemo_tune.outcomes import Outcome
 from nemo_tune.report.export import trials_frame
-from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import Record
 from nemo_tune.storage.database import connect
+from nemo_tune.tasks.plan import known_space, ranked_candidates
 
 logger = logging.getLogger(__name__)
 
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
-    """Read and check a study, from its file or from a dict. Raises InputError."""
+    """Read and check a study.
+
+    Args:
+        source: The study file's path, or its contents as a dict.
+
+    Returns:
+        The checked study, for `plan`, `optimize`, `Runner` and `GuidedSampler`.
+
+    Raises:
+        InputError: The study is wrong. The message has the place, the cause and the fix.
+
+    Example:
+        >>> spec = nemo_tune.load("study.yaml")
+    """
     spec = read(source)
-    Space(spec)  # checks the knobs, constraints and recipe
+    build_space(spec)  # checks the knobs, constraints and recipe
     return spec
 
 
@@ -35,15 +49,27 @@ def optimize(
 ) -> optuna.Study:
     """Run the study, or go on with it.
 
-    `objective` is minimized, in place of the study's metric. `constraints` are added to the
-    study's own, and true keeps a candidate. Ctrl-C cancels the jobs and raises KeyboardInterrupt.
+    Args:
+        spec: The study, from `load`.
+        objective: Turns a job's `Result` into a number to minimize, in place of the study's metric.
+        constraints: Added to the study's own. Each is given a candidate's settings, and true
+            keeps it.
+
+    Returns:
+        The stored Optuna study.
+
+    Raises:
+        KeyboardInterrupt: After Ctrl-C, once the jobs are cancelled.
+
+    Example:
+        >>> study = nemo_tune.optimize(spec, constraints=[lambda s: s.tp * s.cp <= 8])
+        >>> study.best_trial.params
     """
     study = run_study(spec, objective=objective, constraints=list(constraints))
     if not study.winner:
-        logger.warning(
-            f"No trial has a result. {study.facts.ending} Outcomes: {dict(study.outcomes)}"
-        )
-    elif any(study.records[number].outcome == "ok" for number in study.facts.outside):
+        outcomes = {outcome.value: count for outcome, count in study.outcomes.items()}
+        logger.warning(f"No trial has a result. {study.state.ending} Outcomes: {outcomes}")
+    elif any(study.records[number].outcome == Outcome.OK for number in study.state.outside):
         logger.warning(
             "Optuna's best_trial may be one that the space no longer holds. "
             f"The winner is trial {study.winner.number}: {study.winner.settings}"
@@ -52,9 +78,17 @@ def optimize(
 
 
 def plan(spec: Spec) -> pd.DataFrame:
-    """The valid candidates, the likely best first: their knobs, step_time_s, memory_gb and fits.
+    """List the valid candidates, and launch nothing.
 
-    The figures are estimates. `.attrs["rejected"]` counts the others by rule.
+    Args:
+        spec: The study, from `load`.
+
+    Returns:
+        A row for each, the likely best first: its knobs, and the estimates step_time_s, memory_gb
+        and fits. `.attrs["rejected"]` counts the other candidates by rule.
+
+    Example:
+        >>> nemo_tune.plan(spec).query("fits").head()
     """
     space = known_space(spec)
     space.require_candidates()
@@ -66,5 +100,15 @@ def plan(spec: Spec) -> pd.DataFrame:
 
 
 def results(study: optuna.Study) -> pd.DataFrame:
-    """A row for each trial of a study that `optimize` or a `Runner` has run."""
+    """The trials as a table.
+
+    Args:
+        study: One that `optimize` or a `Runner` has run.
+
+    Returns:
+        A row for each trial: its knobs, outcome, figures and cost.
+
+    Example:
+        >>> nemo_tune.results(study).sort_values("step_time_s").head()
+    """
     return trials_frame([Record.of(trial) for trial in study.get_trials(deepcopy=False)])

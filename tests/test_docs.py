@@ -11,8 +11,8 @@ import pytest
 from ruamel.yaml import YAML
 
 import nemo_tune
+from tests.frameworks.nemo.worker.forking import require_nemo
 from tests.studies import ROOT
-from tests.worker.forking import require_nemo
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 # The jobs of models that need GPUs only log steps. Those on CPU run real NeMo.

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
+from tests.frameworks.nemo.worker import samples
+from tests.frameworks.nemo.worker.forking import require_nemo
 from tests.servers import shell
 from tests.studies import ROOT, SLURM, TINY_LLAMA, nemo_tune, until
-from tests.worker import samples
-from tests.worker.forking import require_nemo
 
 pytestmark = pytest.mark.nemo
 
@@ -27,7 +27,9 @@ def nemo(tmp_path, monkeypatch):
 
 def make_sample(maker, folder):
     """In a process of its own, which keeps torch and Megatron out of this one."""
-    code = f"from tests.worker import samples; print(samples.{maker}({str(folder)!r}))"
+    code = (
+        f"from tests.frameworks.nemo.worker import samples; print(samples.{maker}({str(folder)!r}))"
+    )
     made = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert made.returncode == 0, made.stderr
     return made.stdout.splitlines()[-1]
@@ -89,11 +91,11 @@ def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
         search={"baseline": False},
     )
     first = study.run()
-    assert (first.facts.preparation_jobs, first.outcomes) == (2, {"ok": 1})
+    assert (first.state.preparation_jobs, first.outcomes) == (2, {"ok": 1})
     # Another study of the same checkpoint and data finds them prepared.
     study.edit(name="second", space={"lora_rank": 8})
     second = study.run()
-    assert (second.facts.preparation_jobs, second.outcomes) == (0, {"ok": 1})
+    assert (second.state.preparation_jobs, second.outcomes) == (0, {"ok": 1})
 
 
 def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.search.sweeps import Sweep
 from nemo_tune.estimate import estimate
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import read
 
@@ -38,4 +38,4 @@ def _candidate(row: dict[str, str]) -> Candidate:
         "cluster": {"executor": "slurm", "nodes": int(row["gpus"]) // 8, "gpu": row["gpu"]},
         "space": space,
     }
-    return Space(read(study)).valid[0]
+    return build_space(read(study)).valid[0]

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
+from nemo_tune.frameworks import build_space
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search import Observation, make_search
-from nemo_tune.space import Space
 from nemo_tune.spec import read
 
 Series = dict[int, float]
@@ -30,16 +31,16 @@ def stopped_share(series: Mapping[str, Series], over_best: float, by_step: int) 
     """How many are stopped by that step, if each one's window is `over_best` × the best so far."""
     study = {"name": "series", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}}
     spec = read(study, ["search.sampler=grid"])
-    space = Space(spec)
+    space = build_space(spec)
     search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
     leader, candidate = space.valid
 
     def is_stopped(times: Series) -> bool:
         best_s = fmean(times[step] for step in range(80, 100)) / over_best
-        best = Observation(leader, "ok", (best_s,), best_s, dict.fromkeys(range(101), best_s))
+        best = Observation(leader, Outcome.OK, (best_s,), best_s, dict.fromkeys(range(101), best_s))
         for last in range(by_step + 1):
             so_far = {step: time for step, time in times.items() if step <= last}
-            running = Observation(candidate, "running", step_times=so_far)
+            running = Observation(candidate, Outcome.RUNNING, step_times=so_far)
             if search.reason_to_stop(running, [best, running]):
                 return True
         return False

@@ -7,8 +7,9 @@ import time
 from dataclasses import dataclass
 
 from benchmarks.search.synthetic import STUDIES, synthetic_rows
+from nemo_tune.frameworks import build_space
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search import Observation, make_search
-from nemo_tune.space import Space
 from nemo_tune.spec import read
 
 _RESULTS = 100
@@ -25,14 +26,14 @@ def speed(size: int) -> Speed:
     study = STUDIES["long-8b-32xa100"]
     more = {f"env.KNOB_{index}": list("abc") for index in range(2 if size <= 10_000 else 4)}
     spec = read(study | {"space": study["space"] | more})
-    space = Space(spec)
+    space = build_space(spec)
     chance = random.Random(0)
     candidates = chance.sample(space.valid, size)
     fitting = [(c, r) for c, r in synthetic_rows(candidates[:1000], 0).items() if r.step_time_s]
     history = [
         Observation(
             candidate,
-            "stopped" if index % 10 else "ok",
+            Outcome.STOPPED if index % 10 else Outcome.OK,
             step_time_s=None if index % 10 else row.step_time_s,
             step_times=dict.fromkeys(range(8 if index % 10 else 101), row.step_time_s or 0),
             peak_memory_gb=row.peak_memory_gb,

@@ -15,8 +15,8 @@ import optuna
 from benchmarks.search.synthetic import write_table
 from nemo_tune.driver import run_study
 from nemo_tune.errors import InputError
+from nemo_tune.frameworks import build_space
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
-from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row
@@ -52,7 +52,7 @@ class Sweep:
 
     @cached_property
     def rows(self) -> dict[Candidate, Row]:
-        space = Space(read(self.study))
+        space = build_space(read(self.study))
         if not space.rows:
             raise InputError(f"{self.study}: is no replay study. Give it a cluster.table.")
         return {candidate: space.rows[candidate] for candidate in space.valid}

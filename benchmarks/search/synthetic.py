@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from nemo_tune.estimate import MemoryParts, TimeParts, estimate
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import spell
 from nemo_tune.space.table import Row
@@ -104,7 +104,7 @@ def write_study(name: str, seed: int, folder: Path) -> Path:
     """A replay study of one made-up cluster. Returns its study file."""
     study = STUDIES[name]
     folder.mkdir(parents=True, exist_ok=True)
-    rows = synthetic_rows(Space(read(study)).valid, seed)
+    rows = synthetic_rows(build_space(read(study)).valid, seed)
     write_table(list(rows.values()), folder / "table.csv")
     replay = {
         "name": name,
@@ -116,5 +116,5 @@ def write_study(name: str, seed: int, folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    example = Space(read(STUDIES["dense-70b-512xh100"])).valid
+    example = build_space(read(STUDIES["dense-70b-512xh100"])).valid
     write_table(list(synthetic_rows(example, seed=0).values()), Path(sys.argv[1]))

@@ -8,14 +8,14 @@ from rich.table import Table
 
 from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
-from nemo_tune.driver.planning import Planned, known_space, ranked_candidates
+from nemo_tune.frameworks import framework_of
+from nemo_tune.launch import study_notes
 from nemo_tune.report.figures import counted
 from nemo_tune.search import expected_cost_gpu_hours
 from nemo_tune.space import Space
-from nemo_tune.space.catalogue import needs_probe
-from nemo_tune.space.rules import RULE_NAMES
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import read
+from nemo_tune.tasks.plan import Planned, known_space, ranked_candidates
 
 _ROWS = 30
 _SHORT = {"micro_batch_size": "mbs", "global_batch_size": "gbs", "sequence_parallel": "sp"}
@@ -71,7 +71,7 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
     ]
     first = {example.rule: example.message for example in reversed(space.examples)}
     for rule, count in space.rejected.most_common():
-        example = f", such as: {first[rule]}" if rule in RULE_NAMES else ""
+        example = f", such as: {first[rule]}" if rule in space.rule_names else ""
         lines.append(f"  {count:,} by {rule}{example}")
     if spec.cluster.is_cpu:
         lines.append("The figures are rough estimates for a CPU, and say nothing about GPUs.")
@@ -80,7 +80,7 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
             f"The figures are estimates. The study should cost about {_about(cost[0])} GPU-hours, "
             f"and the whole grid {_about(cost[1])}."
         )
-    elif needs_probe(spec) and not space.scenario.shape:
+    elif framework_of(spec).needs_probe and not space.scenario.shape:
         lines.append(
             "The recipe's shape is not known yet. "
             "`optimize` asks a short job, and then applies every rule."
@@ -89,7 +89,7 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
         lines.append(
             "No estimates: they need workload.model, seq_length, global_batch_size and cluster.gpu."
         )
-    return lines + space.notes()
+    return lines + study_notes(space)
 
 
 def _about(figure: float) -> str:

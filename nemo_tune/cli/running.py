@@ -1,6 +1,5 @@
 """`optimize` and `stop`"""
 
-import importlib
 import os
 import shlex
 import sys
@@ -14,17 +13,15 @@ from nemo_tune.cli.terminal import new_console, plain, showing_events
 from nemo_tune.cli.watching import live_view
 from nemo_tune.driver import Interrupted, run_study, stop_study
 from nemo_tune.driver.lease import driver_file
-from nemo_tune.driver.planning import dry_run
-from nemo_tune.errors import InputError
+from nemo_tune.errors import StudyError
 from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy
+from nemo_tune.tasks.plan import dry_run
 
 
 def optimize(arguments: Namespace) -> int:
     spec = read(arguments.study, arguments.set)
-    if spec.cluster.executor == "slurm":
-        _import_nemo_run_lightly()
     if arguments.dry_run:
         written = dry_run(spec)
         for folder, candidate in written:
@@ -39,16 +36,6 @@ def stop(arguments: Namespace) -> int:
     with showing_events(console):
         _conclude(spec, stop_study(spec), console)
     return DONE
-
-
-def _import_nemo_run_lightly() -> None:
-    """Where torch is installed it imports that too, which costs a login node 190 MB."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("nemo_run")
-        finally:
-            del sys.modules["torch"]
 
 
 def _drive(spec: Spec, console: Console, on_start: Callable[[], object] | None = None) -> int:
@@ -70,7 +57,7 @@ def _conclude(spec: Spec, study: StoredStudy, console: Console) -> None:
     try:
         write_report(study, path := spec.output_folder / "report.html")
         console.print(plain(f"Report: {path}"))
-    except (OSError, InputError) as error:
+    except (OSError, StudyError) as error:
         console.print(plain(f"The report was not written: {error}"))
 
 

@@ -23,7 +23,7 @@ def init(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    from nemo_tune.driver.checks import checks
+    from nemo_tune.tasks.check import checks
 
     console, status = new_console(), DONE
     with showing_events(console):

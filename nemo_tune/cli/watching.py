@@ -14,7 +14,6 @@ from rich.text import Text
 
 from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
-from nemo_tune.driver.chosen import record_numbered
 from nemo_tune.driver.lease import driver_file, is_live
 from nemo_tune.driver.progress import Progress, progress_of
 from nemo_tune.driver.result import redacted
@@ -22,21 +21,23 @@ from nemo_tune.driver.trials import trial_folder
 from nemo_tune.errors import StudyError
 from nemo_tune.launch import LOG
 from nemo_tune.launch.host import PIECE_BYTES, Host
+from nemo_tune.outcomes import Outcome
 from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study
+from nemo_tune.tasks.trial_launch import record_numbered
 
 
 def status(arguments: Namespace) -> int:
     spec, console = read(arguments.study, arguments.set), new_console()
     study = read_study(spec)
     progress = progress_of(spec, study, {})
-    if (lease := study.facts.lease) and is_live(lease):
+    if (lease := study.state.lease) and is_live(lease):
         console.print(
             plain(f"{spec.name} is running, as process {lease['pid']} on {lease['host']}.")
         )
         progress = Progress.load(driver_file(spec, "progress")) or progress
-    elif progress.jobs or not study.facts.ending:
+    elif progress.jobs or not study.state.ending:
         console.print(
             plain(f"{spec.name} has no driver, and has not ended. ")
             + "`nemo-tune optimize` adopts its jobs and goes on, and `nemo-tune stop` cancels them."
@@ -80,11 +81,11 @@ def progress_view(progress: Progress) -> Group:
 def logs(arguments: Namespace) -> int:
     spec = read(arguments.study, arguments.set)
     study = read_study(spec)
-    launched = [record.number for record in study.records if record.outcome != "invalid"]
+    launched = [record.number for record in study.records if record.outcome != Outcome.INVALID]
     if arguments.trial is None and not launched:
         raise StudyError("The study has launched no trial yet. See `nemo-tune status`.")
     record = record_numbered(study, launched[-1] if arguments.trial is None else arguments.trial)
-    if record.outcome == "invalid":
+    if record.outcome == Outcome.INVALID:
         raise StudyError(f"Trial {record.number} launched nothing: {record.reason}.")
     path = spec.output_folder / trial_folder(study, record) / LOG
     if not path.exists() and not arguments.follow:
@@ -102,7 +103,7 @@ def logs(arguments: Namespace) -> int:
 
 
 def _has_ended(study: StoredStudy, number: int, log: Path) -> bool:
-    return study.records[number].outcome != "running" or log.with_name("ended").exists()
+    return study.records[number].outcome != Outcome.RUNNING or log.with_name("ended").exists()
 
 
 def _print_lines(spec: Spec, path: Path, offset: int, to_the_end: bool) -> int:

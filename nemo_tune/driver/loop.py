@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
-from nemo_tune.driver import faults
-from nemo_tune.driver.agenda import Agenda, Launch
-from nemo_tune.driver.ledger import Ledger
+from nemo_tune.driver import reruns
+from nemo_tune.driver.heartbeat import Heartbeat
 from nemo_tune.driver.monitor import Monitor, Verdict
 from nemo_tune.driver.progress import Progress
 from nemo_tune.driver.rejections import Rejections
 from nemo_tune.driver.result import planned
+from nemo_tune.driver.scheduler import Launch, Scheduler
 from nemo_tune.driver.trials import Trials
+from nemo_tune.launch import study_notes
+from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.search import Ended
 from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.space import Space
@@ -18,28 +20,29 @@ from nemo_tune.storage import Store
 
 class Loop:
     def __init__(
-        self, space: Space, store: Store, monitor: Monitor, trials: Trials, ledger: Ledger
+        self, space: Space, store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat
     ) -> None:
         self._space, self._study = space, store.study
-        self._monitor, self._trials, self._ledger = monitor, trials, ledger
+        self._monitor, self._trials, self._heartbeat = monitor, trials, heartbeat
         self._rejections = Rejections(space, store)
-        self._agenda = Agenda(space, store.study, self._rejections.judge)
-        self._has_news = True  # the agenda's answer may have changed
+        self._scheduler = Scheduler(space, store.study, monitor.launcher.queues_jobs)
+        self._has_news = True  # the scheduler's answer may have changed
         self._timed: set[int] = set()
 
     def run(self, on_progress: Callable[[Progress], object] | None) -> str:
         """Returns the sentence that says why it ended. The caller cancels any jobs left."""
         trials, monitor = self._trials, self._monitor
         self._note_space()
-        monitor.patience.until_done(self._rejections.store_examples)
+        monitor.retry.until_done(self._rejections.store_examples)
         while True:
             if ending := self._halt() or self._launch():
                 return ending
-            if (progress := self._ledger.progress(trials.running)) and on_progress:
+            if (progress := self._heartbeat.progress(trials.running)) and on_progress:
                 on_progress(progress)
+            self._heartbeat.beat()
             monitor.wait()
             if ended := monitor.look():
-                self._ledger.settle()
+                self._heartbeat.settle()
                 trials.finish(ended)
                 self._has_news = True
             if self._space.spec.search.early_stop:
@@ -56,24 +59,25 @@ class Loop:
     def _halt(self) -> str | None:
         watches = list(self._trials.running.values())
         is_training = any(watch.log.steps_run for watch in watches)
-        if not is_training and (record := faults.repeated_startup_error(self._study)):
+        if not is_training and (record := reruns.repeated_startup_error(self._study)):
             return (
-                f"Halted: {faults.HALT_AFTER} trials died of one error before any had trained. "
+                f"Halted: {reruns.HALT_AFTER} trials died of one error before any had trained. "
                 f"{record.reason}"
             )
-        return self._agenda.costs.spent(watches)
+        return self._scheduler.budget.spent(watches)
 
     def _launch(self) -> str | None:
         """Fill the free places. Returns a sentence once there is nothing more to do."""
         trials = self._trials
-        with self._monitor.patience.bearing():
+        with self._monitor.retry.skipping_outages():
             while (
                 trials.submit()
                 and self._has_news
                 and len(trials.running) < self._space.spec.search.parallel
             ):
-                self._monitor.patience.raise_if_stopped()
-                choice = self._agenda.next(trials.running)
+                self._monitor.retry.interrupt.raise_if_requested()
+                choice = self._scheduler.next(trials.running)
+                self._rejections.store_proposed(self._scheduler.search.refused)
                 if isinstance(choice, Ended):
                     return choice.reason
                 if isinstance(choice, Launch):
@@ -86,20 +90,13 @@ class Loop:
     def _stop_losers(self) -> None:
         for number, watch in self._trials.running.items():
             record = self._study.records[number]
-            if watch.has_new_steps and not watch.verdict and record.role == "search":
-                running = self._agenda.observation(record, watch)
-                history = self._agenda.history(self._trials.running)
-                if reason := self._agenda.search.reason_to_stop(running, history):
+            if watch.has_new_steps and not watch.verdict and record.role == Role.SEARCH:
+                running = self._scheduler.observation(record, watch)
+                history = self._scheduler.history(self._trials.running)
+                if reason := self._scheduler.search.reason_to_stop(running, history):
                     self._monitor.cancel(watch, Verdict("stopped", reason))
 
     def _note_space(self) -> None:
-        space, facts, baseline = self._space, self._study.facts, self._space.baseline()
-        facts.defaults = dict(space.scenario.defaults)
-        facts.baseline = dict(baseline.resolved) if baseline else None
-        facts.candidates, facts.rejected = len(space.valid), dict(space.rejected)
-        facts.notes = space.notes()
-        facts.outside = [
-            record.number
-            for record in self._study.records
-            if record.outcome != "invalid" and not self._agenda.allows(record)
-        ]
+        launched = (record for record in self._study.records if record.outcome != Outcome.INVALID)
+        outside = [record.number for record in launched if not self._scheduler.allows(record)]
+        self._study.set_space(self._space, study_notes(self._space), outside)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nemo_tune.driver.patience import Patience
+from nemo_tune.driver.retry import Retry
+from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import Job, Launcher, Status
 from nemo_tune.launch.host import PIECE_BYTES
 from nemo_tune.measure import Log, measure
@@ -45,10 +46,9 @@ class Watch:
 
 
 class Monitor:
-    def __init__(self, spec: Spec, launcher: Launcher, patience: Patience) -> None:
-        self.spec, self.launcher, self.patience = spec, launcher, patience
+    def __init__(self, spec: Spec, launcher: Launcher, retry: Retry | None = None) -> None:
+        self.spec, self.launcher, self.retry = spec, launcher, retry or Retry()
         self.watches: list[Watch] = []
-        self.on_wait: Callable[[], object] = lambda: None  # called once a poll
         self._looked_at = launcher.now()
 
     def __enter__(self) -> "Monitor":
@@ -64,7 +64,7 @@ class Monitor:
 
     def submit(self) -> None:
         """Submit what waits, in order. What cannot be submitted now goes on waiting."""
-        with self.patience.bearing():
+        with self.retry.skipping_outages():
             for watch in self.watches:  # all that already run are known before a new one starts
                 if watch.is_adopted:
                     self._adopt(watch)
@@ -76,7 +76,7 @@ class Monitor:
         """One poll. Returns the jobs that have ended, which are then no longer watched."""
         self._looked_at = self.launcher.now()
         ended = []
-        with self.patience.bearing():
+        with self.retry.skipping_outages():
             for watch in self.watches:
                 if watch.verdict and not watch.job_id:
                     watch.job_id = self.launcher.find(watch.job)
@@ -102,7 +102,7 @@ class Monitor:
                 file = self.spec.output_folder / watch.job.folder / "verdict.json"
                 file.write_text(json.dumps(dataclasses.asdict(verdict)))
         if watch.job_id:
-            with self.patience.bearing():
+            with self.retry.skipping_outages():
                 self.launcher.cancel(watch.job)
 
     def cancel_all(self, reason: str) -> list[Watch]:
@@ -120,18 +120,21 @@ class Monitor:
 
     def wait(self) -> None:
         """Until the next poll is due."""
-        self.on_wait()
         while True:
-            self.patience.raise_if_stopped()
+            self.retry.interrupt.raise_if_requested()
             self.launcher.wait()
             if self.launcher.now() - self._looked_at >= self.launcher.poll_s:
                 return
 
-    def run(self, job: Job, *, adopt: bool = False) -> Watch:
+    def run(
+        self, job: Job, *, adopt: bool = False, each_poll: Callable[[], object] | None = None
+    ) -> Watch:
         """See one job to its end."""
         watch = self.add(job, adopt=adopt)
         while True:
             self.submit()
+            if each_poll:
+                each_poll()
             self.wait()
             if any(ended is watch for ended in self.look()):
                 return watch
@@ -159,11 +162,13 @@ class Monitor:
         if log.fault and log.fault.cause.is_fatal:
             return Verdict("done")
         cluster, slowest_s = self.spec.cluster, max(log.step_times.values(), default=0)
-        is_past_window = watch.job.action == "benchmark" and (log.last_step or 0) >= log.window[1]
-        if is_past_window and not measure(log).fault and not watch.job.details.get("profile"):
+        is_past_window = (
+            watch.job.action == Action.BENCHMARK and (log.last_step or 0) >= log.window[1]
+        )
+        if is_past_window and not measure(log).fault and not watch.job.profile:
             is_running_on = (log.last_step or 0) > log.window[1] + 1
             if is_running_on or silent_s > min(_TEARDOWN_S, cluster.max_silence):
                 return Verdict("done")
-        elif silent_s > max(cluster.max_silence, 3 * slowest_s) and cluster.executor != "replay":
+        elif silent_s > max(cluster.max_silence, 3 * slowest_s) and not self.launcher.is_simulated:
             return Verdict("silence", f"nothing was logged for {silent_s:.0f} s")
         return None

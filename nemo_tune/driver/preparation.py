@@ -1,23 +1,23 @@
 """Jobs that run once before the trials: describe the recipe, import weights, prepare data."""
 
+import dataclasses
 import json
 import logging
 from collections.abc import Callable
-from pathlib import PurePosixPath
 from shlex import quote
-from typing import Any
 
-from nemo_tune.driver.meaning import content_stamp, digest
 from nemo_tune.driver.monitor import Monitor, Watch
 from nemo_tune.driver.result import failure_of, fault_of
+from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import Job, Site
-from nemo_tune.space.catalogue import needs_probe
+from nemo_tune.outcomes import Blame
+from nemo_tune.spec import Spec
 from nemo_tune.spec.document import KeyPath
-from nemo_tune.storage import Facts
+from nemo_tune.storage import StoredStudy
 
 logger = logging.getLogger(__name__)
 
-_JOBS = {"checkpoint": "import_checkpoint", "data": "prepare_data"}
+_JOBS = {"checkpoint": Action.IMPORT_CHECKPOINT, "data": Action.PREPARE_DATA}
 
 
 def require_inputs(site: Site) -> None:
@@ -40,29 +40,6 @@ def require_inputs(site: Site) -> None:
         raise spec.error(paths[missing[0]], f"{missing[0]} does not exist. Check the path.")
 
 
-def prepared_folders(site: Site) -> dict[str, str]:
-    """Each is named after all that its contents depend on, so studies can share them."""
-    workload, folders = site.spec.workload, {}
-
-    def identity(name_or_path: str | None) -> str | None:
-        is_path = name_or_path and name_or_path.startswith("/")
-        return content_stamp(site, name_or_path) if name_or_path and is_path else name_or_path
-
-    if workload.checkpoint:
-        key = digest([identity(workload.checkpoint), workload.recipe])
-        name = PurePosixPath(workload.checkpoint).name
-        folders["checkpoint"] = f"{site.caches['NEMO_HOME']}/models/nemo-tune/{name}-{key}"
-    if workload.data.source:
-        tokenizer = workload.checkpoint if workload.tokenizer == "null" else workload.tokenizer
-        shaping = workload.model_dump(include={"recipe", "task", "seq_length", "overrides"})
-        packing = [identity(tokenizer), shaping] if workload.data.packed else None
-        key = digest([identity(workload.data.source), packing])
-        folders["data"] = f"{site.caches['NEMO_DATASETS_CACHE']}/nemo-tune/{key}"
-    if workload.data.files:
-        folders["index"] = workload.data.index_folder or f"{site.root}/index"
-    return folders
-
-
 def is_whole(site: Site, folder: str) -> bool:
     """A job writes whole.json last, with the size of each file."""
     try:
@@ -75,43 +52,58 @@ def is_whole(site: Site, folder: str) -> bool:
     ]
 
 
+def pending_job(spec: Spec, study: StoredStudy) -> Job:
+    """The name under which a preparation job runs, if one does."""
+    label = f"{study.state.preparation_jobs}-{study.state.uid}"
+    return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action=Action.DESCRIBE)
+
+
 class Preparation:
-    def __init__(self, site: Site, monitor: Monitor, facts: Facts) -> None:
-        self._site, self._monitor, self._facts = site, monitor, facts
+    def __init__(
+        self,
+        site: Site,
+        monitor: Monitor,
+        study: StoredStudy,
+        save: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`save` is called before each job and at each poll, to store the study."""
+        self._site, self._monitor, self._study, self._save = site, monitor, study, save
 
     def run(self) -> None:
-        site, facts, patiently = self._site, self._facts, self._monitor.patience.until_done
-        if needs_probe(site.spec) and not facts.description:
-            watch = self._run("describe", {}, lambda watch: "result" in watch.log.notes)
-            facts.description = watch.log.notes["result"]
-        facts.prepared = patiently(lambda: prepared_folders(site))
+        site, study = self._site, self._study
+        if self._monitor.launcher.is_simulated:
+            return
+        if site.framework.needs_probe and not study.state.description:
+            watch = self._run(Action.DESCRIBE, "", lambda watch: "result" in watch.log.notes)
+            study.set_description(watch.log.notes["result"])
+        study.set_prepared(self._monitor.retry.until_done(site.prepared_folders))
         for kind, action in _JOBS.items():
-            if folder := facts.prepared.get(kind):
+            if folder := study.state.prepared.get(kind):
+                self._fill(folder, action)
 
-                def is_done(_: object = None, folder: str = folder) -> bool:
-                    return patiently(lambda: is_whole(site, folder))
+    def _fill(self, folder: str, action: Action) -> None:
+        def is_done(_: object = None) -> bool:
+            return self._monitor.retry.until_done(lambda: is_whole(self._site, folder))
 
-                if not is_done():
-                    self._run(action, {"output": folder, "prepared": facts.prepared}, is_done)
+        if not is_done():
+            self._run(action, folder, is_done)
 
-    def pending_job(self) -> Job:
-        """The name under which a preparation job runs, if one does."""
-        spec, facts = self._site.spec, self._facts
-        label = f"{facts.preparation_jobs}-{facts.uid}"
-        return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action="describe")
-
-    def _run(self, action: str, details: dict[str, Any], is_done: Callable[[Watch], bool]) -> Watch:
-        spec, facts, words = self._site.spec, self._facts, action.replace("_", " ")
+    def _run(self, action: Action, output: str, is_done: Callable[[Watch], bool]) -> Watch:
+        spec, study, words = self._site.spec, self._study, action.value.replace("_", " ")
         for _ in range(spec.cluster.max_retries + 1):
-            pending = self.pending_job()
             logger.info(f"Preparation: {words}.")
-            self._monitor.on_wait()  # store the count that names the job, for the next driver
-            job = Job(pending.name, pending.folder, None, action, details)
-            watch = self._monitor.run(job, adopt=True)
-            facts.preparation_jobs += 1
-            facts.overhead_gpu_hours += watch.gpu_hours
+            self._save()  # the next driver finds the job by the stored count of jobs
+            job = dataclasses.replace(
+                pending_job(spec, study),
+                action=action,
+                output=output,
+                prepared=study.state.prepared,
+            )
+            watch = self._monitor.run(job, adopt=True, each_poll=self._save)
+            study.count_preparation_jobs()
+            study.spend(gpu_hours=watch.gpu_hours)
             if is_done(watch):
                 return watch
-            if fault_of(watch, watch.log.fault).cause.blame != "cluster":
+            if fault_of(watch, watch.log.fault).cause.blame != Blame.CLUSTER:
                 break
         raise failure_of(f"The job to {words}", watch, spec)

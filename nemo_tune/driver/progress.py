@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nemo_tune.driver.monitor import Watch
+from nemo_tune.outcomes import Outcome
 from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
@@ -48,7 +49,7 @@ class Progress:
 
 def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) -> Progress:
     jobs = []
-    for record in (record for record in study.records if record.outcome == "running"):
+    for record in (record for record in study.records if record.outcome == Outcome.RUNNING):
         if watch := running.get(record.number):
             recent = list(watch.log.step_times.values())[-5:]
             step_time_s = statistics.median(recent) if recent else None
@@ -61,7 +62,7 @@ def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) ->
         best = f"{winner.step_time_s:.4g} s a step, trial {winner.number}: {winner.settings}"
     return Progress(
         jobs=jobs,
-        outcomes={name: count for name, count in study.outcomes.items() if name != "running"},
+        outcomes={name: count for name, count in study.outcomes.items() if name != Outcome.RUNNING},
         best=best,
         gpu_hours=study.gpu_hours + sum(watch.gpu_hours for watch in running.values()),
         budget_gpu_hours=spec.search.budget.gpu_hours,

@@ -1,7 +1,7 @@
 """Store invalid trials: enough to show every reason, and not so many that storing them is slow."""
 
+from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
-from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import Rejection
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage import Record, Store
@@ -15,7 +15,7 @@ def invalid_record(rejection: Rejection) -> Record:
         -1,
         candidate.settings,
         candidate.resolved,
-        "invalid",
+        Outcome.INVALID,
         rejection.message,
         cause=rejection.rule,
     )
@@ -24,7 +24,7 @@ def invalid_record(rejection: Rejection) -> Record:
 class Rejections:
     def __init__(self, space: Space, store: Store) -> None:
         self._space, self._store = space, store
-        self._stored = {r.resolved for r in store.study.records if r.outcome == "invalid"}
+        self._stored = {r.resolved for r in store.study.records if r.outcome == Outcome.INVALID}
 
     def store_examples(self) -> None:
         """Every rejected candidate of a small space, or else one for each rule."""
@@ -34,14 +34,13 @@ class Rejections:
         for example in examples:
             self._add(example)
 
-    def judge(self, settings: Settings) -> Candidate | None:
-        """For a sampler that proposes any point. The first invalid ones are stored."""
-        candidate = self._space.candidate(settings)
-        if not (rejection := self._space.rejection(candidate)):
-            return candidate
-        if len(self._stored) < _ALL_UP_TO and rejection.rule != "not_in_table":
-            self._add(rejection)
-        return None
+    def store_proposed(self, refused: list[Settings]) -> None:
+        """The first invalid settings that a sampler proposed. Empties the list."""
+        while refused:
+            rejection = self._space.rejection(self._space.candidate(refused[0]))
+            if rejection and len(self._stored) < _ALL_UP_TO and rejection.rule != "not_in_table":
+                self._add(rejection)
+            del refused[0]
 
     def _add(self, rejection: Rejection) -> None:
         if rejection.candidate.resolved not in self._stored:

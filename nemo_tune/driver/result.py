@@ -14,6 +14,8 @@ from nemo_tune.estimate import estimate, model_flops_per_step
 from nemo_tune.launch import LOG
 from nemo_tune.measure import Fault, fault, measure
 from nemo_tune.measure.causes import gravest
+from nemo_tune.metrics import METRICS
+from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.search import screened_step_time_s
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
@@ -22,16 +24,28 @@ from nemo_tune.storage import Record
 
 _TAIL_LINES = 30
 _HF_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{24,}")
-_FIGURE_OF = {"step_time": "step_time_s", "peak_memory": "peak_memory_gb"}
 # Lines of the batch script and of srun, which follow any failure.
 _WRAPPER_LINE = re.compile(r"job exited with code|srun: |slurmstepd")
 
 
 @dataclass(frozen=True)
 class Result:
-    """What one job measured over the whole window."""
+    """What one job measured over the whole window. A custom objective is given one.
 
-    settings: Settings  # every knob whose value is known
+    Attributes:
+        settings: Every knob whose value is known, as a mapping and as attributes.
+        step_time_s: The mean step time over the window, in seconds.
+        gpus: The GPUs that the job held.
+        gpu_hours: What the job cost.
+        peak_memory_gb: Of the fullest GPU, in 2^30 bytes. None if the log does not say.
+        tokens_per_second: None without the sequence length and the global batch.
+        tokens_per_second_per_gpu: Likewise.
+
+    Example:
+        >>> nemo_tune.optimize(spec, objective=lambda result: result.step_time_s * result.gpus)
+    """
+
+    settings: Settings
     step_time_s: float
     gpus: int
     gpu_hours: float
@@ -46,10 +60,12 @@ class Result:
         return cls(**figures)
 
 
-Objective = Callable[[Result], float]
+CustomObjective = Callable[[Result], float]
 
 
-def planned(candidate: Candidate, role: str = "search", time_limit_s: int | None = None) -> Record:
+def planned(
+    candidate: Candidate, role: Role = Role.SEARCH, time_limit_s: int | None = None
+) -> Record:
     """The record of a trial that is about to be launched."""
     prior = estimate(candidate)
     return Record(
@@ -84,7 +100,7 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
     if measurement.step_time_s and watch.job.candidate:
         return dataclasses.replace(
             record,
-            outcome="ok",
+            outcome=Outcome.OK,
             reason=f"measured over {measurement.count} steps",
             spread_s=measurement.spread_s,
             steps_counted=measurement.count,
@@ -94,7 +110,10 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
     if verdict and verdict.kind in ("stopped", "cancelled") and not is_doomed:
         screened = screened_step_time_s(log.step_times)
         return dataclasses.replace(
-            record, outcome=verdict.kind, reason=verdict.reason, screened_step_time_s=screened
+            record,
+            outcome=Outcome(verdict.kind),
+            reason=verdict.reason,
+            screened_step_time_s=screened,
         )
     record = blamed(record, fault_of(watch, measurement.fault), spec)
     if record.cause == "short_log" and log.first_step is None:
@@ -102,11 +121,11 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
     if record.cause == "time_limit" and (record.time_limit_s or math.inf) < (
         spec.cluster.time or math.inf
     ):
-        return dataclasses.replace(record, blame="cluster")  # the limit was ours, so it runs again
+        return dataclasses.replace(record, blame=Blame.CLUSTER)  # our limit, so it runs again
     if record.cause in ("node_failure", "hardware"):
         return dataclasses.replace(record, suspect_nodes=_suspects(watch))
     if record.cause == "lost":
-        return dataclasses.replace(record, outcome="cancelled")
+        return dataclasses.replace(record, outcome=Outcome.CANCELLED)
     return record
 
 
@@ -172,9 +191,9 @@ def speeds_of(candidate: Candidate, step_time_s: float) -> dict[str, Any]:
     }
 
 
-def scored(record: Record, spec: Spec, objective: Objective | None) -> Record:
+def scored(record: Record, spec: Spec, objective: CustomObjective | None) -> Record:
     """An `ok` record with the objective's values."""
-    if record.outcome != "ok":
+    if record.outcome != Outcome.OK:
         return record
     values = (
         [_custom_value(record, objective)]
@@ -189,7 +208,7 @@ def scored(record: Record, spec: Spec, objective: Objective | None) -> Record:
 
 
 def metric_values(record: Record, metrics: Sequence[str]) -> list[Any]:
-    return [getattr(record, _FIGURE_OF.get(metric, metric)) for metric in metrics]
+    return [getattr(record, str(METRICS[metric].figure)) for metric in metrics]
 
 
 def redacted(text: str, secrets: Mapping[str, str]) -> str:
@@ -200,7 +219,7 @@ def redacted(text: str, secrets: Mapping[str, str]) -> str:
     return _HF_TOKEN.sub("***", text)  # for a shell that lacks the variable
 
 
-def _custom_value(record: Record, objective: Objective) -> float:
+def _custom_value(record: Record, objective: CustomObjective) -> float:
     value = objective(Result._of(record))
     try:
         return float(value)

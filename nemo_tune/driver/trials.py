@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 
 from nemo_tune.driver.monitor import Monitor, Watch
-from nemo_tune.driver.result import Objective, concluded, scored
+from nemo_tune.driver.result import CustomObjective, concluded, scored
 from nemo_tune.launch import Job
+from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
@@ -16,15 +17,15 @@ logger = logging.getLogger(__name__)
 
 
 def trial_folder(study: StoredStudy, record: Record) -> str:
-    return f"trials/{record.number:04}-{study.facts.uid}"
+    return f"trials/{record.number:04}-{study.state.uid}"
 
 
 def trial_job(spec: Spec, study: StoredStudy, record: Record, candidate: Candidate) -> Job:
     return Job(
-        name=spec.job_name(f"{record.number:04}-{study.facts.uid}"),
+        name=spec.job_name(f"{record.number:04}-{study.state.uid}"),
         folder=trial_folder(study, record),
         candidate=candidate,
-        details={"prepared": study.facts.prepared},
+        prepared=study.state.prepared,
         time_limit_s=record.time_limit_s,
         avoid=tuple(dict.fromkeys(node for r in study.records for node in r.suspect_nodes)),
     )
@@ -40,7 +41,7 @@ class Trials:
         self,
         store: Store,
         monitor: Monitor,
-        objective: Objective | None = None,
+        objective: CustomObjective | None = None,
         on_update: Callable[[StoredStudy], object] | None = None,
     ) -> None:
         self._store, self._monitor, self._objective = store, monitor, objective
@@ -50,14 +51,14 @@ class Trials:
     def adopt(self, space: Space) -> None:
         """Watch the trials that an earlier driver left running."""
         for record in self._store.study.records:
-            if record.outcome == "running" and record.number not in self.running:
+            if record.outcome == Outcome.RUNNING and record.number not in self.running:
                 logger.info(f"Trial {record.number} adopted: {record.settings}")
                 self._watch(record, space.candidate(record.resolved), adopt=True)
 
     def start(self, record: Record, candidate: Candidate, space: Space) -> None:
         """The trial is stored before its job is submitted, so no job is ever unknown."""
         record = self._store.add(record, space.choices)
-        role = "" if record.role == "search" else f" ({record.role})"
+        role = "" if record.role == Role.SEARCH else f" ({record.role})"
         logger.info(f"Trial {record.number} launched{role}: {record.settings}")
         self._watch(record, candidate, adopt=False)
 

@@ -9,7 +9,6 @@ from nemo_tune.space.scenario import Scenario, Shape
 from nemo_tune.spec import Gpu
 
 _LORA_RANK = 32  # NeMo's default
-_HYBRID_PATTERN = "model.config.hybrid_override_pattern"
 
 
 class Layer(NamedTuple):
@@ -33,7 +32,7 @@ class Layer(NamedTuple):
 
 
 def layer_of(scenario: Scenario, shape: Shape) -> Layer:
-    pattern = str(scenario.options.get(_HYBRID_PATTERN) or "")
+    pattern = str(scenario.options.hybrid_override_pattern or "")
     # Hyena's pattern has other letters, and each of its layers has an MLP, as a transformer's does.
     return _average_layer(shape, pattern if set(pattern) <= set("*-M") else "")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.task import working_folder
@@ -115,7 +116,7 @@ def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
         (data.index_folder, ("workload", "data", "index_folder")),
         *((path, ("cluster", "nemo_home")) for path in site.caches.values() if uses_hub),
     ]
-    if job.action == "train":
+    if job.action == Action.TRAIN:
         named += [
             (getattr(spec.train, key), ("train", key))
             for key in ("start_from", "checkpoint_folder")

@@ -61,10 +61,9 @@ class HeldLauncher(Launcher):
         self._avoided: tuple[str, ...] = ()
         self.poll_s = self._slurm.poll_s
 
-    def check(self, job: Job) -> None:
+    def check(self, job: Job) -> str:
         if not self._users:
-            self._slurm.check(self._whole)
-            return
+            return self._slurm.check(self._whole)
         if (nodes := len(self._allocation(())[1])) < job.nodes:
             problem = f"is {job.nodes}, and this allocation has {nodes}. Ask for more, or lower it."
             raise self._site.spec.error(("cluster", "nodes"), problem)
@@ -74,6 +73,10 @@ class HeldLauncher(Launcher):
                 f"This allocation has {cpus} CPUs for {nodes * job.tasks_per_node} tasks, which "
                 "slows every step. Ask for it with --exclusive or --ntasks-per-node."
             )
+        return "This allocation has the nodes that the study needs."
+
+    def write(self, job: Job) -> None:
+        self._slurm.write(job)
 
     def submit(self, job: Job) -> str:
         if job_id := self.find(job):
@@ -92,7 +95,7 @@ class HeldLauncher(Launcher):
         srun = [f"--job-name={job.name}", f"--nodes={job.nodes}", f"--nodelist={placed}"]
         srun += [f"--ntasks={job.gpus}", f"--ntasks-per-node={job.tasks_per_node}"]
         srun += ["--overcommit"] if self._users else []  # it may have asked for one task a node
-        self._slurm.write(job, batch_script(self._site, job, srun=srun))
+        self._slurm.write_for_submission(job, batch_script(self._site, job, srun=srun))
         enter = ENTER_FOLDER.format(folder=self._site.folder(job))
         start = _START.format(job_id=job_id, nodes=placed, log=LOG)
         status, _, errors = self._slurm.run(f"{enter}\n{start}", with_secrets=True)

@@ -2,11 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
+from nemo_tune.frameworks.worker.job import Action, Profile, Training
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.spec import Spec
 
 LOG = "job.log"
 
@@ -16,11 +18,17 @@ class Job:
     name: str  # unique, so that a driver killed at any instant finds the job again
     folder: str  # within the study's output
     candidate: Candidate | None = None  # None: one task on one node, to prepare the study
-    action: str = "benchmark"
-    details: dict[str, Any] = field(default_factory=dict)  # more for the worker's job.json
+    action: Action = Action.BENCHMARK
     time_limit_s: int | None = None
     avoid: tuple[str, ...] = ()  # nodes
     prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
+    # These cross into the job, as the fields of JobSpec that have their names.
+    prepared: Mapping[str, str] = field(default_factory=dict)
+    output: str = ""
+    steps: int | None = None  # None: to the end of the objective's window
+    seed: int = 1234  # the same for every trial, so that their losses compare
+    profile: Profile | None = None
+    train: Training = field(default_factory=Training)
 
     @property
     def nodes(self) -> int:
@@ -50,6 +58,14 @@ class Launcher(ABC):
 
     poll_s: float = 1.0
     held_gpus: int = 0  # paid for whether or not a job runs on them
+    is_simulated: bool = False  # no job really runs, so nothing is prepared, hangs or trains
+    runs_here: bool = False  # jobs see this machine's programs
+    queues_jobs: bool = False  # each job waits in a queue, and asks for a time limit
+
+    @classmethod
+    def notes(cls, spec: Spec) -> list[str]:
+        """What the user should know before the study runs."""
+        return []
 
     @abstractmethod
     def submit(self, job: Job) -> str:
@@ -71,8 +87,12 @@ class Launcher(ABC):
     def cancel(self, job: Job) -> None:
         """Ask for the job's end. `poll` tells when it has come."""
 
-    def check(self, job: Job) -> None:  # noqa: B027 - only Slurm has anything to check
-        """Raise InputError if such a job would be refused."""
+    def check(self, job: Job) -> str | None:
+        """Raise InputError if such a job would be refused. Says what it found, if it asked."""
+        return None
+
+    def write(self, job: Job) -> None:  # noqa: B027 - a simulated job has no files
+        """The job's folder, as it would be at submission."""
 
     def close(self) -> None:  # noqa: B027 - only a held allocation has anything to give back
         """Give back what the launcher holds."""

@@ -10,25 +10,41 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nemo_tune.errors import Unavailable
+from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.task import task_files
+from nemo_tune.spec import Spec
 
 
 class LocalLauncher(Launcher):
     """A job's supervisor inherits a lock on its folder, which so tells whether it still runs."""
+
+    runs_here = True
+
+    @classmethod
+    def notes(cls, spec: Spec) -> list[str]:
+        notes = []
+        if spec.cluster.account or spec.cluster.partition:
+            notes.append("Jobs run on this machine. For Slurm, set cluster.executor to slurm.")
+        if spec.search.parallel > 1:
+            notes.append("Local jobs that run at once share this machine, and slow each other.")
+        return notes
 
     def __init__(self, site: Site) -> None:
         self._site = site
         self._children: list[subprocess.Popen[bytes]] = []
         self.poll_s = site.spec.cluster.poll or 0.1
 
+    def write(self, job: Job) -> None:
+        self._site.write(job, task_files(self._site, job))
+
     def submit(self, job: Job) -> str:
         if job_id := self.find(job):
             return job_id
-        self._site.write(job, task_files(self._site, job))
+        self.write(job)
         folder = self._folder(job)
-        limit_s = self._site.spec.cluster.time if job.action != "train" else None
+        limit_s = self._site.spec.cluster.time if job.action != Action.TRAIN else None
         supervisor = Path(__file__).with_name("supervisor.py")
         with _disk(), (folder / "lock").open("w") as lock, (folder / LOG).open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -26,6 +26,7 @@ class _Run:
 
 class ReplayLauncher(Launcher):
     poll_s = 0.0
+    is_simulated = True
 
     def __init__(self, spec: Spec, rows: Mapping[Candidate, Row]) -> None:
         self._spec, self._rows = spec, rows

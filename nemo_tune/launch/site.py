@@ -1,6 +1,5 @@
 """Where a study's files are, as its jobs see them."""
 
-import logging
 import os
 import shlex
 import sys
@@ -9,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from nemo_tune.errors import Unavailable
+from nemo_tune.frameworks import framework_of
 from nemo_tune.launch.host import Host, SshHost
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.spec import Spec
-
-logger = logging.getLogger(__name__)
 
 _CACHE_VARIABLES = ("NEMO_HOME", "NEMO_DATASETS_CACHE", "HF_HOME")
 
@@ -21,7 +19,7 @@ _CACHE_VARIABLES = ("NEMO_HOME", "NEMO_DATASETS_CACHE", "HF_HOME")
 class Site:
     def __init__(self, spec: Spec, *, connect: bool = True) -> None:
         """Without `connect`, for a dry run, nothing is asked of a login node or written there."""
-        self.spec = spec
+        self.spec, self.framework = spec, framework_of(spec)
         ssh = spec.cluster.ssh
         self.host = SshHost(ssh) if ssh and connect else Host()
         self._is_mirrored = bool(ssh and connect)
@@ -35,7 +33,7 @@ class Site:
                 "/" * ssh.job_folder.startswith("~")
             )
             self.root = str(PurePosixPath(found["HOME"], folder, spec.slug))
-        self.caches = self._caches(found) if spec.workload.recipe else {}
+        self.caches = self.framework.cache_folders({**found, **spec.cluster.public_env})
 
     @property
     def python(self) -> str:
@@ -70,6 +68,15 @@ class Site:
         script = "\n".join(f"[ -e {shlex.quote(p)} ] || echo {n}" for n, p in enumerate(paths))
         return [paths[int(n)] for n in self.host.run(script or ":")[1].split()]
 
+    def content_stamp(self, path: str) -> str:
+        """Of a file or a folder's files on the cluster: names aside, their sizes and both ends."""
+        each = 'wc -c <"$file"; head -c 1000000 "$file"; tail -c 1000000 "$file"'
+        files = f"find -L {shlex.quote(path)} -maxdepth 1 -type f | LC_ALL=C sort"
+        return self.host.run(f"{files} | while read -r file; do {each}; done | cksum")[1].split()[0]
+
+    def prepared_folders(self) -> dict[str, str]:
+        return self.framework.prepared_folders(self.caches, self.root, self.content_stamp)
+
     def _remote_variables(self) -> dict[str, str]:
         names = ("HOME", *_CACHE_VARIABLES)
         try:
@@ -78,18 +85,3 @@ class Site:
             fix = "Make `ssh HOST true` work without a prompt: by a key, or an open connection."
             raise self.spec.error(("cluster", "ssh"), f"{error}. {fix}") from None
         return dict(zip(names, output.split("\n"), strict=False))
-
-    def _caches(self, found: Mapping[str, str]) -> dict[str, str]:
-        cluster = self.spec.cluster
-        found = {**found, **cluster.public_env}
-        caches = {name: found[name] for name in _CACHE_VARIABLES if found.get(name)}
-        if cluster.nemo_home:
-            if (other := caches.get("NEMO_HOME")) and os.path.normpath(other) != cluster.nemo_home:
-                logger.warning(
-                    f"cluster.nemo_home ({cluster.nemo_home}) wins over NEMO_HOME ({other})."
-                )
-            caches["NEMO_HOME"] = cluster.nemo_home
-        caches.setdefault("NEMO_HOME", f"{found['HOME']}/.cache/nemo")
-        caches.setdefault("NEMO_DATASETS_CACHE", f"{caches['NEMO_HOME']}/datasets")
-        caches.setdefault("HF_HOME", f"{found['HOME']}/.cache/huggingface")
-        return caches

@@ -12,6 +12,10 @@ from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.task import task_files
 
+_RANKS = (
+    "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID",
+    "export GROUP_RANK=$SLURM_NODEID NODE_RANK=$SLURM_NODEID",
+)
 # A driver may itself run in a job, whose variables must not shape the jobs that it submits.
 # The others would change what Slurm's commands select or print.
 CLEAN_ENVIRONMENT = """\
@@ -36,12 +40,14 @@ echo "${{id%%;*}}\""""
 
 
 class SlurmLauncher(Launcher):
+    queues_jobs = True
+
     def __init__(self, site: Site) -> None:
         self.site = site
         self.poll_s = site.spec.cluster.poll or 2.0
         self._ids: dict[str, str] = {}
 
-    def check(self, job: Job) -> None:
+    def check(self, job: Job) -> str:
         spec, script = self.site.spec, batch_script(self.site, job)
         test = f"sbatch --test-only {join(_directives(script))}"
         status, _, errors = self.run(f"printf %s {quote(script.decode())} | {test}")
@@ -51,12 +57,13 @@ class SlurmLauncher(Launcher):
         if job.time_limit_s and not {"qos", "reservation"} & spec.cluster.sbatch.keys():
             partitions = self.query("sinfo -h -a -o '%P %l'")
             slurm_output.require_time_within(spec, job.time_limit_s, partitions)
+        return "Slurm would take the job: its account, partition, size and time."
 
     def submit(self, job: Job) -> str:
         return self.submit_script(job, batch_script(self.site, job))
 
     def submit_script(self, job: Job, script: bytes, options: Sequence[str] = ()) -> str:
-        self.write(job, script)
+        self.write_for_submission(job, script)
         own = self.site.spec.cluster.sbatch.get("exclude")
         exclude = [f"--exclude={','.join(filter(None, [own, *job.avoid]))}"] if job.avoid else []
         submit = _SUBMIT.format(options=join([*_directives(script), *exclude, *options]))
@@ -70,8 +77,12 @@ class SlurmLauncher(Launcher):
             return self.submit_script(dataclasses.replace(job, avoid=()), script, options)
         raise error
 
-    def write(self, job: Job, script: bytes) -> None:
-        self.site.write(job, task_files(self.site, job) | {"job.sbatch": script})
+    def write(self, job: Job, script: bytes | None = None) -> None:
+        script = script or batch_script(self.site, job)
+        self.site.write(job, task_files(self.site, job, _RANKS) | {"job.sbatch": script})
+
+    def write_for_submission(self, job: Job, script: bytes) -> None:
+        self.write(job, script)
         if self.site.spec.cluster.image:  # a container cannot mount a folder that is not there yet
             made_by_jobs = ("nemo_home", "index_folder", "checkpoint_folder")
             paths = [

@@ -1,58 +1,52 @@
 """The files of a job's folder that every launcher needs: what each task runs, and with what."""
 
-import functools
-import io
-import json
 import os
-import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from shlex import join, quote
-from typing import Any
+from typing import cast
 
+from nemo_tune.frameworks.worker.job import JobSpec, WorkloadSection
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
-from nemo_tune.space.candidate import implied_env
-from nemo_tune.space.command import filled
-from nemo_tune.space.settings import spell
+from nemo_tune.space.settings import variables_in
 from nemo_tune.spec import Spec
 
 _MAX_SHIPPED_MB = 10
-_RANKS_FROM_SLURM = (
-    "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID",
-    "export GROUP_RANK=$SLURM_NODEID NODE_RANK=$SLURM_NODEID",
-)
 
 
-def task_files(site: Site, job: Job) -> dict[str, bytes]:
-    files = {
-        "job.json": json.dumps(description(site, job), indent=2).encode(),
-        "task.sh": _task_script(site, job).encode(errors="surrogateescape"),
+def task_files(site: Site, job: Job, ranks: Sequence[str] = ()) -> dict[str, bytes]:
+    """`ranks` are lines of bash that set torchrun's rank variables, where the launcher has not."""
+    return {
+        "job.json": job_spec(site, job).to_json().encode(),
+        "task.sh": _task_script(site, job, ranks).encode(errors="surrogateescape"),
         **{f"code/{name}": path.read_bytes() for name, path in _shipped(site).items()},
         "code/.keep": b"",  # nemo_run starts its tasks in this folder
+        **site.framework.files(),
     }
-    return files | ({"worker.zip": _worker_zip()} if site.spec.workload.recipe else {})
 
 
-def description(site: Site, job: Job) -> dict[str, Any]:
-    """What the worker reads."""
+def job_spec(site: Site, job: Job) -> JobSpec:
     spec = site.spec
-    workload = spec.workload.model_dump(mode="json")
+    workload = cast(WorkloadSection, spec.workload.model_dump(mode="json"))
     if spec.cluster.ssh and (file := spec.workload.recipe_file):
         shipped = f"{site.folder(job)}/code/{Path(file).name}"
         workload["recipe"] = workload["recipe"].replace(file, shipped)
-    return {
-        "action": job.action,
-        "workload": workload,
-        "settings": dict(job.candidate.resolved) if job.candidate else {},
-        "nodes": job.nodes,
-        "gpus_per_node": job.tasks_per_node,
-        "cpu": spec.cluster.is_cpu,
-        "steps": spec.objective.steps[1] + 1,
-        "seed": 1234,  # the same for every trial, so that their losses compare
-        "folder": site.folder(job),
-        "prepared": {},
-        **job.details,
-    }
+    return JobSpec(
+        workload=workload,
+        action=job.action,
+        settings=dict(job.candidate.resolved) if job.candidate else {},
+        nodes=job.nodes,
+        gpus_per_node=job.tasks_per_node,
+        cpu=spec.cluster.is_cpu,
+        steps=job.steps or spec.objective.steps[1] + 1,
+        seed=job.seed,
+        folder=site.folder(job),
+        prepared=job.prepared,
+        output=job.output,
+        profile=job.profile,
+        train=job.train,
+    )
 
 
 def working_folder(site: Site, job: Job) -> str:
@@ -74,28 +68,23 @@ def command_files(spec: Spec) -> dict[str, Path]:
     }
 
 
-def _task_script(site: Site, job: Job) -> str:
+def _task_script(site: Site, job: Job, ranks: Sequence[str]) -> str:
     """Users' text is quoted here, and goes nowhere near nemo_run's script, which quotes nothing."""
-    spec, folder = site.spec, site.folder(job)
-    if not spec.workload.command:
-        command = [site.python, f"{folder}/worker.zip", f"{folder}/job.json"]
-    elif job.candidate:
-        command = filled(spec.workload.command, job.candidate, spec.objective.steps[1] + 1)
-    else:
-        command = ["true"]
+    folder = site.folder(job)
+    command = site.framework.command(job_spec(site, job), job.candidate, site.python)
     lines = [
         "#!/bin/bash",
         "# One task of the job. It runs once per GPU.",
-        *(_RANKS_FROM_SLURM if spec.cluster.executor == "slurm" else ()),
+        *ranks,
         *(f"export {name}={quote(value)}" for name, value in _environment(site, job).items()),
         f"cd {quote(working_folder(site, job))} || exit",
         *job.prelude,
     ]
-    if profile := job.details.get("profile"):
+    if job.profile:
         nsys = "nsys profile -s none -t nvtx,cuda --capture-range=cudaProfilerApi"
         options = f'--capture-range-end=stop --force-overwrite=true -o {quote(folder)}/rank"$RANK"'
-        ranks = "|".join(map(str, profile["ranks"]))
-        lines.append(f'case "$RANK" in {ranks}) exec {nsys} {options} {join(command)} ;; esac')
+        profiled = "|".join(map(str, job.profile.ranks))
+        lines.append(f'case "$RANK" in {profiled}) exec {nsys} {options} {join(command)} ;; esac')
     return "\n".join([*lines, f"exec -- {join(command)}", ""])
 
 
@@ -110,14 +99,10 @@ def _environment(site: Site, job: Job) -> dict[str, str]:
         **(
             dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"), "1") if cluster.offline else {}
         ),
-        **(implied_env(settings, cluster.gpu) if site.spec.workload.recipe else {}),
+        **site.framework.environment(settings, cluster.gpu),
         **cluster.public_env,
         **site.caches,
-        **{
-            knob.removeprefix("env."): spell(value)
-            for knob, value in settings.items()
-            if knob.startswith("env.") and value is not None
-        },
+        **variables_in(settings),
     }
 
 
@@ -133,16 +118,3 @@ def _shipped(site: Site) -> dict[str, Path]:
         for word, path in command_files(spec).items()
         if not word.startswith("/") and ".." not in Path(word).parts
     }
-
-
-@functools.cache
-def _worker_zip() -> bytes:
-    """The worker as one runnable file, so that the stock NeMo image needs nothing installed."""
-    worker = Path(__file__).parents[1] / "worker"
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        start = "import sys\nfrom nemo_tune_worker.main import main\nsys.exit(main(sys.argv[1:]))\n"
-        archive.writestr("__main__.py", start)
-        for file in sorted(worker.rglob("*.py")):
-            archive.writestr(f"nemo_tune_worker/{file.relative_to(worker)}", file.read_bytes())
-    return buffer.getvalue()

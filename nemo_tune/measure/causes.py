@@ -2,18 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+
+from nemo_tune.outcomes import Blame, Outcome
 
 
 @dataclass(frozen=True)
 class Cause:
     name: str
-    # settings: never run again. cluster: retried. setup: run again once the user has mended it.
-    blame: Literal["settings", "cluster", "setup"]
+    blame: Blame
     summary: str
     advice: str
     marks: tuple[str, ...] = ()  # text in a log line that shows it
-    outcome: str = "failed"
+    outcome: Outcome = Outcome.FAILED
     is_fatal: bool = False  # the job can only hang or waste time after it
 
 
@@ -21,62 +21,62 @@ class Cause:
 CAUSES = {
     cause.name: cause
     for cause in (
-        Cause("void", "settings", "the settings did not take effect",
+        Cause("void", Blame.SETTINGS, "the settings did not take effect",
               "Remove the override or recipe code that undoes them.",
-              ("nemo-tune void:",), "void", is_fatal=True),
-        Cause("out_of_memory", "settings", "out of GPU memory",
+              ("nemo-tune void:",), Outcome.VOID, is_fatal=True),
+        Cause("out_of_memory", Blame.SETTINGS, "out of GPU memory",
               "Allow more parallelism, more recompute or a smaller micro batch.",
               ("CUDA out of memory", "CUDA error: out of memory", "torch.OutOfMemoryError",
                "CUBLAS_STATUS_ALLOC_FAILED", "Cuda failure 2 'out of memory'"),
-              "oom", is_fatal=True),
-        Cause("host_memory", "settings", "out of host memory",
+              Outcome.OOM, is_fatal=True),
+        Cause("host_memory", Blame.SETTINGS, "out of host memory",
               "Ask for all of the node's memory: cluster.sbatch: {mem: 0}.",
               ("oom_kill", "oom-kill", ": Out Of Memory", "DefaultCPUAllocator: can't allocate"),
               is_fatal=True),
-        Cause("hardware", "cluster", "a GPU failed",
+        Cause("hardware", Blame.CLUSTER, "a GPU failed",
               "Report the node to the cluster's administrators.",
               ("uncorrectable ECC", "Uncorrectable ECC", "uncorrectable NVLink",
                "fallen off the bus"), is_fatal=True),
-        Cause("node_failure", "cluster", "a node failed",
+        Cause("node_failure", Blame.CLUSTER, "a node failed",
               "If it recurs, report the node to the cluster's administrators.",
               ("DUE TO NODE FAILURE",)),
-        Cause("preemption", "cluster", "the job was preempted",
+        Cause("preemption", Blame.CLUSTER, "the job was preempted",
               "If it recurs, use a partition or QOS that is not preempted.",
               ("DUE TO PREEMPTION", "DUE TO JOB REQUEUE")),
-        Cause("allocation_ended", "cluster", "the held allocation ended under the trial",
+        Cause("allocation_ended", Blame.CLUSTER, "the held allocation ended under the trial",
               "Raise cluster.time, so that one allocation holds the whole study."),
-        Cause("disk_full", "cluster", "the disk is full", "Free some space, or move output.",
+        Cause("disk_full", Blame.CLUSTER, "the disk is full", "Free some space, or move output.",
               ("No space left on device", "Disk quota exceeded")),
-        Cause("numerics", "settings", "the loss or a gradient is not finite",
+        Cause("numerics", Blame.SETTINGS, "the loss or a gradient is not finite",
               "Try BF16, another FP8 recipe or a lower learning rate.",
               ("found NaN in local", "found Inf in local"), is_fatal=True),
-        Cause("collective_timeout", "cluster", "a collective timed out",
+        Cause("collective_timeout", Blame.CLUSTER, "a collective timed out",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env.",
               ("Watchdog caught collective operation timeout",), is_fatal=True),
-        Cause("time_limit", "settings", "the job reached its time limit",
+        Cause("time_limit", Blame.SETTINGS, "the job reached its time limit",
               "Raise cluster.time, or choose an earlier window in objective.steps.",
-              ("DUE TO TIME LIMIT",), "incomplete"),
-        Cause("image", "setup", "the container did not start",
+              ("DUE TO TIME LIMIT",), Outcome.INCOMPLETE),
+        Cause("image", Blame.SETUP, "the container did not start",
               "Check cluster.image, cluster.mounts and the registry's credentials.",
               ("pyxis: failed to import", "couldn't start container")),
-        Cause("model_access", "setup", "the model is gated",
+        Cause("model_access", Blame.SETUP, "the model is gated",
               "Accept its licence on huggingface.co, and export HF_TOKEN before running nemo-tune.",
               ("GatedRepoError", "access a gated repo")),
-        Cause("setup", "setup", "the job is not set up right",
+        Cause("setup", Blame.SETUP, "the job is not set up right",
               "Mend what the line names, and run the study again.",
               ("nemo-tune error:",)),
-        Cause("tp_overlap", "settings", "TP overlap could not start",
+        Cause("tp_overlap", Blame.SETTINGS, "TP overlap could not start",
               "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off."),
-        Cause("network", "cluster", "the ranks could not reach each other",
+        Cause("network", Blame.CLUSTER, "the ranks could not reach each other",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env."),
-        Cause("silence", "cluster", "the job went silent",
+        Cause("silence", Blame.CLUSTER, "the job went silent",
               "If its steps or its start-up really take that long, raise cluster.max_silence."),
-        Cause("lost", "cluster", "the job was ended from outside",
+        Cause("lost", Blame.CLUSTER, "the job was ended from outside",
               "Ask the cluster's administrators, if it was not you."),
-        Cause("crash", "settings", "the job crashed", "Read the log."),
-        Cause("short_log", "settings", "the log does not cover the window",
+        Cause("crash", Blame.SETTINGS, "the job crashed", "Read the log."),
+        Cause("short_log", Blame.SETTINGS, "the log does not cover the window",
               "Make the job run {steps} steps and log their times, or change objective.steps.",
-              outcome="incomplete"),
+              outcome=Outcome.INCOMPLETE),
     )
 }  # fmt: skip
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nemo_tune.measure.causes import Fault, fault
 from nemo_tune.measure.log import Log
+from nemo_tune.outcomes import Outcome
 
 # Numbers also go back where several ranks print each step. Only a restart warms up again.
 _WARM_UP_RATIO = 1.25
@@ -18,8 +19,8 @@ class Measurement:
     count: int = 0
 
     @property
-    def outcome(self) -> str:
-        return self.fault.cause.outcome if self.fault else "ok"
+    def outcome(self) -> Outcome:
+        return self.fault.cause.outcome if self.fault else Outcome.OK
 
 
 def measure(log: Log) -> Measurement:

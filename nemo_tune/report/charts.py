@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nemo_tune.metrics import sign_of
+from nemo_tune.outcomes import Outcome
 from nemo_tune.report import findings
 from nemo_tune.report.figures import METRICS, PEAK_MEMORY, STEP_TIME, Figure
 from nemo_tune.space.settings import spell
 from nemo_tune.storage import Record, Standing, StoredStudy
-from nemo_tune.storage.ranking import sign_of
 
 Json = dict[str, Any]
 
@@ -33,7 +34,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Section:
+class Panel:
     title: str
     caption: str
     charts: list[Chart]
@@ -55,39 +56,39 @@ class _Point:
         return figure.screened_value(self.record)
 
 
-def sections_of(study: StoredStudy) -> list[Section]:
-    points, metrics = _points(study), [METRICS[metric] for metric in study.facts.metrics]
+def panels_of(study: StoredStudy) -> list[Panel]:
+    points, metrics = _points(study), [METRICS[metric] for metric in study.state.metrics]
     first, last = findings.window(study)
     pairs = [
         pair for pair in itertools.combinations(metrics, 2) if {*pair} != {STEP_TIME, PEAK_MEMORY}
     ]
     sections = [
-        Section(
+        Panel(
             f"Best {metrics[0].label} against {findings.cost_unit(study)}",
             "What each improvement cost. A trial that was stopped early has only an estimate.",
             _progress(study, points, metrics[0]),
         ),
-        Section(
+        Panel(
             "Step time against memory",
             "Lower is faster, and further left leaves more room.",
             _against(points, STEP_TIME, PEAK_MEMORY, _capacity_line(study)),
             "No trial has both a step time and a peak memory.",
         ),
-        Section(
+        Panel(
             "The effect of each knob",
             "The other knobs differ between the points too, so read these as trends.",
             _knob_effects(study, points, metrics[0]),
             "No knob has been tried with two values.",
             is_wide=True,
         ),
-        Section(
+        Panel(
             "Step-time curves",
             f"The band marks the window, steps {first}-{last}. A job's first step is left out.",
             _curves(study, points),
             "No job has logged a step.",
             is_wide=True,
         ),
-        Section(
+        Panel(
             "Estimate against measurement",
             "The estimates come from arithmetic, before any job. They only order the search.",
             _estimates(points),
@@ -98,12 +99,12 @@ def sections_of(study: StoredStudy) -> list[Section]:
     if pairs:
         charts = [chart for y, x in pairs for chart in _against(points, y, x)]
         caption = "No trial beats one that is on it in every metric."
-        sections.insert(0, Section("The Pareto front", caption, charts, is_wide=True))
+        sections.insert(0, Panel("The Pareto front", caption, charts, is_wide=True))
     return sections
 
 
 def _points(study: StoredStudy) -> list[_Point]:
-    kinds = {s.number: "Pareto front" for s in study.front if study.facts.metrics[1:]}
+    kinds = {s.number: "Pareto front" for s in study.front if study.state.metrics[1:]}
     kinds |= {s.number: "winner" for s in study.standings[:1]}
     measured = [_Point(kinds.get(s.number, "measured"), s.records[0], s) for s in study.standings]
     return measured + [_Point(_SCREENED, record) for record in findings.only_screened(study)]
@@ -146,7 +147,7 @@ def _progress(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> l
     if not study.standings:
         return []
     spent = list(itertools.accumulate(record.gpu_hours for record in study.records))
-    better = min if sign_of(study.facts.metrics[0]) > 0 else max
+    better = min if sign_of(study.state.metrics[0]) > 0 else max
     measured = [point for point in points if point.standing]
     # With the winner's own screening, which is where the search first found it.
     screened = [_Point(_SCREENED, record) for record in findings.screened(study)]
@@ -185,7 +186,7 @@ def _capacity_line(study: StoredStudy) -> Json:
 
 
 def _knob_effects(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> list[Chart]:
-    launched = [record for record in study.records if record.outcome != "invalid"]
+    launched = [record for record in study.records if record.outcome != Outcome.INVALID]
     charts = (_knob_effect(k, launched, points, metric) for k in findings.knobs_of(launched))
     return [chart for chart in charts if chart]
 
@@ -203,7 +204,9 @@ def _knob_effect(
         return values.index(findings.setting(point.record, knob)) + nudge
 
     def label(value: Any) -> str:
-        ooms = sum(r.outcome == "oom" and findings.setting(r, knob) == value for r in launched)
+        ooms = sum(
+            r.outcome == Outcome.OOM and findings.setting(r, knob) == value for r in launched
+        )
         return _text(spell(value)) + (
             f'<br><span style="color:{_RED}">{ooms} oom</span>' * bool(ooms)
         )
@@ -222,7 +225,7 @@ def _curves(study: StoredStudy, points: Sequence[_Point]) -> list[Chart]:
     for record in list(records.values())[:_MOST_CURVES]:
         if winner and record.number == winner.number:
             name, line = "winner", {"color": _GREEN, "width": 2.5}
-        elif record.outcome == "ok":
+        elif record.outcome == Outcome.OK:
             name, line = "measured", {"color": _BLUE, "width": 1}
         else:
             name, line = "stopped or failed", {"color": _GREY, "width": 1}

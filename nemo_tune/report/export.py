@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nemo_tune.errors import InputError, StudyError, suggestion
+from nemo_tune.frameworks import Framework, framework_class
+from nemo_tune.frameworks.worker.job import JobSpec
+from nemo_tune.outcomes import Outcome
 from nemo_tune.report import findings
 from nemo_tune.report.figures import printable
-from nemo_tune.space.candidate import candidate_of, implied_env
-from nemo_tune.space.catalogue import description_of, scenario_of
-from nemo_tune.space.command import filled
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
 from nemo_tune.spec.gpus import Gpu
 from nemo_tune.storage import Record, Standing, StoredStudy
-from nemo_tune.worker.export import as_overrides, as_recipe
 
 if TYPE_CHECKING:
     import pandas
@@ -62,13 +61,16 @@ def _table(records: Sequence[Record]) -> tuple[list[str], list[list[Any]]]:
 
 def _results(record: Record) -> dict[str, Any]:
     value = record.values[0] if record.values else None
-    return {name: getattr(record, name) for name in _FIELDS} | {"value": value}
+    return {name: record.plain(name) for name in _FIELDS} | {"value": value}
 
 
-def _recipe(study: StoredStudy, _: Spec) -> str:
-    winner = _winner(study)
-    if not _ran_recipe(study):
-        kind = "a replay" if findings.is_replay(study) else "a command"
+def _recipe(study: StoredStudy, spec: Spec) -> str:
+    winner, framework = _winner(study), _framework(study, spec)
+    recipe = None
+    if not findings.is_replay(study):
+        recipe = framework.export_recipe(_job(study, winner, framework), study.state.description)
+    if recipe is None:
+        kind = "a replay" if findings.is_replay(study) else framework.title
         raise StudyError(
             f"{study.name} is {kind} study, so it has no recipe. "
             "Use --format overrides for the winner, or csv for all the trials."
@@ -80,28 +82,15 @@ def _recipe(study: StoredStudy, _: Spec) -> str:
     ]
     # Python takes a comment with "coding:" in a file's first two lines for the file's encoding.
     comments = ["Written by nemo-tune.", "", *filter(None, heading)]
-    return "".join(f"# {printable(c)}".rstrip() + "\n" for c in comments) + as_recipe(
-        _job(study, winner)
-    )
+    return "".join(f"# {printable(c)}".rstrip() + "\n" for c in comments) + recipe
 
 
 def _overrides(study: StoredStudy, spec: Spec) -> str:
     winner = _winner(study)
-    if _ran_recipe(study):
-        return as_overrides(_job(study, winner))
     if findings.is_replay(study):
         return shlex.join(f"{knob}={spell(value)}" for knob, value in winner.settings.items())
-    variables = [
-        f"{knob.removeprefix('env.')}={shlex.quote(spell(value))}"
-        for knob, value in winner.resolved.items()
-        if knob.startswith("env.") and value is not None
-    ]
-    command = filled(
-        findings.section(study, "workload")["command"],
-        candidate_of(winner.resolved, scenario_of(spec)),
-        steps=findings.window(study)[1] + 1,
-    )
-    return " ".join([*variables, shlex.join(command)])
+    framework = _framework(study, spec)
+    return framework.export_overrides(_job(study, winner, framework), study.state.description)
 
 
 def _winner(study: StoredStudy) -> Standing:
@@ -113,24 +102,24 @@ def _winner(study: StoredStudy) -> Standing:
     return winner
 
 
-def _ran_recipe(study: StoredStudy) -> bool:
-    return bool(findings.section(study, "workload").get("recipe")) and not findings.is_replay(study)
+def _framework(study: StoredStudy, spec: Spec) -> Framework:
+    """The one that the study ran with, whatever its file says now."""
+    return framework_class(findings.section(study, "workload"))(spec)
 
 
-def _job(study: StoredStudy, winner: Standing) -> dict[str, Any]:
-    workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
-    facts = study.facts
-    implied = implied_env(winner.resolved, cluster["gpu"] and Gpu(**cluster["gpu"]))
+def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
+    cluster = findings.section(study, "cluster")
+    implied = framework.environment(winner.resolved, cluster["gpu"] and Gpu(**cluster["gpu"]))
     variables = {f"env.{name}": cluster["env"].get(name, value) for name, value in implied.items()}
-    return {
-        "workload": workload,
-        "settings": variables | dict(winner.resolved),
-        "nodes": winner.resolved.get("nodes", cluster["nodes"]),
-        "gpus_per_node": cluster["gpus_per_node"],
-        "cpu": findings.is_cpu(study),
-        "prepared": facts.prepared,
-        "description": facts.description or description_of(workload["recipe"], workload["task"]),
-    }
+    return JobSpec(
+        workload=study.state.spec["workload"],
+        settings=variables | dict(winner.resolved),
+        nodes=winner.resolved.get("nodes", cluster["nodes"]),
+        gpus_per_node=cluster["gpus_per_node"],
+        cpu=findings.is_cpu(study),
+        steps=findings.window(study)[1] + 1,
+        prepared=study.state.prepared,
+    )
 
 
 def _timings(study: StoredStudy) -> str:
@@ -155,7 +144,7 @@ def _trajectory(study: StoredStudy, _: Spec) -> str:
     rows = (
         [r.number, json.dumps(dict(r.settings)), r.step_time_s, _reward(r)]
         for r in study.records
-        if r.outcome != "running"
+        if r.outcome != Outcome.RUNNING
     )
     return _spreadsheet(["step", "action", "observation", "reward"], rows)
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from nemo_tune.measure.causes import CAUSES, signature
+from nemo_tune.outcomes import Outcome
 from nemo_tune.storage import Record, StoredStudy
 
-_OUTCOMES = ("oom", "failed", "incomplete", "void")
+_OUTCOMES = (Outcome.OOM, Outcome.FAILED, Outcome.INCOMPLETE, Outcome.VOID)
 _CATCH_ALLS = ("crash", "setup")  # here each error is a fault of its own
 
 
@@ -36,8 +37,8 @@ class Failure:
 def failures_of(study: StoredStudy) -> list[Failure]:
     """The most frequent first. Those that the user has since mended need no advice."""
     latest = {record.resolved: record.number for record in study.records}
-    forgiven = study.facts.forgiven if study.winner else []
-    mended = {number for number in forgiven if latest[study.records[number].resolved] > number}
+    retryable = study.state.retryable if study.winner else []
+    mended = {number for number in retryable if latest[study.records[number].resolved] > number}
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in study.records:
         if record.outcome in _OUTCOMES and record.number not in mended:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nemo_tune import metrics
 from nemo_tune.storage import Record, Standing, StoredStudy
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -65,17 +66,17 @@ PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3
 CUSTOM = Figure("objective", "values", number)
 
 METRICS = {
-    "step_time": STEP_TIME,
-    "tokens_per_second": TOKENS,
-    "tokens_per_second_per_gpu": TOKENS_PER_GPU,
-    "peak_memory": PEAK_MEMORY,
-    "custom": CUSTOM,
+    metrics.STEP_TIME.name: STEP_TIME,
+    metrics.TOKENS.name: TOKENS,
+    metrics.TOKENS_PER_GPU.name: TOKENS_PER_GPU,
+    metrics.PEAK_MEMORY.name: PEAK_MEMORY,
+    metrics.CUSTOM.name: CUSTOM,
 }
 
 
 def figures_of(study: StoredStudy) -> list[Figure]:
     """The figures that the study has, with its own metrics among them."""
-    metrics = [METRICS[metric] for metric in study.facts.metrics]
-    wanted = dict.fromkeys([STEP_TIME, SPREAD, TOKENS_PER_GPU, MFU, PEAK_MEMORY, *metrics])
+    own = [METRICS[metric] for metric in study.state.metrics]
+    wanted = dict.fromkeys([STEP_TIME, SPREAD, TOKENS_PER_GPU, MFU, PEAK_MEMORY, *own])
     standings = study.standings
     return [f for f in wanted if any(f.value_of(s) is not None for s in standings)]

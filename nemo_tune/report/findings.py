@@ -3,20 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
+from nemo_tune.metrics import sign_of
+from nemo_tune.outcomes import Outcome
 from nemo_tune.report.figures import CUSTOM, METRICS, PEAK_MEMORY, STEP_TIME, counted, number
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
-from nemo_tune.storage.ranking import ranked, sign_of
+from nemo_tune.storage.ranking import ranked
 
 ESTIMATE_NOTE = "≈ marks an estimate from the first steps of a trial that was stopped early."
 _MOST_LEADERS = 5
 _NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
-_OUTCOMES = ("ok", "stopped", "oom", "invalid", "failed", "incomplete", "void", "cancelled")
 
 
 def section(study: StoredStudy, name: str) -> dict[str, Any]:
     """A section of the study file, as it was when the study last ran."""
-    return study.facts.spec.get(name) or {}
+    return study.state.spec.get(name) or {}
 
 
 def window(study: StoredStudy) -> tuple[int, int]:
@@ -25,7 +26,7 @@ def window(study: StoredStudy) -> tuple[int, int]:
 
 
 def is_replay(study: StoredStudy) -> bool:
-    return section(study, "cluster").get("executor") == "replay"
+    return section(study, "cluster").get("table") is not None
 
 
 def is_cpu(study: StoredStudy) -> bool:
@@ -72,7 +73,7 @@ def setting(record: Record, knob: str) -> Any:
 
 def leaders(study: StoredStudy) -> tuple[str, list[Standing]]:
     """The winner with its runners-up, or the Pareto front, and a title for them."""
-    metrics, standings = [METRICS[name].label for name in study.facts.metrics], study.standings
+    metrics, standings = [METRICS[name].label for name in study.state.metrics], study.standings
     if metrics[1:]:
         shown, title = study.front, f"Pareto front of {' and '.join(metrics)}"
     else:
@@ -88,8 +89,8 @@ def screened(study: StoredStudy) -> list[Record]:
     found = [
         record
         for record in study.records
-        if record.outcome == "stopped" and record.screened_step_time_s
-        if record.number not in study.facts.outside
+        if record.outcome == Outcome.STOPPED and record.screened_step_time_s
+        if record.number not in study.state.outside
     ]
     return sorted(found, key=lambda record: record.screened_step_time_s or 0)
 
@@ -105,7 +106,7 @@ def only_screened(study: StoredStudy) -> list[Record]:
 
 def runners_up(study: StoredStudy) -> list[Record]:
     """A thrifty search may measure only its winner. Estimates then fill the leaders' table."""
-    if not study.winner or list(study.facts.metrics) != ["step_time"]:
+    if not study.winner or [METRICS[name] for name in study.state.metrics] != [STEP_TIME]:
         return []
     return only_screened(study)[: max(0, _MOST_LEADERS - len(study.standings))]
 
@@ -113,22 +114,22 @@ def runners_up(study: StoredStudy) -> list[Record]:
 def no_winner(study: StoredStudy) -> str:
     if not study.records:
         return "No trial has run yet."
-    if study.outcomes["ok"]:
+    if study.outcomes[Outcome.OK]:
         return "The study file now excludes every measured trial."
     first, last = window(study)
-    yet = "has yet been" if study.outcomes["running"] else "was"
+    yet = "has yet been" if study.outcomes[Outcome.RUNNING] else "was"
     return f"No trial {yet} measured over steps {first}-{last}."
 
 
 def speed_up(study: StoredStudy, winner: Standing) -> str:
     """The winner against the recipe's own settings, or why the two cannot be compared."""
-    facts = study.facts
-    if facts.baseline is None:
+    state = study.state
+    if state.baseline is None:
         return f"No speed-up is given: {_why_no_baseline(study)}."
-    trials = [record for record in study.records if record.resolved == facts.baseline]
+    trials = [record for record in study.records if record.resolved == state.baseline]
     if not trials:
         return "No speed-up is given: the recipe's own settings were not measured."
-    if not (measured := ranked(trials, facts.metrics)):
+    if not (measured := ranked(trials, state.metrics)):
         last = trials[-1]
         what = f"{last.outcome}: {last.reason}" if last.reason else last.outcome
         return (
@@ -138,7 +139,7 @@ def speed_up(study: StoredStudy, winner: Standing) -> str:
     baseline = measured[0]
     if baseline.resolved == winner.resolved:
         return "The recipe's own settings are the winner: nothing that was measured beat them."
-    figure = METRICS[facts.metrics[0]]
+    figure = METRICS[state.metrics[0]]
     ours, theirs = winner.values[0], baseline.values[0]
     against = (
         f"the recipe's own settings (trial {baseline.number}): "
@@ -172,7 +173,7 @@ def _tie(study: StoredStudy) -> str:
 
 def _numerics(study: StoredStudy, winner: Standing) -> str:
     # A command or a table states no precision of its own, and FP8 still needs the warning.
-    defaults = {"precision": "bf16"} | study.facts.defaults
+    defaults = {"precision": "bf16"} | study.state.defaults
     if defaults["precision"] != "fp8":  # the FP8 options then had no earlier value
         defaults = {knob: value for knob, value in defaults.items() if not knob.startswith("fp8")}
     changes = [
@@ -186,7 +187,7 @@ def _numerics(study: StoredStudy, winner: Standing) -> str:
 
 
 def _batch(study: StoredStudy, winner: Standing) -> str:
-    before = study.facts.defaults.get("global_batch_size")
+    before = study.state.defaults.get("global_batch_size")
     after = winner.resolved.get("global_batch_size", before)
     if before is None or after == before:
         return ""
@@ -198,22 +199,22 @@ def _batch(study: StoredStudy, winner: Standing) -> str:
 
 def remarks(study: StoredStudy) -> list[str]:
     """The driver's notes, and a better result that the study file has since excluded."""
-    everything = ranked(study.records, study.facts.metrics)
-    winner, sign = study.winner, sign_of(study.facts.metrics[0])
+    everything = ranked(study.records, study.state.metrics)
+    winner, sign = study.winner, sign_of(study.state.metrics[0])
     if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
-        return list(study.facts.notes)
-    best, figure = everything[0], METRICS[study.facts.metrics[0]]
+        return list(study.state.notes)
+    best, figure = everything[0], METRICS[study.state.metrics[0]]
     excluded = (
         f"Trial {best.number} did {'better' if winner else 'best'} "
         f"({figure.label} {figure.text(best.values[0])}, {settings_text(best.settings)}), "
         "but the study file now excludes it."
     )
-    return [excluded, *study.facts.notes]
+    return [excluded, *study.state.notes]
 
 
 def spent(study: StoredStudy) -> str:
-    jobs = study.facts.preparation_jobs + sum(r.job_id is not None for r in study.records)
-    minutes = study.facts.hours * 60
+    jobs = study.state.preparation_jobs + sum(r.job_id is not None for r in study.records)
+    minutes = study.state.hours * 60
     time = f"{number(minutes, 2)} minutes" if minutes < 90 else f"{minutes / 60:.1f} hours"
     return f"{number(study.gpu_hours, 3)} {cost_unit(study)} in {counted(jobs, 'job')}, over {time}"
 
@@ -224,11 +225,11 @@ def cost_unit(study: StoredStudy) -> str:
     return "CPU-process-hours" if is_cpu(study) else "GPU-hours"
 
 
-def outcome_counts(study: StoredStudy) -> dict[str, int]:
+def outcome_counts(study: StoredStudy) -> dict[Outcome, int]:
     counts = study.outcomes
-    return {name: counts[name] for name in (*_OUTCOMES, *counts) if counts[name]}
+    return {name: counts[name] for name in Outcome if counts[name]}
 
 
 def space_size(study: StoredStudy) -> str:
-    valid, rejected = study.facts.candidates, sum(study.facts.rejected.values())
+    valid, rejected = study.state.candidates, sum(study.state.rejected.values())
     return f"{counted(valid, 'valid candidate')}, {rejected:,} rejected"

@@ -11,8 +11,9 @@ from typing import Any
 import jinja2
 
 from nemo_tune.errors import StudyError
+from nemo_tune.outcomes import Role
 from nemo_tune.report import findings
-from nemo_tune.report.charts import sections_of
+from nemo_tune.report.charts import panels_of
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import CUSTOM, STEP_TIME, counted, figures_of, number
 from nemo_tune.space.settings import spell
@@ -67,7 +68,7 @@ def _render(study: StoredStudy) -> str:
         winner=study.winner,
         leaders=findings.leaders(study),
         figures=figures_of(study),
-        sections=sections_of(study),
+        sections=panels_of(study),
         trials=list(_trial_rows(study)),
         failures=failures_of(study),
         setup={name: value for name, value in _setup(study) if value},
@@ -99,8 +100,8 @@ def _trial_rows(study: StoredStudy) -> Iterator[dict[str, _Cell]]:
 
 
 def _reason(study: StoredStudy, record: Record) -> str:
-    marks = [record.role] * (record.role != "search")
-    marks += ["now excluded"] * (record.number in study.facts.outside)
+    marks = [str(record.role)] * (record.role != Role.SEARCH)
+    marks += ["now excluded"] * (record.number in study.state.outside)
     return f"({', '.join(marks)}) {record.reason}" if marks else record.reason
 
 
@@ -120,4 +121,4 @@ def _setup(study: StoredStudy) -> Iterator[tuple[str, Any]]:
         seen = dict.fromkeys(record.environment.get(key) for record in study.records)
         yield name, ", ".join(str(version) for version in seen if version)
     yield "Sampler", findings.section(study, "search").get("sampler")
-    yield "nemo-tune", study.facts.nemo_tune_version
+    yield "nemo-tune", study.state.nemo_tune_version

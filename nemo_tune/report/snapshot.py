@@ -13,10 +13,10 @@ from optuna.storages import InMemoryStorage
 from optuna.trial import FrozenTrial
 from optuna_dashboard import save_note
 
+from nemo_tune.metrics import sign_of
 from nemo_tune.report import findings
 from nemo_tune.report.figures import METRICS
 from nemo_tune.storage import Record, StoredStudy
-from nemo_tune.storage.ranking import sign_of
 
 _ATTRIBUTES = (
     *("outcome", "reason", "advice", "step_time_s", "screened_step_time_s", "peak_memory_gb"),
@@ -33,7 +33,7 @@ class Snapshot:
     def __init__(self, study: StoredStudy, trials: list[FrozenTrial]) -> None:
         self.storage = InMemoryStorage()
         self._artifacts: dict[str, bytes] = {}
-        metrics = study.facts.metrics
+        metrics = study.state.metrics
         shown = optuna.create_study(
             storage=self.storage,
             study_name=study.name,
@@ -62,7 +62,7 @@ class Snapshot:
     def _arranged(self, record: Record, stored: FrozenTrial) -> FrozenTrial:
         """Flat attributes, which the dashboard's table shows as columns, and the artifacts."""
         trial = copy.copy(stored)
-        values = {name: getattr(record, name) for name in _ATTRIBUTES}
+        values = {name: record.plain(name) for name in _ATTRIBUTES}
         trial.user_attrs = {
             name: float(f"{value:.6g}") if isinstance(value, float) else value
             for name, value in values.items()
@@ -90,7 +90,7 @@ def _about(study: StoredStudy) -> dict[str, Any]:
         "speed-up": winner and findings.speed_up(study, winner),
         "timings": findings.provenance(study),
         "spent": findings.spent(study),
-        "ending": study.facts.ending,
+        "ending": study.state.ending,
     }
     return {name: sentence for name, sentence in sentences.items() if sentence}
 

@@ -43,7 +43,7 @@ def print_summary(study: StoredStudy, console: Console) -> None:
     out = _Printer(console)
     out.line()
     out.prose(f"Study {study.name}", "bold")
-    out.prose(study.facts.ending, rest="")
+    out.prose(study.state.ending, rest="")
     out.prose(findings.provenance(study), "yellow", rest="")
     _print_results(study, out)
     _print_failures(study, out)

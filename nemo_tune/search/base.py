@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from statistics import median
 
 from nemo_tune.estimate import estimate
+from nemo_tune.metrics import CUSTOM, by_time, cost_per_second
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.steps import least_step_time_s, screened_step_time_s
 from nemo_tune.search.timings import Timing, first_steps, timings_of
@@ -14,15 +16,6 @@ from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 
 MARGIN = 0.02  # a smaller gain is not worth a job
-TIME_METRICS = ("step_time", "tokens_per_second", "tokens_per_second_per_gpu")
-
-
-def cost_per_second(metric: str, candidate: Candidate) -> float:
-    """What turns a step time into a cost in which the metric's best candidate is least."""
-    if metric == "step_time":
-        return 1.0
-    gpus = candidate.gpus if metric == "tokens_per_second_per_gpu" else 1
-    return gpus / (candidate.global_batch_size or 1)
 
 
 class Search(ABC):
@@ -32,15 +25,19 @@ class Search(ABC):
         self._spec = spec
         self._candidates = candidates
         self._members = set(candidates)
-        self._metrics: tuple[str, ...] = ("custom",) if custom_objective else spec.objective.metric
-        self._by_time = len(self._metrics) == 1 and self._metrics[0] in TIME_METRICS
+        self._metrics: tuple[str, ...] = (
+            (CUSTOM.name,) if custom_objective else spec.objective.metric
+        )
+        # Invalid settings that a sampler proposed. The driver stores some, to show their reasons.
+        self.refused: list[Settings] = []
+        self._by_time = by_time(self._metrics)
 
     def propose(self, history: History, may_explore: bool = True) -> Candidate | Ended | None:
         """The next candidate, or the end, or None: wait for the jobs that are running."""
         choice = self._explore(history) if may_explore else Ended("The budget is spent.")
         if isinstance(choice, Candidate):
             return choice
-        if any(job.outcome == "running" for job in history):
+        if any(job.outcome == Outcome.RUNNING for job in history):
             return None
         return self.finalist(history) or choice
 
@@ -52,7 +49,7 @@ class Search(ABC):
         costs = {c: self._cost(c, timing.step_time_s) for c, timing in timings.items()}
         best = min((costs[c] for c in costs if timings[c].measured), default=float("inf"))
         jobs = Counter(job.candidate for job in history)
-        stopped = (job.candidate for job in history if job.outcome == "stopped")
+        stopped = (job.candidate for job in history if job.outcome == Outcome.STOPPED)
         contenders = [
             c
             for c in stopped
@@ -68,7 +65,7 @@ class Search(ABC):
             return None
         window_start = self._spec.objective.steps[0]
         least = least_step_time_s(running.step_times, window_start)
-        ended = [job for job in history if job.outcome != "running"]
+        ended = [job for job in history if job.outcome != Outcome.RUNNING]
         if least is None or (leader := self._leader(ended)) is None:
             return None
         candidate, best_s = leader
@@ -108,7 +105,9 @@ class Search(ABC):
             self._by_time
             and self._spec.search.early_stop
             and max(running.step_times, default=0) < self._spec.objective.steps[1] - 1
-            and not any(j.candidate == running.candidate for j in history if j.outcome != "running")
+            and not any(
+                j.candidate == running.candidate for j in history if j.outcome != Outcome.RUNNING
+            )
         )
 
     def _all_tried(self) -> Ended:

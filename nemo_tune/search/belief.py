@@ -35,7 +35,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Result:
+class Evidence:
     row: int
     value: float
     error: float
@@ -65,7 +65,7 @@ class Belief:
         return np.asarray(self.weights @ (self.spreads * (z * ndtr(z) + density)))
 
 
-def belief_of(prior: Prior, results: Sequence[Result], pending: Sequence[int] = ()) -> Belief:
+def belief_of(prior: Prior, results: Sequence[Evidence], pending: Sequence[int] = ()) -> Belief:
     """A pending row counts as if it had come out as expected, so its neighbours lose appeal."""
     known = len(results)
     rows = np.array([*(result.row for result in results), *pending], dtype=int)

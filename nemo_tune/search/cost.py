@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 
 from nemo_tune.estimate import Estimate, estimate
-from nemo_tune.search.base import TIME_METRICS, cost_per_second
+from nemo_tune.metrics import by_time, cost_per_second
 from nemo_tune.search.history import History, Observation
 from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.space.candidate import Candidate
@@ -37,7 +37,6 @@ def expected_cost_gpu_hours(
         return None
     search, metrics = spec.search, spec.objective.metric
     window = spec.objective.steps[1] + 1
-    by_time = len(metrics) == 1 and metrics[0] in TIME_METRICS
     rows.sort(key=lambda r: (not r[1].fits, r[1].step_time_s * cost_per_second(metrics[0], r[0])))
 
     def mean_cost(some: Sequence[tuple[Candidate, Estimate]], steps: int) -> float:
@@ -54,7 +53,7 @@ def expected_cost_gpu_hours(
         jobs = min(jobs, round(1.2 * len(metrics) ** 2 * math.log2(len(rows) + 1)))
         drawn_from, full_runs = rows[: 2 * jobs], 1
     study = jobs * mean_cost(drawn_from, window)
-    if by_time and search.early_stop:
+    if by_time(metrics) and search.early_stop:
         screens = jobs * mean_cost(drawn_from, min(window, SCREEN_STEPS + 2))
         study = min(study, screens + full_runs * mean_cost(rows[:1], window))
     return min(study, search.budget.gpu_hours or math.inf), len(rows) * mean_cost(rows, window)

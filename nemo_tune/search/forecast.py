@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nemo_tune.search.base import MARGIN, TIME_METRICS, cost_per_second
-from nemo_tune.search.belief import Belief, Result, belief_of
+from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed
+from nemo_tune.outcomes import Outcome
+from nemo_tune.search.base import MARGIN
+from nemo_tune.search.belief import Belief, Evidence, belief_of
 from nemo_tune.search.features import Array, features_of
 from nemo_tune.search.history import History
 from nemo_tune.search.priors import custom_prior, memory_prior, time_prior
@@ -38,7 +40,7 @@ class Forecast:
         self._offsets = {
             metric: np.log([cost_per_second(metric, candidate) for candidate in candidates])
             for metric in metrics
-            if metric in TIME_METRICS
+            if is_timed(metric)
         }
 
     @one_blas_thread()
@@ -52,7 +54,7 @@ class Forecast:
         time, times = self._time_belief(history)
         beliefs, reached = [], []
         for index, metric in enumerate(self._metrics):
-            if metric in TIME_METRICS:
+            if is_timed(metric):
                 offsets = self._offsets[metric]
                 belief = time.shifted(offsets)
                 levels = {row: level + offsets[row] for row, level in times.items()}
@@ -76,7 +78,7 @@ class Forecast:
 
     def _time_belief(self, history: History) -> tuple[Belief, dict[int, float]]:
         results = [
-            Result(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
+            Evidence(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
             for candidate, timing in timings_of(history).items()
         ]
         levels = {result.row: result.value for result in results}
@@ -87,15 +89,17 @@ class Forecast:
         values = {
             self.features.row[job.candidate]: job.values[index]
             for job in history
-            if job.outcome == "ok" and job.values and np.isfinite(job.values[index])
+            if job.outcome == Outcome.OK and job.values and np.isfinite(job.values[index])
         }
         levels = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
-        results = [Result(row, level, WINDOW_ERROR) for row, level in levels.items()]
-        prior = memory_prior if self._metrics[index] == "peak_memory" else custom_prior
+        results = [Evidence(row, level, WINDOW_ERROR) for row, level in levels.items()]
+        prior = memory_prior if self._metrics[index] == PEAK_MEMORY.name else custom_prior
         return belief_of(prior(self.features), results, self._pending(history, set(levels))), levels
 
     def _pending(self, history: History, answered: set[int]) -> list[int]:
-        rows = (self.features.row[job.candidate] for job in history if job.outcome == "running")
+        rows = (
+            self.features.row[job.candidate] for job in history if job.outcome == Outcome.RUNNING
+        )
         return [row for row in rows if row not in answered]
 
 

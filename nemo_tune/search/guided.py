@@ -6,6 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import MARGIN, Search
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
@@ -85,7 +86,9 @@ class GuidedSearch(Search):
         start_s = startup_s(history)
         spent = sum(job.candidate.gpus * held_s(job, start_s) for job in history)
         leader = self._leader(history) if self._by_time else None
-        if leader and not any(j.outcome == "ok" and j.candidate == leader[0] for j in history):
+        if leader and not any(
+            j.outcome == Outcome.OK and j.candidate == leader[0] for j in history
+        ):
             spent += leader[0].gpus * self._full_run_s(leader[1], history)
         return spent
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from nemo_tune.outcomes import Outcome
 from nemo_tune.space.candidate import Candidate
 
 
@@ -11,7 +12,7 @@ class Observation:
     """One launched job, finished or not. A candidate may have several."""
 
     candidate: Candidate
-    outcome: str  # running, or one of ok, stopped, oom, failed, incomplete, void
+    outcome: Outcome
     values: tuple[float, ...] | None = None  # the objective's; only for ok
     step_time_s: float | None = None  # the mean over the window; only for ok
     step_times: Mapping[int, float] = field(default_factory=dict)  # as logged, warm-up included

@@ -11,16 +11,18 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from nemo_tune.frameworks import build_space
+from nemo_tune.metrics import METRICS, STEP_TIME
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, Observation
-from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import KNOBS, known_knob
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 
 _LOCK = threading.RLock()  # not the sampler's own, which could then not be pickled
-_OUTCOMES = {TrialState.COMPLETE: "ok", TrialState.RUNNING: "running"}
+_OUTCOMES = {TrialState.COMPLETE: Outcome.OK, TrialState.RUNNING: Outcome.RUNNING}
 _log = optuna.logging.get_logger("optuna.samplers.guided")
 
 
@@ -29,6 +31,14 @@ class GuidedSampler(optuna.samplers.BaseSampler):
 
     Name each parameter as its knob. Other parameters are drawn at random. The sentence that says
     why the study stopped is logged, and kept in `ended`.
+
+    Args:
+        spec: The study, from `nemo_tune.load`.
+        seed: In place of `search.seed`.
+
+    Example:
+        >>> study = optuna.create_study(sampler=nemo_tune.GuidedSampler(spec))
+        >>> study.optimize(objective)
     """
 
     def __init__(self, spec: Spec, seed: int | None = None) -> None:
@@ -36,7 +46,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         # A trial of one's own runs its whole window.
         search = spec.search.model_copy(update={"seed": seed, "early_stop": False})
         self._spec = spec.model_copy(update={"search": search})
-        self._space = Space(spec)
+        self._space = build_space(spec)
         self._space.require_candidates()
         self._random = optuna.samplers.RandomSampler(seed)
         self._offered: dict[str, BaseDistribution] = {}
@@ -124,7 +134,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             history += [job] if job else []
             if trial.state.is_finished() and (ran := self._settings_run(trial)):
                 fixed = {knob: ran[knob] for knob in ran if knob not in self._offered}
-                if trial.user_attrs.get("outcome") != "cancelled":
+                if trial.user_attrs.get("outcome") != Outcome.CANCELLED:
                     spent.add(self._proposed.get(trial.number))
         # What the objective turned into another candidate would be proposed for ever.
         spent -= {None, *(job.candidate for job in history)}
@@ -148,15 +158,15 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         """Whether the study's values are the spec's metrics. If not, its first is a custom one."""
         metrics = self._spec.objective.metric
         maximized = [direction == StudyDirection.MAXIMIZE for direction in study.directions]
-        if maximized != [metric.startswith("tokens") for metric in metrics]:
+        if maximized != [METRICS[metric].is_maximized for metric in metrics]:
             return False
         for trial in trials:
             if trial.state == TrialState.COMPLETE:
                 for metric, value in zip(metrics, trial.values, strict=True):
                     time = trial.user_attrs.get("step_time_s")
-                    if metric == "step_time" and not (0 < value == (time or value) < math.inf):
+                    if metric == STEP_TIME.name and not (0 < value == (time or value) < math.inf):
                         return False
-                    if metric.startswith("tokens") and not time:
+                    if METRICS[metric].counts_tokens and not time:
                         return False
         return True
 
@@ -164,11 +174,11 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, custom: bool
     ) -> Observation | None:
         attributes = trial.user_attrs
-        outcome = attributes.get("outcome") or _OUTCOMES.get(trial.state, "failed")
+        outcome = attributes.get("outcome") or _OUTCOMES.get(trial.state, Outcome.FAILED)
         settings = self._settings_run(trial)
-        if outcome == "running" and trial.number in self._proposed:
+        if outcome == Outcome.RUNNING and trial.number in self._proposed:
             settings = self._proposed[trial.number].settings
-        if not settings or outcome in ("invalid", "cancelled"):
+        if not settings or outcome in (Outcome.INVALID, Outcome.CANCELLED):
             return None
         values, step_time_s = None, attributes.get("step_time_s")
         if trial.state == TrialState.COMPLETE:
@@ -176,20 +186,20 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             if custom:
                 sign = -1 if study.directions[0] == StudyDirection.MAXIMIZE else 1
                 values = (sign * values[0],)
-            elif "step_time" in self._spec.objective.metric:
-                step_time_s = values[self._spec.objective.metric.index("step_time")]
+            elif STEP_TIME.name in self._spec.objective.metric:
+                step_time_s = values[self._spec.objective.metric.index(STEP_TIME.name)]
         return Observation(
             candidate=self._space.candidate(settings),
             outcome=outcome,
             values=values,
-            step_time_s=step_time_s if outcome == "ok" else None,
+            step_time_s=step_time_s if outcome == Outcome.OK else None,
             step_times={int(step): time for step, time in attributes.get("step_times", {}).items()},
             peak_memory_gb=attributes.get("peak_memory_gb"),
             startup_s=attributes.get("startup_s"),
         )
 
     def _knob(self, name: str) -> str | None:
-        knob = known.name if (known := known_knob(name)) else name
+        knob = known.name if (known := known_knob(name, self._space.scenario.paths)) else name
         return knob if knob in self._space.choices else None
 
     def _settings(self, params: dict[str, Any]) -> Settings:

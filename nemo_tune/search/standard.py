@@ -11,6 +11,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
+from nemo_tune.metrics import sign_of
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import Search
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.timings import Timing, timings_of
@@ -35,7 +37,9 @@ _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] =
 }
 
 
-class GridSearch(Search):
+class _ProductSearch(Search):
+    """Proposes points of the product of the knobs' values, which may be invalid."""
+
     def __init__(
         self,
         spec: Spec,
@@ -46,19 +50,27 @@ class GridSearch(Search):
     ) -> None:
         super().__init__(spec, candidates, custom_objective)
         self._choices, self._judge = choices, judge
-        self._order: list[Candidate] | None = None
+
+    def _judged(self, settings: Settings) -> Candidate | None:
+        if (candidate := self._judge(settings)) is None:
+            self.refused.append(settings)
+        return candidate
+
+
+class GridSearch(_ProductSearch):
+    _order: list[Candidate] | None = None
 
     def _explore(self, history: History) -> Candidate | Ended:
         if self._order is None:
             self._order = list(self._candidates)
             if math.prod(map(len, self._choices.values())) <= _LARGEST_WALKED_GRID:
                 for point in itertools.product(*self._choices.values()):
-                    self._judge(Settings(dict(zip(self._choices, point, strict=True))))
+                    self._judged(Settings(dict(zip(self._choices, point, strict=True))))
         tried = {job.candidate for job in history}
         return next((c for c in self._order if c not in tried), self._all_tried())
 
 
-class OptunaSearch(Search):
+class OptunaSearch(_ProductSearch):
     """Asks a study in memory, rebuilt each time: a stored one cannot change its choices."""
 
     def __init__(
@@ -69,13 +81,12 @@ class OptunaSearch(Search):
         choices: Choices,
         judge: Judge,
     ) -> None:
-        super().__init__(spec, candidates, custom_objective)
+        super().__init__(spec, candidates, custom_objective, choices, judge)
         if spec.search.sampler == "gp" and not importlib.util.find_spec("torch"):
             raise spec.error(
                 ("search", "sampler"),
                 "is gp, which needs torch. Run pip install 'nemo-tune[gp]', or choose guided.",
             )
-        self._choices, self._judge = choices, judge
 
     def _explore(self, history: History) -> Candidate | Ended:
         tried = {job.candidate for job in history}
@@ -93,7 +104,7 @@ class OptunaSearch(Search):
                 trial = study.ask(space)
                 wish = trial.params
                 in_space = all(wish[knob] in values for knob, values in self._choices.items())
-                candidate = self._judge(Settings(wish)) if in_space else None
+                candidate = self._judged(Settings(wish)) if in_space else None
                 if candidate is not None and candidate in untried:
                     return candidate
                 study.tell(trial, state=TrialState.FAIL if candidate else TrialState.PRUNED)
@@ -124,12 +135,14 @@ class OptunaSearch(Search):
         """One trial for each candidate. Here, and only here, a screened time is a value."""
         study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(self._metrics))
         timings = timings_of(history)
-        jobs = {job.candidate: job for job in sorted(history, key=lambda j: j.outcome == "ok")}
+        jobs = {
+            job.candidate: job for job in sorted(history, key=lambda j: j.outcome == Outcome.OK)
+        }
         results = [self._minimized(job, timings.get(c)) for c, job in jobs.items()]
         worst = [max(column) for column in zip(*filter(None, results), strict=True)]
         complete = 0
         for job, values in zip(jobs.values(), results, strict=True):
-            state = TrialState.RUNNING if job.outcome == "running" else TrialState.PRUNED
+            state = TrialState.RUNNING if job.outcome == Outcome.RUNNING else TrialState.PRUNED
             if not values and state == TrialState.PRUNED and self._spec.search.sampler == "gp":
                 values = worst  # it ignores pruned trials, and would keep trying their neighbours
             study.add_trial(
@@ -148,6 +161,6 @@ class OptunaSearch(Search):
         if self._by_time:
             return [math.log(self._cost(job.candidate, timing.step_time_s))] if timing else []
         return [
-            -value if metric.startswith("tokens") else value
+            sign_of(metric) * value
             for metric, value in zip(self._metrics, job.values or (), strict=False)
         ]

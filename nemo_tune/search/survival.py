@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from nemo_tune.estimate import MemoryParts
-from nemo_tune.search.belief import Result, belief_of
+from nemo_tune.outcomes import Outcome
+from nemo_tune.search.belief import Evidence, belief_of
 from nemo_tune.search.features import Array, Features
 from nemo_tune.search.history import History, Observation
 from nemo_tune.search.priors import memory_prior
@@ -37,8 +38,10 @@ class Survival:
         row = self._features.row
         trained = [job for job in history if _trained(job)]
         survivors = {row[job.candidate] for job in trained}
-        dead = [j for j in history if j.outcome != "running" and row[j.candidate] not in survivors]
-        fits = self._fits(trained, [job for job in dead if job.outcome == "oom"])
+        dead = [
+            j for j in history if j.outcome != Outcome.RUNNING and row[j.candidate] not in survivors
+        ]
+        fits = self._fits(trained, [job for job in dead if job.outcome == Outcome.OOM])
         return np.asarray(fits * self._unbroken(sorted(survivors), dead, fits))
 
     def _fits(self, trained: History, out_of_memory: History) -> Array:
@@ -54,8 +57,8 @@ class Survival:
         for job in (*trained, *out_of_memory):
             need_gb = self._factors @ parts[row[job.candidate]]
             fits = _chance_within(need_gb, capacities_gb)
-            evidence += np.log(0.02 + 1 - fits if job.outcome == "oom" else 1e-3 + fits)
-            if job.peak_memory_gb and job.outcome != "oom":
+            evidence += np.log(0.02 + 1 - fits if job.outcome == Outcome.OOM else 1e-3 + fits)
+            if job.peak_memory_gb and job.outcome != Outcome.OOM:
                 # Heavy tails: a log's peak may be one rank's, or allocated and not reserved.
                 miss = np.log(job.peak_memory_gb / need_gb) / _PEAK_ERROR
                 evidence -= np.log1p(miss**2) * min(1, 8 / len(peaks))
@@ -72,7 +75,7 @@ class Survival:
             return np.ones(len(row))
         sides = {row[job.candidate]: -_CLEARANCE for job in trained}
         sides |= {row[job.candidate]: _CLEARANCE for job in out_of_memory}
-        results = [Result(each, side, _CLEARANCE / 2) for each, side in sides.items()]
+        results = [Evidence(each, side, _CLEARANCE / 2) for each, side in sides.items()]
         return belief_of(memory_prior(self._features), results).chance_below(0)
 
     def _unbroken(self, survivors: list[int], dead: History, fits: Array) -> Array:
@@ -93,8 +96,8 @@ class Survival:
 
 
 def _trained(job: Observation) -> bool:
-    return job.outcome in ("ok", "stopped") or (
-        job.outcome == "running" and len(job.step_times) > 1
+    return job.outcome in (Outcome.OK, Outcome.STOPPED) or (
+        job.outcome == Outcome.RUNNING and len(job.step_times) > 1
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import exp, hypot, log
 from statistics import fmean, median
 
+from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import History, Observation
 from nemo_tune.search.steps import SCREEN_STEPS, screen_error, screened_step_time_s
 from nemo_tune.space.candidate import Candidate
@@ -22,10 +23,10 @@ class Timing:
 
 def timings_of(history: History) -> dict[Candidate, Timing]:
     """A screen counts for nothing once the candidate's full run has failed."""
-    measured = [job for job in history if job.outcome == "ok" and job.step_time_s]
+    measured = [job for job in history if job.outcome == Outcome.OK and job.step_time_s]
     timings: dict[Candidate, Timing] = {}
     for job in history:
-        if job.outcome not in ("running", "stopped"):
+        if job.outcome not in (Outcome.RUNNING, Outcome.STOPPED):
             timings.pop(job.candidate, None)
         elif screened := _screen(job, measured):
             timings[job.candidate] = screened
@@ -44,7 +45,7 @@ def first_steps(job: Observation, like: Observation) -> Mapping[int, float]:
 def _screen(job: Observation, measured: History) -> Timing | None:
     """Corrected by how the windows of this study have differed from their own first steps."""
     seen = screened_step_time_s(job.step_times)
-    if seen is None or (job.outcome == "running" and len(job.step_times) < SCREEN_STEPS):
+    if seen is None or (job.outcome == Outcome.RUNNING and len(job.step_times) < SCREEN_STEPS):
         return None
     drifts = [
         log(other.step_time_s / early)

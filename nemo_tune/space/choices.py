@@ -1,10 +1,10 @@
 """The `space` section → the values of each knob."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from nemo_tune.space.command import placeholders
-from nemo_tune.space.knobs import KNOBS, Knob, knob_named
+from nemo_tune.space.knobs import Knob, knob_named
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Value
 from nemo_tune.spec import Spec
@@ -12,24 +12,12 @@ from nemo_tune.spec.values import one_or_more
 
 Choices = dict[str, tuple[Value, ...]]
 
-_USUAL = (
-    "tp",
-    "pp",
-    "cp",
-    "vp",
-    "ep",
-    "micro_batch_size",
-    "sequence_parallel",
-    "recompute",
-    "precision",
-)
 
-
-def choices_of(spec: Spec, scenario: Scenario) -> Choices:
+def choices_of(spec: Spec, scenario: Scenario, section: Mapping[str, Any]) -> Choices:
     choices: Choices = {}
-    for name, given in _section(spec, scenario).items():
+    for name, given in section.items():
         try:
-            knob = knob_named(name)
+            knob = knob_named(name, scenario.paths)
             if knob.name in choices and not spec.is_from_flag(("space", name)):
                 raise ValueError(f"is another name for {knob.name}, which is given too. Keep one.")
             choices[knob.name] = _values(knob, given, scenario)
@@ -37,21 +25,7 @@ def choices_of(spec: Spec, scenario: Scenario) -> Choices:
                 _check_nodes(choices["nodes"], spec.cluster.nodes)
         except ValueError as error:
             raise spec.error(("space", name), str(error)) from None
-    for name in placeholders(spec.workload.command or ()):
-        if name in KNOBS and name not in {*choices, *scenario.defaults, "nodes"}:
-            problem = f"has {{{name}}}, which has no value. Add {name} to space."
-            raise spec.error(("workload", "command"), problem)
     return choices
-
-
-def _section(spec: Spec, scenario: Scenario) -> dict[str, Any]:
-    if spec.space is not None or spec.cluster.table:
-        return spec.space or {}
-    if spec.workload.command:
-        names = placeholders(spec.workload.command)
-        return {n: "auto" for n in names if n in KNOBS and KNOBS[n].auto and n != "nodes"}
-    has_experts = scenario.shape and scenario.shape.experts
-    return {name: "auto" for name in _USUAL if name != "ep" or has_experts}
 
 
 def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:

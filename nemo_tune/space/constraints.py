@@ -15,7 +15,7 @@ import simpleeval
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import KNOBS, known_knob
-from nemo_tune.space.scenario import Shape
+from nemo_tune.space.scenario import RecipePaths, Shape
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.spec.values import expand_variables
@@ -76,13 +76,13 @@ def from_function(function: Callable[[Settings], object], index: int) -> Constra
     return Constraint(label if name == "<lambda>" else name, function, label)
 
 
-def from_study(spec: Spec, knobs: Collection[str]) -> list[Constraint]:
+def from_study(spec: Spec, knobs: Collection[str], paths: RecipePaths) -> list[Constraint]:
     constraints = []
     for index, text in enumerate(spec.constraints):
         path = ("constraints", index)
         try:
             is_function = re.fullmatch(r".+\.py:\w+", text)
-            keeps = _load(text, spec) if is_function else _compile(text.strip(), knobs)
+            keeps = _load(text, spec) if is_function else _compile(text.strip(), knobs, paths)
         except ValueError as error:
             raise spec.error(path, str(error)) from None
         constraints.append(Constraint(text, keeps, str(spec.error(path, "")).rstrip(": ")))
@@ -109,7 +109,7 @@ def _load(text: str, spec: Spec) -> Callable[[Settings], object]:
     return functions[name]
 
 
-def _compile(text: str, knobs: Collection[str]) -> Callable[[Settings], object]:
+def _compile(text: str, knobs: Collection[str], paths: RecipePaths) -> Callable[[Settings], object]:
     if len(text) > MAX_EXPRESSION_LENGTH:
         raise ValueError(f"is over {MAX_EXPRESSION_LENGTH} characters. Use file.py:function.")
     try:
@@ -118,17 +118,17 @@ def _compile(text: str, knobs: Collection[str]) -> Callable[[Settings], object]:
             if not isinstance(node, _SYNTAX):
                 raise SyntaxError(f"{type(node).__name__} is not allowed")
         known = {*KNOBS, *_DERIVED, *_SHAPE, "gpus_per_node", "seq_length", *knobs}
-        body = _Names(known).visit(tree).body
+        body = _Names(known, paths).visit(tree).body
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(
             f"is not an expression: {getattr(error, 'msg', 'it is nested too deep')}. "
             "Write one such as tp * cp <= 8 and pp != 3, or file.py:function."
         ) from None
-    evaluator = simpleeval.EvalWithCompoundTypes(functions=dict(_FUNCTIONS))
-    evaluator.operators[ast.Pow] = _small_power
 
     def keeps(settings: Settings) -> object:
-        evaluator.names = settings
+        # One for each call: threads would overwrite each other's names.
+        evaluator = simpleeval.EvalWithCompoundTypes(functions=dict(_FUNCTIONS), names=settings)
+        evaluator.operators[ast.Pow] = _small_power
         return evaluator.eval(text, previously_parsed=body)
 
     return keeps
@@ -145,6 +145,7 @@ class _Names(ast.NodeTransformer):
     """Turn aliases and dotted knobs into plain names, and refuse unknown ones."""
 
     known: Collection[str]
+    paths: RecipePaths
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if (name := ast.unparse(node.func)) not in _FUNCTIONS:
@@ -156,7 +157,7 @@ class _Names(ast.NodeTransformer):
         name = ast.unparse(node)
         if name in _WORDS:
             return ast.Constant(_WORDS[name])
-        if knob := known_knob(name):
+        if knob := known_knob(name, self.paths):
             name = knob.name
         if name not in self.known:
             raise ValueError(f"{name} is not known here. {suggestion(name, sorted(self.known))}")

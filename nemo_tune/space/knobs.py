@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nemo_tune.errors import suggestion
-from nemo_tune.space.scenario import Scenario
+from nemo_tune.space.scenario import RecipePaths, Scenario
 from nemo_tune.space.settings import Value, spell
 from nemo_tune.spec.cluster import is_secret, variable_name
 from nemo_tune.spec.document import typed
@@ -22,7 +22,6 @@ class Knob:
     name: str
     kind: Literal["count", "switch", "choice", "text", "any"]
     aliases: tuple[str, ...] = ()
-    path: str | None = None  # the dotted recipe path that means the same
     choices: tuple[str, ...] = ()
     nullable: bool = False
     null: Value = None  # what null stands for
@@ -115,13 +114,13 @@ def _auto_nodes(scenario: Scenario) -> list[Value]:
     return list(dict.fromkeys([*_powers_of_two(scenario.nodes), scenario.nodes]))
 
 
-def _strategy_size(name: str, long_name: str, **more: Any) -> Knob:
+def _size(name: str, long_name: str, **more: Any) -> Knob:
     aliases = (long_name, long_name.replace("_model", ""))
-    return Knob(name, "count", aliases, f"trainer.strategy.{long_name}", **more)
+    return Knob(name, "count", aliases, **more)
 
 
-def _switch(name: str, *aliases: str, path: str | None = None) -> Knob:
-    return Knob(name, "switch", aliases, path, auto=lambda _: [False, True])
+def _switch(name: str, *aliases: str) -> Knob:
+    return Knob(name, "switch", aliases, auto=lambda _: [False, True])
 
 
 def _choice(name: str, choices: tuple[str, ...], *aliases: str, **more: Any) -> Knob:
@@ -135,64 +134,54 @@ _SYNONYMS = {"hybrid": "delayed", "tensorwise": "current", "bfloat16": "bf16", "
 KNOBS = {
     knob.name: knob
     for knob in (
-        _strategy_size("tp", "tensor_model_parallel_size", auto=_auto_tp),
-        _strategy_size("pp", "pipeline_model_parallel_size", auto=_auto_pp),
-        _strategy_size("cp", "context_parallel_size", auto=_auto_cp),
-        _strategy_size("vp", "virtual_pipeline_model_parallel_size", auto=_auto_vp,
+        _size("tp", "tensor_model_parallel_size", auto=_auto_tp),
+        _size("pp", "pipeline_model_parallel_size", auto=_auto_pp),
+        _size("cp", "context_parallel_size", auto=_auto_cp),
+        _size("vp", "virtual_pipeline_model_parallel_size", auto=_auto_vp,
                        nullable=True, null=1),
-        _strategy_size("ep", "expert_model_parallel_size", auto=_auto_ep),
-        _strategy_size("etp", "expert_tensor_parallel_size", auto=_auto_etp, nullable=True),
-        Knob("micro_batch_size", "count", ("mbs",), "data.micro_batch_size",
-             auto=_auto_micro_batch),
-        Knob("global_batch_size", "count", ("gbs",), "data.global_batch_size"),
-        Knob("nodes", "count", ("num_nodes",), "trainer.num_nodes", auto=_auto_nodes),
-        _switch("sequence_parallel", "sp", path="trainer.strategy.sequence_parallel"),
+        _size("ep", "expert_model_parallel_size", auto=_auto_ep),
+        _size("etp", "expert_tensor_parallel_size", auto=_auto_etp, nullable=True),
+        Knob("micro_batch_size", "count", ("mbs",), auto=_auto_micro_batch),
+        Knob("global_batch_size", "count", ("gbs",)),
+        Knob("nodes", "count", ("num_nodes",), auto=_auto_nodes),
+        _switch("sequence_parallel", "sp"),
         _choice("recompute", ("none", "selective", "full"), "recompute_granularity",
-                path="model.config.recompute_granularity", nullable=True, null="none"),
+                nullable=True, null="none"),
         # With full recompute: that many layers of each pipeline chunk. Null is all of them.
         Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True, least=0),
         _choice("precision", ("bf16", "fp8"), auto=_auto_precision),
-        _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8"),
-                path="trainer.plugins.fp8_recipe"),
-        _switch("fp8_params", "fp8_param", "fp8_param_gather",
-                path="trainer.plugins.fp8_param_gather"),
-        _switch("distributed_optimizer", "use_distributed_optimizer",
-                path="optim.config.use_distributed_optimizer"),
+        _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8")),
+        _switch("fp8_params", "fp8_param", "fp8_param_gather"),
+        _switch("distributed_optimizer", "use_distributed_optimizer"),
         _switch("tp_comm_overlap"),
-        _switch("overlap_grad_reduce", path="trainer.strategy.ddp.overlap_grad_reduce"),
-        _switch("overlap_param_gather", path="trainer.strategy.ddp.overlap_param_gather"),
-        _switch("overlap_p2p_comm", path="model.config.overlap_p2p_comm"),
-        _switch("defer_embedding_wgrad_compute", path="model.config.defer_embedding_wgrad_compute"),
+        _switch("overlap_grad_reduce"),
+        _switch("overlap_param_gather"),
+        _switch("overlap_p2p_comm"),
+        _switch("defer_embedding_wgrad_compute"),
         Knob("gc_interval", "count", ("gc_interval_train",), nullable=True),
-        _switch("cuda_graphs", "enable_cuda_graph", path="model.config.enable_cuda_graph"),
+        _switch("cuda_graphs", "enable_cuda_graph"),
         _switch("fsdp"),
-        _strategy_size("first_stage_layers", "num_layers_in_first_pipeline_stage", nullable=True),
-        _strategy_size("last_stage_layers", "num_layers_in_last_pipeline_stage", nullable=True),
-        _switch("embedding_as_layer", "account_for_embedding_in_pipeline_split",
-                path="trainer.strategy.account_for_embedding_in_pipeline_split"),
-        _switch("loss_as_layer", "account_for_loss_in_pipeline_split",
-                path="trainer.strategy.account_for_loss_in_pipeline_split"),
-        Knob("lora_rank", "count", (), "peft.dim", auto=lambda _: [8, 16, 32]),
+        _size("first_stage_layers", "num_layers_in_first_pipeline_stage", nullable=True),
+        _size("last_stage_layers", "num_layers_in_last_pipeline_stage", nullable=True),
+        _switch("embedding_as_layer", "account_for_embedding_in_pipeline_split"),
+        _switch("loss_as_layer", "account_for_loss_in_pipeline_split"),
+        Knob("lora_rank", "count", auto=lambda _: [8, 16, 32]),
         # Module names, joined by commas.
-        Knob("lora_targets", "text", ("target_modules",), "peft.target_modules"),
+        Knob("lora_targets", "text", ("target_modules",)),
     )
 }  # fmt: skip
-_BY_ALIAS = {
-    alias: knob
-    for knob in KNOBS.values()
-    for alias in (knob.name, *knob.aliases, knob.path)
-    if alias
-}
+_BY_ALIAS = {alias: knob for knob in KNOBS.values() for alias in (knob.name, *knob.aliases)}
 
 
-def known_knob(name: str) -> Knob | None:
+def known_knob(name: str, paths: RecipePaths) -> Knob | None:
     """The table's knob of this name, alias or recipe path."""
-    return _BY_ALIAS.get(name.strip().lower().replace("-", "_").removeprefix("recipe."))
+    name = name.strip().lower().replace("-", "_").removeprefix("recipe.")
+    return _BY_ALIAS.get(paths.knobs.get(name, name))
 
 
-def knob_named(name: str) -> Knob:
+def knob_named(name: str, paths: RecipePaths) -> Knob:
     """A knob of the table, `env.NAME`, or a dotted recipe path. Raises ValueError, with the fix."""
-    if knob := known_knob(name):
+    if knob := known_knob(name, paths):
         return knob
     if name.startswith("env."):
         if is_secret(variable_name(name.removeprefix("env."))):
@@ -204,6 +193,6 @@ def knob_named(name: str) -> Knob:
         return Knob(name.removeprefix("recipe."), "any")
     if name.lower() in ("dp", "data_parallel_size"):
         raise ValueError("is not a knob: data parallelism is what tp, pp and cp leave. Remove it.")
-    close = difflib.get_close_matches(name.lower(), [a for a in _BY_ALIAS if "." not in a], n=1)
+    close = difflib.get_close_matches(name.lower(), _BY_ALIAS, n=1)
     fix = f"Did you mean {_BY_ALIAS[close[0]].name}?" if close else suggestion(name, KNOBS)
     raise ValueError(f"is not a knob. {fix}")

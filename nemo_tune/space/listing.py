@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from nemo_tune.errors import suggestion
+from nemo_tune.metrics import METRICS, STEP_TIME
 from nemo_tune.space import constraints as users
 from nemo_tune.space.candidate import Candidate, candidate_of
-from nemo_tune.space.catalogue import scenario_of
-from nemo_tune.space.choices import choices_of
-from nemo_tune.space.command import placeholders
-from nemo_tune.space.rules import RULE_NAMES, first_broken
+from nemo_tune.space.choices import Choices
+from nemo_tune.space.rule import Rule, first_broken
+from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row, read_table
 from nemo_tune.spec import Spec
@@ -24,7 +23,6 @@ MAX_CANDIDATES = 500_000
 _EXAMPLES_OF_A_RULE = 50
 # These change what is trained, so a baseline that is to compare takes the study's value.
 _WORKLOAD_KNOBS = ("nodes", "global_batch_size", "lora_rank", "lora_targets")
-_TOKEN_METRICS = {"tokens_per_second", "tokens_per_second_per_gpu"}
 
 
 @dataclass(frozen=True)
@@ -45,22 +43,25 @@ class Space:
     def __init__(
         self,
         spec: Spec,
+        scenario: Scenario,
+        choices: Choices,
+        rules: Sequence[Rule],
         constraints: Sequence[Callable[[Settings], object]] = (),
-        description: dict[str, Any] | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        """`description` is a probe job's account of a recipe that the catalogue lacks."""
-        self.spec = spec
-        self.scenario = scenario_of(spec, description)
-        self.choices = choices_of(spec, self.scenario)
+        """`frameworks.build_space` makes one. `notes` are the framework's."""
+        self.spec, self.scenario, self.choices, self._notes = spec, scenario, choices, notes
+        self.rule_names = [rule.name for rule in rules]
+        self._rules = [rule for rule in rules if rule.name not in spec.rules_off]
         self.rows: dict[Candidate, Row] | None = None
         if spec.cluster.table:
-            self._take_rows(read_table(Path(spec.cluster.table)))
-        self._constraints = users.from_study(spec, self.choices) + [
+            self._take_rows(read_table(Path(spec.cluster.table), scenario.paths))
+        self._constraints = users.from_study(spec, self.choices, scenario.paths) + [
             users.from_function(function, index) for index, function in enumerate(constraints)
         ]
         for index, name in enumerate(spec.rules_off):
-            if name not in RULE_NAMES:
-                problem = f"{name} is not a rule. {suggestion(name, RULE_NAMES, 100)}"
+            if name not in self.rule_names:
+                problem = f"{name} is not a rule. {suggestion(name, self.rule_names, 100)}"
                 raise spec.error(("rules_off", index), problem)
 
     @property
@@ -83,7 +84,7 @@ class Space:
     def rejection(self, candidate: Candidate) -> Rejection | None:
         if self.rows is not None and candidate not in self.rows:
             return Rejection(candidate, "not_in_table", "the replay table has no such row")
-        if broken := first_broken(candidate, self.spec.rules_off):
+        if broken := first_broken(self._rules, candidate):
             return Rejection(candidate, *broken)
         if self._constraints:
             names = users.names_for(candidate)
@@ -124,7 +125,8 @@ class Space:
             )
             fix = "Widen the lists, loosen a constraint, or name a rule in rules_off."
             raise self.spec.error(("space",), f"has no valid candidate. {fix} Rejected:{causes}")
-        if _TOKEN_METRICS & {*self.spec.objective.metric} and not self.valid[0].tokens_per_step:
+        counts_tokens = any(METRICS[name].counts_tokens for name in self.spec.objective.metric)
+        if counts_tokens and not self.valid[0].tokens_per_step:
             problem = "counts tokens. Give workload.seq_length and workload.global_batch_size."
             raise self.spec.error(("objective", "metric"), problem)
 
@@ -133,24 +135,12 @@ class Space:
         swept = [knob for knob, values in self.choices.items() if len(values) > 1]
         notes = []
         sizes = [knob for knob in ("nodes", "global_batch_size") if knob in swept]
-        if sizes and "step_time" in self.spec.objective.metric:
+        if sizes and STEP_TIME.name in self.spec.objective.metric:
             notes.append(
                 f"The study sweeps {' and '.join(sizes)}, so its step times don't compare. "
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
-        cluster = self.spec.cluster
-        if cluster.executor == "local" and (cluster.account or cluster.partition):
-            notes.append("Jobs run on this machine. For Slurm, set cluster.executor to slurm.")
-        if cluster.executor == "local" and self.spec.search.parallel > 1:
-            notes.append("Local jobs that run at once share this machine, and slow each other.")
-        if command := self.spec.workload.command:
-            used = {*placeholders(command), "nodes"}
-            notes += [
-                f"The command has no {{{knob}}}, so that knob may change nothing."
-                for knob in swept
-                if knob not in used and not knob.startswith("env.")
-            ]
-        return notes
+        return [*notes, *self._notes]
 
     def _take_rows(self, rows: list[Row]) -> None:
         """A table's rows are the space. A `space` section narrows it."""

@@ -1,28 +1,11 @@
 """What all the candidates of a study share: the model, the data and the machines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Gpu
-
-SHAPE_PATHS = {
-    "model.config.num_layers": "layers",
-    "model.config.hidden_size": "hidden",
-    "model.config.ffn_hidden_size": "ffn_hidden",
-    "model.config.num_attention_heads": "heads",
-    "model.config.num_query_groups": "kv_heads",
-    "model.config.vocab_size": "vocab",
-    "model.config.gated_linear_unit": "gated_mlp",
-    "model.config.share_embeddings_and_output_weights": "tied_embeddings",
-    "model.config.num_moe_experts": "experts",
-    "model.config.moe_router_topk": "top_k",
-    "model.config.kv_channels": "head_size",
-    "model.config.moe_ffn_hidden_size": "expert_ffn_hidden",
-}
-SEQ_LENGTH_PATHS = ("model.config.seq_length", "data.seq_length")
-SIZE_PATHS = frozenset((*SHAPE_PATHS, *SEQ_LENGTH_PATHS))
 
 
 @dataclass(frozen=True)
@@ -47,6 +30,42 @@ class Shape:
 
 
 @dataclass(frozen=True)
+class Options:
+    """Megatron's options that are no knobs, and that a rule or an estimate reads."""
+
+    add_bias_linear: bool | None = None
+    cpu_offloading: bool | None = None
+    distribute_saved_activations: bool | None = None
+    gradient_accumulation_fusion: bool | None = None
+    hybrid_override_pattern: str | None = None
+    microbatch_group_size_per_vp_stage: int | None = None
+    num_distributed_optimizer_instances: int | None = None
+    overlap_moe_expert_parallel_comm: bool | None = None
+    pipeline_model_parallel_layout: str | list[Any] | None = None
+    recompute_modules: str | list[str] | None = None
+    use_precision_aware_optimizer: bool | None = None
+
+
+@dataclass(frozen=True)
+class RecipePaths:
+    """What a framework's dotted paths mean. Any other path only passes through to the job."""
+
+    knobs: Mapping[str, str] = field(default_factory=dict)  # path: the knob's name
+    sizes: Mapping[str, str] = field(default_factory=dict)  # path: a field of Shape, or seq_length
+    options: Mapping[str, str] = field(default_factory=dict)  # path: a field of Options
+
+    def options_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.options[path]: values[path] for path in values if path in self.options}
+
+    def of_option(self, name: str) -> str | None:
+        return next((path for path, option in self.options.items() if option == name), None)
+
+
+# Changes the values of the knobs that the chosen settings leave out, in place, so that they agree.
+Settle = Callable[[dict[str, Any], Settings, "Scenario"], None]
+
+
+@dataclass(frozen=True)
 class Scenario:
     shape: Shape | None = None
     seq_length: int | None = None
@@ -57,18 +76,25 @@ class Scenario:
     gpus_per_node: int = 8
     runs_worker: bool = False  # our worker applies the settings, not a command or a table
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
-    # Dotted recipe path → value: the overrides, and the recipe's options that a rule reads.
-    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    options: Options = field(default=Options(), hash=False)
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set
+    paths: RecipePaths = field(default=RecipePaths(), hash=False)
+    settle: Settle | None = None
 
-    def resized(self, values: Mapping[str, Any]) -> "Scenario":
-        """The scenario of a candidate whose dotted knobs change the shape or the sequence."""
-        sizes = {path: values[path] for path in SIZE_PATHS & values.keys()}
-        sizes = {path: size for path, size in sizes.items() if isinstance(size, int) and size > 0}
-        fields: dict[str, Any] = {SHAPE_PATHS[p]: sizes[p] for p in SHAPE_PATHS if p in sizes}
-        lengths = [sizes[path] for path in SEQ_LENGTH_PATHS if path in sizes]
+    def under(self, values: Mapping[str, Any]) -> "Scenario":
+        """The scenario of a candidate, whose dotted knobs may change sizes and options."""
+        paths = self.paths
+        if paths.sizes.keys().isdisjoint(values) and paths.options.keys().isdisjoint(values):
+            return self
+        sizes: dict[str, Any] = {
+            name: size
+            for path, name in paths.sizes.items()
+            if isinstance(size := values.get(path), int) and size > 0
+        }
+        seq_length = sizes.pop("seq_length", self.seq_length)
         return replace(
             self,
-            shape=self.shape and replace(self.shape, **fields),
-            seq_length=lengths[-1] if lengths else self.seq_length,
+            shape=self.shape and replace(self.shape, **sizes),
+            seq_length=seq_length,
+            options=replace(self.options, **paths.options_in(values)),
         )

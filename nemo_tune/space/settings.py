@@ -52,3 +52,12 @@ def spell(value: Value) -> str:
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def variables_in(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The environment variables that the `env.NAME` knobs set."""
+    return {
+        knob.removeprefix("env."): spell(value)
+        for knob, value in settings.items()
+        if knob.startswith("env.") and value is not None
+    }

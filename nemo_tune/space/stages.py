@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 STAGE_KNOBS = ("first_stage_layers", "last_stage_layers", "embedding_as_layer", "loss_as_layer")
-LAYOUT_PATH = "trainer.strategy.pipeline_model_parallel_layout"
 
 
 class Stages(NamedTuple):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.space.knobs import Knob, knob_named, known_knob
+from nemo_tune.space.scenario import RecipePaths
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec.document import Unquoted
 from nemo_tune.spec.text import read_text
@@ -31,12 +32,12 @@ class Row:
     step_times: tuple[float | None, ...]  # from step 0; None for a step that has no time
 
 
-def read_table(path: Path) -> list[Row]:
+def read_table(path: Path, paths: RecipePaths) -> list[Row]:
     lines = _from_header(read_text(path, MAX_TABLE_MB), path)
     line = 1
     try:
         line, header = next(lines)
-        columns = _columns(header)
+        columns = _columns(header, paths)
         rows: dict[Settings, Row] = {}
         for line, cells in lines:  # noqa: B007 - the error below names the line
             if any(cells) and cells != header and not _COMMENT.match(cells[0]):
@@ -63,7 +64,7 @@ def _from_header(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     raise InputError(f"{path}: has no header. It needs the columns: knobs, status, step_time_s.")
 
 
-def _columns(header: list[str]) -> list[Knob | str | None]:
+def _columns(header: list[str], paths: RecipePaths) -> list[Knob | str | None]:
     """For each column its knob, the name of its result, or None if it has no title."""
     columns: list[Knob | str | None] = []
     for title in header:
@@ -72,7 +73,11 @@ def _columns(header: list[str]) -> list[Knob | str | None]:
             if not title or name.startswith("unnamed:"):
                 column: Knob | str | None = None
             else:
-                column = name if name in _RESULTS else known_knob(name) or knob_named(title)
+                column = (
+                    name
+                    if name in _RESULTS
+                    else known_knob(name, paths) or knob_named(title, paths)
+                )
         except ValueError as error:
             raise ValueError(
                 f"column {title} {error} The others are {', '.join(_RESULTS)}."

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from nemo_tune.errors import InputError
+from nemo_tune.metrics import STEP_TIME, STUDY_FILE_NAMES
 from nemo_tune.spec.cluster import Cluster
 from nemo_tune.spec.document import Document, KeyPath
 from nemo_tune.spec.section import Section
@@ -35,26 +36,29 @@ from nemo_tune.spec.values import (
 )
 from nemo_tune.spec.workload import Workload
 
-Metric = Literal["step_time", "tokens_per_second", "tokens_per_second_per_gpu", "peak_memory"]
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = Literal[STUDY_FILE_NAMES]
 
 
 class Objective(Section):
-    metric: Annotated[tuple[Annotated[Metric, Lower], ...], Listed, Field(min_length=1)] = (
-        "step_time",
+    metric: Annotated[tuple[Annotated[MetricName, Lower], ...], Listed, Field(min_length=1)] = (
+        STEP_TIME.name,
     )
     """One metric, or a list for a Pareto front."""
     steps: Window = (80, 100)
     """The first and last step that are measured."""
 
 
-class Budget(Section):
+class Limits(Section):
     trials: Count | None = None
     """Candidates launched."""
     gpu_hours: PositiveFloat | None = None
     hours: PositiveFloat | None = None
 
 
-class Search(Section):
+class SearchOptions(Section):
     sampler: Annotated[Literal["guided", "tpe", "random", "grid", "gp", "nsga2"], Lower] = "guided"
     early_stop: bool = True
     baseline: bool = True
@@ -63,7 +67,7 @@ class Search(Section):
     """How many finalists are measured again."""
     parallel: Count = 1
     seed: Index = 0
-    budget: Budget = Budget()
+    budget: Limits = Limits()
 
 
 class Train(Section):
@@ -111,7 +115,13 @@ class Train(Section):
 
 
 class Spec(Section):
-    """A study file, read and checked."""
+    """A study file, read and checked. `nemo_tune.load` makes one, and it cannot be changed.
+
+    Its attributes are the file's keys, with their defaults filled in.
+
+    Example:
+        >>> nemo_tune.load("study.yaml").cluster.nodes
+    """
 
     name: Annotated[Text, Field(min_length=1, max_length=200)]
     workload: Workload = Workload()
@@ -123,7 +133,7 @@ class Spec(Section):
     rules_off: Annotated[tuple[Text, ...], Listed] = ()
     """Names of built-in rules to switch off."""
     objective: Objective = Objective()
-    search: Search = Search()
+    search: SearchOptions = SearchOptions()
     train: Train = Train()
     output: LocalPath | None = None
     """The default is runs/<name>."""

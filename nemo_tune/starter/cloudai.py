@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
 from nemo_tune.errors import InputError, suggestion
-from nemo_tune.space import Space
-from nemo_tune.space.catalogue import recipe_names
+from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.nemo.catalogue import recipe_names
+from nemo_tune.frameworks.nemo.paths import PATHS, SEQ_LENGTH_PATHS
 from nemo_tune.space.knobs import known_knob
-from nemo_tune.space.scenario import SEQ_LENGTH_PATHS
 from nemo_tune.spec import read
 from nemo_tune.spec.cluster import is_secret
 from nemo_tune.spec.document import Unquoted, typed
@@ -241,7 +241,7 @@ def _take_steps(study: _Study, steps: Any) -> None:
 def _take_argument(study: _Study, path: str, value: Any) -> None:
     values = one_or_more(value)
     is_sweep, value = len(values) > 1, values[0] if len(values) == 1 else values
-    knob = known_knob("fp8_params" if path == "trainer.plugins.fp8_params" else path)
+    knob = known_knob("fp8_params" if path == "trainer.plugins.fp8_params" else path, PATHS)
     if _holds_secret(path, value):
         study.lost.append(f"{path}: it may hold a secret")
     elif path in SEQ_LENGTH_PATHS and is_sweep:
@@ -272,7 +272,7 @@ def _take_fp8(study: _Study, formats: list[Any]) -> None:
 
 def _check(content: Table, study: _Study) -> None:
     try:
-        space = Space(read(content))
+        space = build_space(read(content))
     except InputError as error:
         raise InputError(f"CloudAI's files give a study that is not valid:\n{error}") from None
     if not space.valid:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.estimate import estimate
-from nemo_tune.space import Space
-from nemo_tune.space.catalogue import description_of, recipe_names
+from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.nemo.catalogue import description_of, recipe_names
 from nemo_tune.spec import read
 from nemo_tune.starter.files import next_step, save_study
 from nemo_tune.starter.sinfo import Partition, gpu_partition, runs_containers
@@ -108,7 +108,7 @@ def _fewest_nodes(recipe: str, task: str, gpu: str, gpus_per_node: int) -> int:
     for nodes in (1 << power for power in range(_MOST_NODES.bit_length())):
         cluster = {"executor": "slurm", "nodes": nodes, "gpus_per_node": gpus_per_node, "gpu": gpu}
         study = read({"workload": workload, "cluster": cluster, "space": {}})
-        if baseline := Space(study).baseline():
+        if baseline := build_space(study).baseline():
             if (guess := estimate(baseline)) is None or guess.fits:
                 return nodes
             valid.append(nodes)

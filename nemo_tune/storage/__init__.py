@@ -3,6 +3,6 @@
 from nemo_tune.storage.ranking import Standing
 from nemo_tune.storage.record import Record
 from nemo_tune.storage.store import Store, read_study
-from nemo_tune.storage.stored import Facts, StoredStudy
+from nemo_tune.storage.study import StoredStudy, StudyState
 
-__all__ = ["Facts", "Record", "Standing", "Store", "StoredStudy", "read_study"]
+__all__ = ["Record", "Standing", "Store", "StoredStudy", "StudyState", "read_study"]

@@ -5,13 +5,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from nemo_tune.metrics import sign_of
+from nemo_tune.outcomes import Outcome
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage.record import Record
-
-
-def sign_of(metric: str) -> int:
-    """1 where less is better, and -1 where more is."""
-    return -1 if metric.startswith("tokens_per_second") else 1
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ def ranked(records: Iterable[Record], metrics: Sequence[str]) -> list[Standing]:
     """Best first, by the first metric."""
     groups: dict[Settings, list[Record]] = {}
     for record in records:
-        if record.outcome == "ok":
+        if record.outcome == Outcome.OK:
             groups.setdefault(record.resolved, []).append(record)
     standings = [Standing(tuple(group)) for group in groups.values()]
     return sorted(standings, key=lambda standing: _costs(standing, metrics))

@@ -1,10 +1,12 @@
 """One trial, and its form in Optuna's storage."""
 
 from dataclasses import dataclass, field, fields
+from enum import Enum
 from typing import Any, Self
 
 from optuna.trial import FrozenTrial, TrialState
 
+from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.space.settings import Settings
 
 # These are user attributes of their own. The rest share `details`, since each costs a transaction.
@@ -20,9 +22,9 @@ class Record:
     number: int
     settings: Settings  # what the space chose
     resolved: Settings  # those, and the recipe's values of the other knobs
-    outcome: str = "running"
+    outcome: Outcome = Outcome.RUNNING
     reason: str = ""
-    role: str = "search"  # or baseline, or confirm
+    role: Role = Role.SEARCH
     values: tuple[float, ...] | None = None  # the objective's; only for ok
 
     # The job.
@@ -52,7 +54,7 @@ class Record:
 
     # Why there is no result.
     cause: str | None = None  # a name from measure.CAUSES, or for invalid the rule's
-    blame: str | None = None  # settings, cluster or setup
+    blame: Blame | None = None
     line: str = ""  # the log's line that shows it
     advice: str = ""
     suspect_nodes: tuple[str, ...] = ()
@@ -60,9 +62,9 @@ class Record:
 
     @property
     def state(self) -> TrialState:
-        if self.outcome in ("running", "ok"):
-            return TrialState.RUNNING if self.outcome == "running" else TrialState.COMPLETE
-        is_fail = self.outcome == "cancelled" or self.blame in ("cluster", "setup")
+        if self.outcome in (Outcome.RUNNING, Outcome.OK):
+            return TrialState.RUNNING if self.outcome == Outcome.RUNNING else TrialState.COMPLETE
+        is_fail = self.outcome == Outcome.CANCELLED or self.blame in (Blame.CLUSTER, Blame.SETUP)
         return TrialState.FAIL if is_fail else TrialState.PRUNED
 
     def intermediate_values(self) -> dict[int, float]:
@@ -71,10 +73,15 @@ class Record:
         stride = -(-len(steps) // _MOST_INTERMEDIATE_VALUES) or 1
         return {step: self.step_times[step] for step in steps[::-stride][::-1]}
 
+    def plain(self, name: str) -> Any:
+        """A field's value, with an enum as its word."""
+        value = getattr(self, name)
+        return value.value if isinstance(value, Enum) else value
+
     def attributes(self) -> dict[str, Any]:
         empty = Record(0, Settings(), Settings())
         details = {
-            f.name: getattr(self, f.name)
+            f.name: self.plain(f.name)
             for f in fields(self)
             if f.name not in ("number", "values")
             and getattr(self, f.name) != getattr(empty, f.name)
@@ -82,7 +89,7 @@ class Record:
         details |= {"settings": dict(self.settings), "resolved": dict(self.resolved)}
         if self.step_times:
             details["step_times"] = {str(step): time for step, time in self.step_times.items()}
-        always = {name: getattr(self, name) for name in _OWN_ATTRIBUTES[1:5]}
+        always = {name: self.plain(name) for name in _OWN_ATTRIBUTES[1:5]}
         own = {name: details.pop(name) for name in _OWN_ATTRIBUTES if name in details}
         return always | own | {"details": details}
 
@@ -102,7 +109,12 @@ class Record:
         }
         # The state is written last, so until then the other attributes may be half written.
         if not trial.state.is_finished():
-            given["outcome"] = "running"
-        elif given.get("outcome", "running") == "running":  # another program ended the trial
-            given["outcome"] = "ok" if trial.state == TrialState.COMPLETE else "cancelled"
+            given["outcome"] = Outcome.RUNNING
+        elif given.get("outcome") in (None, Outcome.RUNNING):  # another program ended the trial
+            given["outcome"] = (
+                Outcome.OK if trial.state == TrialState.COMPLETE else Outcome.CANCELLED
+            )
+        for name, words in (("outcome", Outcome), ("role", Role), ("blame", Blame)):
+            if name in given:
+                given[name] = words(given[name])
         return cls(**given)

@@ -13,12 +13,12 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from nemo_tune.errors import StudyError, Unavailable
+from nemo_tune.metrics import sign_of
 from nemo_tune.spec import Spec
 from nemo_tune.storage.database import connect, reaching, sqlite_file
 from nemo_tune.storage.parameters import Parameters
-from nemo_tune.storage.ranking import sign_of
 from nemo_tune.storage.record import Record
-from nemo_tune.storage.stored import FORMAT_VERSION, Facts, StoredStudy
+from nemo_tune.storage.study import FORMAT_VERSION, StoredStudy, StudyState
 
 _READ_PATIENCE_S = 30
 
@@ -32,12 +32,11 @@ class Store:
     def __init__(self, spec: Spec, storage: BaseStorage, study_id: int) -> None:
         self.storage, self._spec, self._id = storage, spec, study_id
         with reaching(spec):
-            self._written_facts = copy.deepcopy(storage.get_study_user_attrs(study_id))
+            self._written_state = copy.deepcopy(storage.get_study_user_attrs(study_id))
             trials = storage.get_all_trials(study_id, deepcopy=False)
-        _check_format(spec, self._written_facts, has_trials=bool(trials))
-        known = {field.name for field in dataclasses.fields(Facts)}
-        facts = Facts(**{k: copy.deepcopy(v) for k, v in self._written_facts.items() if k in known})
-        self.study = StoredStudy(spec.name, facts, [Record.of(trial) for trial in trials])
+        _check_format(spec, self._written_state, has_trials=bool(trials))
+        state = StudyState.of(copy.deepcopy(self._written_state))
+        self.study = StoredStudy(spec.name, state, [Record.of(trial) for trial in trials])
         self._parameters = Parameters(trials)
         self._written: dict[int, dict[str, Any]] = {}  # the attributes of running trials
         self._changed: dict[int, Record] = {}
@@ -59,7 +58,7 @@ class Store:
         ]
         with reaching(spec):
             store = cls(spec, storage, storage.create_new_study(directions, spec.name))
-        store.study.facts.metrics = list(metrics)
+        store.study = StoredStudy(spec.name, StudyState(metrics=list(metrics)), [])
         return store
 
     def delete(self) -> None:
@@ -94,18 +93,18 @@ class Store:
 
     def flush(self) -> None:
         with reaching(self._spec):
-            self._write_facts()
+            self._write_state()
             for record in list(self._changed.values()):
                 self._write(record)
                 del self._changed[record.number]
 
-    def _write_facts(self) -> None:
-        for name, value in vars(self.study.facts).items():
-            if name not in self._written_facts or self._written_facts[name] != value:
+    def _write_state(self) -> None:
+        for name, value in self.study.state.attributes().items():
+            if name not in self._written_state or self._written_state[name] != value:
                 if name == "metrics":  # optuna-dashboard labels its plots with these
                     self.storage.set_study_system_attr(self._id, "study:metric_names", value)
                 self.storage.set_study_user_attr(self._id, name, value)
-                self._written_facts[name] = copy.deepcopy(value)
+                self._written_state[name] = copy.deepcopy(value)
 
     def _write(self, record: Record) -> None:
         trial_id = self.storage.get_trial_id_from_study_id_trial_number(self._id, record.number)
@@ -116,7 +115,7 @@ class Store:
                     self.storage.set_trial_user_attr(trial_id, name, value)
                     written[name] = value
             if record.state.is_finished():
-                if len(self.study.facts.metrics) == 1:  # Optuna has none with several objectives
+                if len(self.study.state.metrics) == 1:  # Optuna has none with several objectives
                     for step, time_s in record.intermediate_values().items():
                         self.storage.set_trial_intermediate_value(trial_id, step, time_s)
                 # Not Study.tell, which gives a pruned trial its last step time as a value.
@@ -126,8 +125,8 @@ class Store:
             del self._written[record.number]  # a write that seemed to fail had gone through
 
 
-def _check_format(spec: Spec, facts: Mapping[str, Any], has_trials: bool) -> None:
-    version = facts.get("format_version")
+def _check_format(spec: Spec, state: Mapping[str, Any], has_trials: bool) -> None:
+    version = state.get("format_version")
     if version is None and has_trials:
         raise spec.error(("name",), "is the name of another program's study there. Change it.")
     if version is not None and version > FORMAT_VERSION:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from tests.studies import TINY_LLAMA
 
 MODEL = {
@@ -70,8 +70,8 @@ def test_a_budget_keeps_room_for_the_winner_and_holds_across_runs(
 def test_a_budget_of_hours_holds_across_runs(replay):
     study = replay(ROWS, search={"budget": {"hours": 2}})
     first = study.run()
-    assert first.winner and 1 < first.facts.hours <= 2
-    assert "2 hours" in first.facts.ending
+    assert first.winner and 1 < first.state.hours <= 2
+    assert "2 hours" in first.state.ending
     assert len(study.run().records) == len(first.records)
 
 
@@ -98,9 +98,9 @@ def test_finalists_are_measured_again_even_one_that_was_stopped(replay):
 
 def test_the_baseline_is_the_recipe_on_the_studys_own_workload(new_study):
     study = new_study(workload=TINY_LLAMA, space={"tp": 2, "cp": 1, "global_batch_size": 8})
-    assert Space(study.spec).baseline().settings == {"tp": 1, "cp": 2, "global_batch_size": 8}
+    assert build_space(study.spec).baseline().settings == {"tp": 1, "cp": 2, "global_batch_size": 8}
     study.edit(cluster={"gpus_per_node": 1})
-    assert Space(study.spec).baseline() is None
+    assert build_space(study.spec).baseline() is None
 
 
 def test_trials_from_before_a_sweep_of_nodes_keep_their_own_nodes(replay):

@@ -45,7 +45,7 @@ def test_six_valid_candidates_and_a_budget_of_twenty_launch_six_jobs(new_study, 
 
 def test_the_trial_budget_counts_launched_candidates_across_runs(new_study):
     study = new_study(space={"tp": [1, 2, 3, 4]}, search={"budget": {"trials": 2}})
-    assert study.run().facts.ending == "The budget of 2 trials is spent."
+    assert study.run().state.ending == "The budget of 2 trials is spent."
     study.run()
     assert len(study.launched()) == 2
     study.edit(search={"budget": {"trials": 3}})
@@ -221,6 +221,6 @@ def test_a_mended_script_runs_its_failures_again_and_a_short_log_fixes_no_window
 def test_after_a_halt_the_untried_candidates_come_first(new_study):
     trainer = {"fault": "crash", "on": "1,2,4"}
     study = new_study(trainer=trainer, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT)
-    assert study.run().facts.ending.startswith("Halted")
+    assert study.run().state.ending.startswith("Halted")
     assert study.run().winner.settings.tp == 8
     assert study.launches()[3][0] == 8

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from nemo_tune.estimate import estimate, model_flops_per_step
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 
@@ -25,7 +25,7 @@ def candidate(model=LLAMA, gpu="h100", workload=None, **settings):
         "cluster": {"executor": "slurm", "nodes": 4, "gpu": gpu},
         "space": {"tp": 1},
     }
-    return Space(read(study)).candidate(Settings(settings))
+    return build_space(read(study)).candidate(Settings(settings))
 
 
 def of(**options):
@@ -204,6 +204,6 @@ def test_every_part_is_a_number_for_an_unusual_recipe(recipe, task):
     workload = {"recipe": recipe, "task": task, "global_batch_size": 1024}
     study = {"name": "test", "workload": workload, "cluster": cluster}
     study["space"] = {"tp": [1, 8], "pp": [1, 4], "precision": "auto", "recompute": "auto"}
-    estimates = [estimate(each) for each in Space(read(study)).valid]
+    estimates = [estimate(each) for each in build_space(read(study)).valid]
     assert estimates
     assert all(0 <= part < math.inf for e in estimates for part in (*e.time, *e.memory))

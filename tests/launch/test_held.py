@@ -35,7 +35,7 @@ def test_small_trials_share_its_nodes_and_never_one_node(new_study, slurm):
     first, second, third = study.launches()
     assert first[1] != second[1]
     assert third[2] - first[2] > 101 * 0.04
-    assert stored.facts.overhead_gpu_hours > 0
+    assert stored.state.overhead_gpu_hours > 0
 
 
 def test_a_doomed_trial_is_cancelled_and_the_allocation_goes_on(new_study, slurm):

@@ -179,7 +179,7 @@ def test_a_submission_that_seems_to_fail_is_not_made_twice(new_study, slurm, wra
     study = new_study(space={"tp": 1}, cluster=SLURM)
     stored = study.run()
     assert stored.outcomes == {"ok": 1}
-    assert shell("squeue -h -t all -o %j").count(stored.facts.uid) == 1
+    assert shell("squeue -h -t all -o %j").count(stored.state.uid) == 1
 
 
 @pytest.mark.parametrize(

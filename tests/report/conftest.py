@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 from nemo_tune.driver import run_study
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
-from nemo_tune.storage import Facts, Record, StoredStudy
+from nemo_tune.storage import Record, StoredStudy, StudyState
 
 TABLE = """\
 tp,micro_batch_size,precision,status,step_time_s,peak_memory_gb
@@ -80,11 +80,11 @@ def trial():
 def study_of():
     """Makes a stored study of a recipe on H100s, and numbers its records."""
 
-    def make(*records, name="demo", cluster=None, **facts):
+    def make(*records, name="demo", cluster=None, **state):
         cluster = cluster or {"executor": "slurm", "gpu": "h100"}
         spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": cluster})
         numbered = [Record(**vars(record) | {"number": n}) for n, record in enumerate(records)]
-        return StoredStudy(name, Facts(spec=spec.model_dump(mode="json"), **facts), numbered)
+        return StoredStudy(name, StudyState(spec=spec.model_dump(mode="json"), **state), numbered)
 
     return make
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from nemo_tune.errors import InputError, StudyError
+from nemo_tune.frameworks.nemo.catalogue import description_of
 from nemo_tune.report.export import export, trials_frame
-from nemo_tune.space.catalogue import description_of
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 

@@ -9,7 +9,7 @@ import optuna
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import synthetic_rows, write_table
 from nemo_tune.driver import run_study
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
 
 MODEL = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32, "kv_heads": 8}
@@ -22,7 +22,7 @@ SPACE |= {"recompute": ["none", "full"]}
 def made_up(folder, space=SPACE, change=lambda row: row, seed=0):
     """A sweep of a made-up cluster. `change` rewrites each row that ran."""
     study = {"name": "test", "workload": WORKLOAD | {"command": ["train"]}, "space": space}
-    candidates = Space(read(study | {"cluster": CLUSTER | {"executor": "slurm"}})).valid
+    candidates = build_space(read(study | {"cluster": CLUSTER | {"executor": "slurm"}})).valid
     rows = synthetic_rows(candidates, seed).values()
     folder.mkdir(parents=True, exist_ok=True)
     write_table([change(row) if row.status == "ok" else row for row in rows], folder / "table.csv")

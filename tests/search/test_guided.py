@@ -7,8 +7,8 @@ import pytest
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_study, write_table
 from nemo_tune.estimate import estimate
+from nemo_tune.frameworks import build_space
 from nemo_tune.search import Observation, expected_cost_gpu_hours, make_search
-from nemo_tune.space import Space
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from tests.search.replays import SPACE, hits, jobs, made_up, run, slowed
@@ -23,7 +23,7 @@ def test_it_hits_for_a_tenth_of_the_grid_and_says_why_it_ended(sweep, parallel):
     study = run(sweep, f"search.parallel={parallel}")
     assert hits(sweep, study)
     assert study.gpu_hours < sweep.grid_gpu_hours / 10
-    assert study.facts.ending.startswith("No other candidate is worth a job")
+    assert study.state.ending.startswith("No other candidate is worth a job")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_it_minimizes_a_custom_objective(sweep, shift):
 
 def expected_cost(sweep, *changes):
     spec = read(sweep.study, changes)
-    return expected_cost_gpu_hours(spec, Space(spec).valid)
+    return expected_cost_gpu_hours(spec, build_space(spec).valid)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_it_hits_on_other_models_and_gpus(tmp_path, name):
 
 def test_a_screen_whose_steps_jump_about_does_not_rule_its_candidate_out():
     spec = read({"name": "test", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}})
-    space = Space(spec)
+    space = build_space(spec)
     search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
     leader, other = space.valid
     best = Observation(leader, "ok", (10.0,), 10.0, dict.fromkeys(range(101), 10.0))

@@ -27,7 +27,7 @@ def small(tmp_path_factory):
 def test_it_finds_the_best_repeats_nothing_and_says_why_it_ended(small, sampler, parallel):
     study = run(small, sampler, f"search.parallel={parallel}")
     assert hits(small, study)
-    assert study.facts.ending.endswith(("candidates were tried.", "the best by 2%."))
+    assert study.state.ending.endswith(("candidates were tried.", "the best by 2%."))
     assert study.outcomes["stopped"] and not study.outcomes["running"]
     for settings, count in Counter(job.resolved for job in jobs(study)).items():
         outcomes = [job.outcome for job in jobs(study) if job.resolved == settings]

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from benchmarks.search.series import stopped_share
+from nemo_tune.frameworks import build_space
 from nemo_tune.search import Observation, make_search, screened_step_time_s
-from nemo_tune.space import Space
 from nemo_tune.spec import read
 
 
@@ -63,7 +63,7 @@ class Race:
     def __init__(self):
         study = {"name": "test", "workload": {"command": ["train"]}, "space": {"tp": [1, 2]}}
         spec = read(study, ["search.sampler=grid", "cluster.gpus_per_node=2"])
-        space = Space(spec)
+        space = build_space(spec)
         self.search = make_search(
             spec, space.valid, choices=space.choices, judge_settings=space.judge
         )

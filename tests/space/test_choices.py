@@ -1,7 +1,7 @@
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
 
 STUDY = "workload: {recipe: llama3_8b}\ncluster: {executor: slurm, nodes: 2, gpu: h100}\n"
@@ -12,7 +12,7 @@ def choices(tmp_path):
     def choices(*lines, changes=()):
         section = "".join(f"\n  {line}" for line in lines)
         (file := tmp_path / "study.yaml").write_text(f"{STUDY}space:{section}")
-        return Space(read(file, changes)).choices
+        return build_space(read(file, changes)).choices
 
     return choices
 

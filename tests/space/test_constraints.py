@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
 
 STUDY = {
@@ -14,7 +14,7 @@ STUDY = {
 
 
 def kept(*expressions, functions=()):
-    space = Space(read(STUDY | {"constraints": expressions}), functions)
+    space = build_space(read(STUDY | {"constraints": expressions}), functions)
     return [candidate.tp for candidate in space.valid]
 
 
@@ -95,7 +95,7 @@ def test_functions_from_python_join_the_studys():
     def small(settings):
         return settings["tp"] < 4
 
-    space = Space(read(STUDY | {"constraints": "tp != 1"}), [small, lambda settings: False])
+    space = build_space(read(STUDY | {"constraints": "tp != 1"}), [small, lambda settings: False])
     assert space.rejected == {"tp != 1": 1, "small": 1, "constraints[1]": 1}
     with pytest.raises(InputError, match=r"constraints\[0\] raised AttributeError: tpp is not"):
         kept(functions=[lambda settings: settings.tpp])

@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy
 import pytest
 
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.megatron.rules import RULES
+from nemo_tune.frameworks.nemo.paths import PATHS
 from nemo_tune.space.knobs import KNOBS, knob_named
-from nemo_tune.space.rules import RULES
 from nemo_tune.spec import read
 
 PAGE = Path(__file__).parents[2] / "docs" / "knobs.md"
@@ -24,7 +25,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "knobs.md"
     ],
 )
 def test_names(given, name):
-    assert knob_named(given).name == name
+    assert knob_named(given, PATHS).name == name
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def test_names(given, name):
 )
 def test_a_wrong_name_is_answered_with_its_fix(given, fix):
     with pytest.raises(ValueError, match=re.escape(fix)):
-        knob_named(given)
+        knob_named(given, PATHS)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_automatic_values_on_three_nodes(knob, recipe, gpu, values):
         "cluster": cluster,
         "space": {knob: "auto"},
     }
-    assert Space(read(study)).choices[knob] == values
+    assert build_space(read(study)).choices[knob] == values
 
 
 def rows_under(heading):

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
+from nemo_tune.launch import study_notes
 from nemo_tune.spec import read
 
 STUDIES = Path(__file__).parents[2] / "studies"
@@ -12,7 +13,7 @@ STUDIES = Path(__file__).parents[2] / "studies"
 def space_of(knobs, *changes):
     cluster = {"executor": "slurm", "nodes": 2, "gpu": "a100"}
     study = {"workload": {"recipe": "llama3_8b"}, "cluster": cluster, "space": knobs}
-    return Space(read(study, changes))
+    return build_space(read(study, changes))
 
 
 def test_each_candidate_is_valid_or_counted_under_its_first_rule():
@@ -55,14 +56,14 @@ def test_step_times_of_unequal_work_do_not_compare(knob):
 
 
 def test_a_forgotten_executor():
-    [note] = space_of({}, "cluster={partition: batch}").notes()
+    [note] = study_notes(space_of({}, "cluster={partition: batch}"))
     assert "set cluster.executor to slurm" in note
 
 
 def test_a_token_metric_needs_the_tokens():
     spec = read({"workload": {"command": "run"}, "objective": {"metric": "tokens_per_second"}})
     with pytest.raises(InputError, match=r"objective\.metric: counts tokens"):
-        Space(spec).require_candidates()
+        build_space(spec).require_candidates()
 
 
 def test_the_baseline_is_the_recipes_own_on_the_studys_workload():
@@ -78,7 +79,7 @@ def test_a_tables_rows_are_the_space_and_a_section_narrows_it(tmp_path):
 
     def listed(*changes):
         cluster = {"executor": "replay", "table": table, "nodes": 2}
-        return [(c.tp, c.nodes) for c in Space(read({"cluster": cluster}, changes)).valid]
+        return [(c.tp, c.nodes) for c in build_space(read({"cluster": cluster}, changes)).valid]
 
     assert listed() == [(1, 1), (2, 1), (2, 2)]
     assert listed("space.tp=[2, 4]") == [(2, 1), (2, 2)]
@@ -93,4 +94,4 @@ def test_a_tables_rows_are_the_space_and_a_section_narrows_it(tmp_path):
 
 @pytest.mark.parametrize("file", sorted(STUDIES.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_example_study_has_a_choice_to_make(file):
-    assert len(Space(read(file)).valid) > 1
+    assert len(build_space(read(file)).valid) > 1

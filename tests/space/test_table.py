@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nemo_tune.errors import InputError
+from nemo_tune.frameworks.nemo.paths import PATHS
 from nemo_tune.space.table import Row, read_table
 
 HEADER = "tp,sequence_parallel,status,step_time_s,peak_memory_gb\n"
@@ -22,7 +23,7 @@ def rows_of(tmp_path_factory):
 
     def rows_of(text, encoding="utf-8"):
         file.write_bytes(text.encode(encoding))
-        return read_table(file)
+        return read_table(file, PATHS)
 
     return rows_of
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from nemo_tune.cli import main
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.cluster import Cluster
-from nemo_tune.spec.study import Objective, Search, Train
+from nemo_tune.spec.study import Objective, SearchOptions, Train
 from nemo_tune.spec.workload import Workload
 
 
@@ -136,7 +136,7 @@ def test_spellings(study):
     assert (spec.workload.task, spec.cluster.gpu.name) == ("lora", "h100")
     assert (spec.cluster.ssh.host, spec.search.early_stop) == ("login", False)
     assert spec.objective.metric == ("step_time", "peak_memory")
-    assert Space(spec).choices == {"tp": (1, 2, 4), "precision": ("bf16",)}
+    assert build_space(spec).choices == {"tp": (1, 2, 4), "precision": ("bf16",)}
 
 
 def test_paths(study, tmp_path, monkeypatch):
@@ -188,7 +188,7 @@ def test_set(study):
     )
     assert (spec.search.seed, spec.search.parallel, spec.search.budget.trials) == (3, 2, 5)
     assert (spec.cluster.env, spec.workload.overrides) == ({"A": "b=c"}, {"optim.config.lr": 1e-4})
-    assert Space(spec).choices == {"tp": (2, 4), "env.B": ("1",)}
+    assert build_space(spec).choices == {"tp": (2, 4), "env.B": ("1",)}
     assert study("search: {seed: 1}", "search.seed=").search.seed == 0
 
 
@@ -211,7 +211,7 @@ def test_a_dict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = {"workload": {"recipe": "llama3_8b"}, "space": {"tp": range(1, 3)}, "output": Path("a")}
     spec = read(data, ["workload.task=lora"])
-    assert (Space(spec).choices, spec.output_folder) == ({"tp": (1, 2)}, tmp_path / "a")
+    assert (build_space(spec).choices, spec.output_folder) == ({"tp": (1, 2)}, tmp_path / "a")
     assert data["workload"] == {"recipe": "llama3_8b"}
     with pytest.raises(InputError, match=r"^study: search\.seed: must be greater than or equal"):
         read(data | {"search": {"seed": -1}})
@@ -249,7 +249,7 @@ def test_a_secret_is_kept_apart(study, monkeypatch):
 
 
 SECTIONS = {"workload": Workload, "cluster": Cluster, "objective": Objective}
-SECTIONS |= {"search": Search, "train": Train}
+SECTIONS |= {"search": SearchOptions, "train": Train}
 KEYS = [*Spec.model_fields, "space.tp", "space.a.b", "space.env.A", "workload.data.files"]
 KEYS += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 values = st.recursive(
@@ -267,6 +267,6 @@ def test_any_value_at_any_key_is_taken_or_refused(section, data):
     keys = [key for key in KEYS if (key.split(".")[0] if "." in key else "") == section]
     change = f"{data.draw(st.sampled_from(keys))}={json.dumps(data.draw(values))}"
     try:
-        Space(read({"workload": {"recipe": "llama3_8b"}}, [change]))
+        build_space(read({"workload": {"recipe": "llama3_8b"}}, [change]))
     except InputError as error:
         assert str(error).startswith(("--set", "study: "))

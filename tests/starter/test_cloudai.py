@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
 from nemo_tune.starter.cloudai import convert_cloudai
 
@@ -66,7 +66,7 @@ def convert(tmp_path):
 @pytest.mark.parametrize("texts", [*itertools.permutations([TEST, SCENARIO, SYSTEM])], ids=range(6))
 def test_three_files_in_any_order(convert, texts):
     spec, said = convert(*texts)
-    workload, cluster, space = spec.workload, spec.cluster, Space(spec)
+    workload, cluster, space = spec.workload, spec.cluster, build_space(spec)
     assert (workload.recipe, workload.model.layers) == ("llama3_8b", 16)
     assert (workload.global_batch_size, workload.seq_length) == (64, 4096)
     assert workload.overrides == {"trainer.plugins.fp8_margin": 1}
@@ -106,7 +106,7 @@ def test_a_test_inside_its_scenario(convert, place):
         {place}test_template_name = "NeMoRun"
         {place}cmd_args = {{recipe_name = "llama3_8b", trainer.max_steps = 10}}
     """)
-    assert Space(spec).choices == {"nodes": (1, 2)}
+    assert build_space(spec).choices == {"nodes": (1, 2)}
     assert spec.objective.metric == ("tokens_per_second_per_gpu",)
     assert spec.objective.steps == (5, 9)
     assert "test network: it is no NeMoRun test" in said
@@ -114,7 +114,7 @@ def test_a_test_inside_its_scenario(convert, place):
 
 def test_a_scenario_changes_its_test(convert):
     spec, _ = convert(TEST, SCENARIO + "cmd_args.trainer.strategy.context_parallel_size = [1, 2]")
-    assert (Space(spec).choices["tp"], Space(spec).choices["cp"]) == ((1, 2), (1, 2))
+    assert (build_space(spec).choices["tp"], build_space(spec).choices["cp"]) == ((1, 2), (1, 2))
 
 
 def test_arguments_written_as_text(convert):
@@ -126,7 +126,7 @@ def test_arguments_written_as_text(convert):
 
 def test_a_test_that_sets_no_knob_sweeps_none(convert):
     spec, said = convert('test_template_name = "NeMoRun"\ncmd_args.recipe_name = "llama3_8b"')
-    assert len(Space(spec).valid) == 1
+    assert len(build_space(spec).valid) == 1
     assert "sweeps nothing" in said
 
 
@@ -134,7 +134,7 @@ def test_fine_tuning(convert):
     test = TEST.replace('"pretrain"', '"finetune"')
     spec, _ = convert(test + "[cmd_args.peft]\ntarget_modules = \"\\\"['qkv', 'fc1']\\\"\"")
     assert spec.workload.task == "lora"
-    assert Space(spec).choices["lora_targets"] == ("qkv,fc1",)
+    assert build_space(spec).choices["lora_targets"] == ("qkv,fc1",)
     assert convert(test.replace("num_layers = 16", 'peft = "None"'))[0].workload.task == "sft"
 
 

@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
+from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
 from nemo_tune.starter.schema import json_schema
 
@@ -64,10 +64,10 @@ def test_it_agrees_with_the_reader(tmp_path, text, is_valid):
     (file := tmp_path / "study.yaml").write_text(f"workload: {{recipe: llama3_8b}}\n{text}\n")
     assert validator.is_valid(YAML(typ="safe").load(file)) == is_valid
     if is_valid:
-        Space(read(file))
+        build_space(read(file))
     else:
         with pytest.raises(InputError):
-            Space(read(file))
+            build_space(read(file))
 
 
 def test_it_offers_names():

@@ -1,8 +1,8 @@
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.space import Space
-from nemo_tune.space.catalogue import recipe_names
+from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.nemo.catalogue import recipe_names
 from nemo_tune.spec import read
 from nemo_tune.starter.sinfo import Partition, best_partition
 from nemo_tune.starter.template import write_study
@@ -18,7 +18,7 @@ def output(tmp_path, monkeypatch):
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_every_recipe_gets_a_study_with_valid_candidates(output, recipe):
     write_study(recipe, output)
-    space = Space(read(output))
+    space = build_space(read(output))
     assert space.spec.workload.recipe == recipe
     assert space.baseline() or space.valid
 
@@ -28,8 +28,8 @@ def test_the_default_study(output):
     assert f"`nemo-tune check '{output}'`" in lines[-1]
     first_line = output.read_text().splitlines()[0]
     assert (output.parent / first_line.partition("$schema=")[2]).is_file()
-    assert len(Space(read(output)).valid) > 10
-    assert Space(read(output, ["workload.task=lora"])).valid
+    assert len(build_space(read(output)).valid) > 10
+    assert build_space(read(output, ["workload.task=lora"])).valid
 
 
 def test_every_commented_key_works_once_uncommented(output):
@@ -41,7 +41,7 @@ def test_every_commented_key_works_once_uncommented(output):
         text = text.replace(f"# {key}", key)
     output.write_text(text)
     assert (spec := read(output)).cluster.sbatch == {"exclusive": True, "mem": 0}
-    assert Space(spec).valid
+    assert build_space(spec).valid
 
 
 def test_a_large_model_gets_the_nodes_that_it_needs(output):

@@ -12,7 +12,7 @@ import pytest
 from nemo_tune.cli import main
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
-from nemo_tune.storage.stored import FORMAT_VERSION
+from nemo_tune.storage.study import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
 

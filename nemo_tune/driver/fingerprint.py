@@ -1,0 +1,113 @@
+"""A study's fingerprint: all that a result depends on, beyond its settings.
+
+Results with different fingerprints never mix.
+"""
+
+import ast
+import json
+import math
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nemo_tune.digest import digest
+from nemo_tune.driver.result import CustomObjective, scored
+from nemo_tune.errors import InputError
+from nemo_tune.launch import Site
+from nemo_tune.launch.task import command_files
+from nemo_tune.outcomes import Outcome
+from nemo_tune.space import Space
+from nemo_tune.spec import Spec
+from nemo_tune.storage import StoredStudy
+
+_SWEPT = "swept"
+
+
+def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
+    """Keys that are left at their default are left out, so a later release may add keys."""
+    spec, cluster = space.spec, space.spec.cluster
+    workload = spec.workload.model_dump(mode="json", exclude_defaults=True)
+    workload.get("data", {}).pop("index_folder", None)
+    if file := spec.workload.recipe_file:  # by its code, so that it may move or gain a comment
+        workload["recipe"] = (
+            f"{workload['recipe'].rpartition(':')[2]}, code {_code_digest(site, file)}"
+        )
+    if (source := spec.workload.data.source) not in (None, "squad"):
+        workload["data"]["source"] = f"contents {site.content_stamp(source)}"
+    sections = {
+        "workload": workload,
+        "cluster": {
+            "executor": cluster.executor,
+            "nodes": _SWEPT if "nodes" in space.choices else cluster.nodes,
+            "gpus_per_node": cluster.gpus_per_node,
+            "gpu": cluster.gpu and cluster.gpu.name,
+            "image": cluster.image,
+            "python": cluster.python,
+            "env": {k: v for k, v in cluster.public_env.items() if "DEBUG" not in k},
+        },
+        "objective": {"metric": metrics, "steps": list(spec.objective.steps)},
+    }
+    return dict(_flat(sections))
+
+
+def circumstances_of(spec: Spec) -> str:
+    """What the user may change to mend a failure, while the results keep their meaning."""
+    files = command_files(spec).values()
+    scripts = [zlib.crc32(file.read_bytes()) for file in files if file.suffix in (".py", ".sh")]
+    return digest([spec.cluster.time, spec.cluster.sbatch, spec.cluster.srun, scripts])
+
+
+def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
+        for key in sorted({*before, *now})
+        if before.get(key) != now.get(key) and _SWEPT not in (before.get(key), now.get(key))
+    ]
+
+
+def refuse_to_mix(
+    space: Space,
+    study: StoredStudy,
+    fingerprint: dict[str, Any],
+    objective: CustomObjective | None = None,
+) -> None:
+    results = [
+        r
+        for r in study.records
+        if r.outcome in (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
+    ]
+    changed = changes(study.state.fingerprint, fingerprint)
+    if objective and not changed:
+        for record in (record for record in results if record.values):
+            value = (scored(record, space.spec, objective).values or [math.nan])[0]
+            if record.values and not math.isclose(value, record.values[0], rel_tol=1e-6):
+                before = f"{record.values[0]:g} for trial {record.number}"
+                changed = [f"the objective gave {before}, and now {value:g}"]
+    if changed and results:
+        raise InputError(
+            f"The study {study.name} has results that would not compare with new ones:\n"
+            + "".join(f"  {change}\n" for change in changed)
+            + "Undo that to go on with it, or give the study a new name to start afresh."
+        )
+
+
+def _code_digest(site: Site, file: str) -> str:
+    try:
+        return digest(ast.unparse(ast.parse(Path(file).read_bytes())))
+    except (OSError, SyntaxError, ValueError) as error:
+        raise site.spec.error(
+            ("workload", "recipe"), f"{error}. Mend the file or its path."
+        ) from None
+
+
+def _flat(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _shown(value: Any) -> str:
+    return "not given" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,44 @@
+"""One room for each framework: all that the rest of the program need not know of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from nemo_tune.frameworks.base import Description, Framework
+from nemo_tune.frameworks.command import Command
+from nemo_tune.frameworks.nemo import Nemo
+from nemo_tune.space import Space
+from nemo_tune.space.choices import choices_of
+from nemo_tune.space.settings import Settings
+from nemo_tune.spec import Spec
+
+__all__ = ["FRAMEWORKS", "Framework", "build_space", "framework_class", "framework_of"]
+
+FRAMEWORKS: dict[str, type[Framework]] = {
+    "nemo": Nemo,
+    "command": Command,
+}
+
+
+def framework_class(workload: Mapping[str, Any]) -> type[Framework]:
+    """For a `workload` section as plain data, which is how a stored study has it."""
+    return FRAMEWORKS["nemo" if workload.get("recipe") else "command"]
+
+
+def framework_of(spec: Spec) -> Framework:
+    return framework_class(vars(spec.workload))(spec)
+
+
+def build_space(
+    spec: Spec,
+    constraints: Sequence[Callable[[Settings], object]] = (),
+    description: Description | None = None,
+) -> Space:
+    """`description` is a probe job's account of a recipe that the catalogue lacks."""
+    framework = framework_of(spec)
+    scenario = framework.scenario(description)
+    section = spec.space
+    if section is None:
+        section = {} if spec.cluster.table else framework.default_space(scenario)
+    choices = choices_of(spec, scenario, section)
+    framework.check_choices(choices, scenario)
+    return Space(spec, scenario, choices, framework.rules, constraints, framework.notes(choices))

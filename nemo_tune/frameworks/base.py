@@ -1,0 +1,86 @@
+"""What a framework answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from nemo_tune.frameworks.worker.job import Action, JobSpec
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.choices import Choices
+from nemo_tune.space.rule import Rule
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.spec import Gpu, Spec
+
+Description = dict[str, Any]  # of a recipe, as plain data: what a `describe` job prints
+
+
+class Framework(ABC):
+    """One is made for each study. It runs in the driver, and so never imports the framework."""
+
+    title: ClassVar[str]
+    rules: ClassVar[Sequence[Rule]]
+    actions: ClassVar[frozenset[Action]] = frozenset({Action.BENCHMARK})
+    package: ClassVar[str | None] = None  # what the job's Python must have
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    # The workload and its space
+
+    @property
+    def needs_probe(self) -> bool:
+        """Whether only a `describe` job can tell the recipe's values."""
+        return False
+
+    @abstractmethod
+    def scenario(self, description: Description | None = None) -> Scenario:
+        """The model, the data and the defaults. Raises InputError for a workload that is wrong."""
+
+    @abstractmethod
+    def default_space(self, scenario: Scenario) -> dict[str, Any]:
+        """The `space` section of a study that has none."""
+
+    def check_choices(self, choices: Choices, scenario: Scenario) -> None:  # noqa: B027
+        """Raise InputError if the workload cannot run with these knobs."""
+
+    def notes(self, choices: Choices) -> list[str]:
+        """What the user should know before the study runs."""
+        return []
+
+    # A job
+
+    @abstractmethod
+    def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
+        """What each task runs. The job's folder has its `files`, and `job` as job.json."""
+
+    def files(self) -> dict[str, bytes]:
+        return {}
+
+    def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
+        """The variables that these settings imply. The study's own win over them."""
+        return {}
+
+    # What is prepared once, before the trials
+
+    def cache_folders(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Variable: folder, given the variables of the machine that submits the jobs."""
+        return {}
+
+    def prepared_folders(
+        self, caches: Mapping[str, str], root: str, stamp: Callable[[str], str]
+    ) -> dict[str, str]:
+        """Where the `checkpoint`, `data` and `index` are kept, of those that the study needs.
+
+        `root` is the study's folder on the cluster, and `stamp` sums up a path's contents there.
+        """
+        return {}
+
+    # The winner
+
+    def export_recipe(self, job: JobSpec, description: Description | None) -> str | None:
+        """A Python file that trains with the job's settings. None where there are no recipes."""
+        return None
+
+    @abstractmethod
+    def export_overrides(self, job: JobSpec, description: Description | None) -> str:
+        """The job's settings as words for a shell."""

@@ -1,0 +1,1 @@
+"""Megatron Core's rules, defaults and read-back, for every framework that is built on it."""

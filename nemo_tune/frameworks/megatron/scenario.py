@@ -1,0 +1,106 @@
+"""The study file and a recipe's description → the scenario."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nemo_tune.frameworks.megatron.defaults import settle
+from nemo_tune.space.scenario import Options, RecipePaths, Scenario, Shape
+from nemo_tune.space.settings import Settings, Value
+from nemo_tune.spec import Spec
+
+_GPT2_VOCAB = 50257  # for a stated model that leaves its vocabulary out
+_SWITCH_FIELDS = ("gated_mlp", "tied_embeddings")
+_NULLABLE_FIELDS = ("ffn_hidden", "kv_heads", "vocab", "experts", "head_size", "expert_ffn_hidden")
+
+
+def scenario_of(
+    spec: Spec,
+    paths: RecipePaths,
+    description: Mapping[str, Any] | None = None,
+    overridden: Mapping[str, Value] | None = None,
+    has_worker: bool = False,
+) -> Scenario:
+    """`description` has any of shape, data, defaults, and options by their paths.
+
+    `overridden` gives the knobs whose value in the recipe an override changes.
+    """
+    workload, cluster = spec.workload, spec.cluster
+    known, overridden = description or {}, overridden or {}
+    runs_worker = has_worker and not cluster.table
+    overrides = {path.removeprefix("recipe."): value for path, value in workload.overrides.items()}
+    defaults = dict(known.get("defaults", {}))
+    if has_worker and cluster.table:  # a table's rows did not run with the recipe's values
+        defaults = {knob: defaults[knob] for knob in defaults.keys() & {"global_batch_size"}}
+    if workload.global_batch_size:
+        defaults["global_batch_size"] = workload.global_batch_size
+    sizes = _sizes(spec, paths.sizes)
+    seq_length = sizes.pop("seq_length", None) or workload.seq_length
+    return Scenario(
+        shape=_shape(spec, known.get("shape", {}), sizes),
+        seq_length=seq_length or known.get("data", {}).get("seq_length"),
+        task=workload.task,
+        packed=workload.data.packed,
+        gpu=cluster.gpu,
+        nodes=cluster.nodes,
+        gpus_per_node=cluster.gpus_per_node,
+        runs_worker=runs_worker,
+        defaults=Settings({**defaults, **overridden}),
+        options=Options(**paths.options_in(known.get("options", {}) | overrides)),
+        overridden=frozenset((*overridden, *overrides)),
+        paths=paths,
+        settle=settle,
+    )
+
+
+def _sizes(spec: Spec, paths: Mapping[str, str]) -> dict[str, Any]:
+    """The overrides of these paths, under the names that they map to."""
+    sizes = {}
+    for key, value in spec.workload.overrides.items():
+        if not (name := paths.get(key.removeprefix("recipe."))):
+            continue
+        if name in _SWITCH_FIELDS:
+            fits, kind = isinstance(value, bool), "true or false"
+        else:
+            fits, kind = type(value) is int and value > 0, "a whole number of 1 or more"
+        if not fits and not (value is None and name in _NULLABLE_FIELDS):
+            raise spec.error(("workload", "overrides", key), f"must be {kind}, not {value}.")
+        sizes[name] = value
+    return sizes
+
+
+def _shape(spec: Spec, described: Mapping[str, Any], overridden: dict[str, Any]) -> Shape | None:
+    stated = spec.workload.model.model_dump(exclude_none=True) | overridden
+    sizes = {name: size for name, size in {**described, **stated}.items() if size is not None}
+    if missing := [name for name in ("layers", "hidden", "heads") if name not in sizes]:
+        if stated and not spec.workload.recipe:
+            raise spec.error(
+                ("workload", "model"),
+                f"lacks {' and '.join(missing)}. Give at least layers, hidden and heads.",
+            )
+        return None
+    if "expert_layers" in sizes:  # as many dense layers in a model of another depth
+        dense = described["layers"] - described["expert_layers"]
+        sizes["expert_layers"] = max(1, sizes["layers"] - dense)
+    if not sizes.get("experts"):
+        sizes["top_k"] = 1
+    megatrons = {"ffn_hidden": 4 * sizes["hidden"], "kv_heads": sizes["heads"]}
+    shape = Shape(**{"vocab": _GPT2_VOCAB, **megatrons, **sizes})
+    if stated and (problem := _impossible(shape)):
+        raise spec.error(("workload", "model"), problem)
+    return shape
+
+
+def _impossible(shape: Shape) -> str | None:
+    if shape.heads % shape.kv_heads:
+        return (
+            f"{shape.heads} heads are not a multiple of {shape.kv_heads} KV heads. "
+            "Set kv_heads to a divisor of heads."
+        )
+    if not shape.head_size and shape.hidden % shape.heads:
+        return (
+            f"hidden {shape.hidden} is not a multiple of {shape.heads} heads. "
+            "Change hidden or heads."
+        )
+    if shape.experts and shape.top_k > shape.experts:
+        return f"top_k {shape.top_k} is more than the {shape.experts} experts. Lower top_k."
+    return None

@@ -1,0 +1,1 @@
+"""Inside the job: what every worker asks of Megatron Core."""

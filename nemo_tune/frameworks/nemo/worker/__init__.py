@@ -1,0 +1,1 @@
+"""Inside a NeMo job: build the recipe, apply the settings, train."""

@@ -1,0 +1,126 @@
+"""Find and call the function that makes the base recipe."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...worker.messages import SetupError
+from .recipe_edits import Change, New, apply
+
+RECIPES = "nemo.collections.llm.recipes"
+
+# Models for which NeMo has a config and no recipe: the nearest recipe, and what to change in it.
+BORROWED: dict[str, tuple[str, list[Change]]] = {
+    "llama2_70b": (
+        "llama3_70b",
+        [
+            Change("model.config", New("nemo.collections.llm.Llama2Config70B")),
+            Change("model.config.seq_length", 4096),
+            Change("data.seq_length", 4096),
+        ],
+    )
+}
+
+
+def call_of(workload: Mapping[str, Any]) -> tuple[str, str, dict[str, Any]]:
+    """The module or file, the function and the arguments that make the base recipe."""
+    name, task = workload["recipe"], workload["task"]
+    file, _, function = name.rpartition(":")
+    if file:
+        return file, function, dict(workload["arguments"])
+    module = f"{RECIPES}.{BORROWED[name][0] if name in BORROWED else name}"
+    if task == "pretrain":
+        return module, "pretrain_recipe", dict(workload["arguments"])
+    scheme = "lora" if task == "lora" else None
+    return module, "finetune_recipe", {"peft_scheme": scheme, **workload["arguments"]}
+
+
+def base_recipe(workload: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The recipe, and the arguments that it needed beyond those of `call_of`."""
+    source, name, arguments = call_of(workload)
+    function = _function(source, name)
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        raise SetupError(
+            f"{workload['recipe']} cannot be called: {error}. Correct workload.arguments."
+        ) from None
+    try:
+        recipe, needed = _call(function, arguments, is_nemos=source.startswith(RECIPES))
+    except Exception as error:
+        raise SetupError(
+            f"{workload['recipe']} raised {error!r} for the task {workload['task']}. "
+            "Check the recipe, the task and workload.arguments."
+        ) from error
+    _check(recipe, workload)
+    if workload["recipe"] in BORROWED:
+        apply(recipe, BORROWED[workload["recipe"]][1])
+    return recipe, needed
+
+
+def _call(
+    function: Callable[..., Any], arguments: dict[str, Any], is_nemos: bool
+) -> tuple[Any, dict[str, Any]]:
+    try:
+        return function(**arguments), {}
+    except AssertionError:
+        if not is_nemos or "num_nodes" in arguments:
+            raise
+    # Some recipes insist on more nodes than their own default. The job's count replaces this one.
+    needed = {"num_nodes": 128}
+    return function(**arguments, **needed), needed
+
+
+def _function(source: str, name: str) -> Callable[..., Any]:
+    module = _nemo_module(source) if source.startswith(RECIPES) else _users_module(Path(source))
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise SetupError(f"{source} has no function {name}. Correct workload.recipe or task.")
+    return function
+
+
+def _nemo_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        raise SetupError(
+            f"the job's NeMo has no recipe {name.rpartition('.')[2]}. "
+            "Correct workload.recipe, or use an image with a NeMo that has it."
+        ) from None
+
+
+def _users_module(file: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    if not (file.is_file() and spec and spec.loader):
+        raise SetupError(f"the job cannot see the Python file {file}. Check its path and mounts.")
+    module = importlib.util.module_from_spec(spec)
+    sys.path.append(str(file.parent))  # for the modules beside it
+    sys.modules.setdefault(file.stem, module)  # checkpoints name the classes that it defines
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise SetupError(f"importing {file} raised {error!r}. Correct the file.") from error
+    return module
+
+
+def _check(recipe: Any, workload: Mapping[str, Any]) -> None:
+    import fiddle
+
+    parts = (getattr(recipe, part, None) for part in ("model", "trainer", "data"))
+    if not all(isinstance(part, fiddle.Buildable) for part in (recipe, *parts)):
+        raise SetupError(
+            f"{workload['recipe']} returned {type(recipe).__name__}, not a recipe. Return a "
+            "run.Partial whose model, trainer and data are each a run.Config."
+        )
+    if (workload["task"] == "lora") != (getattr(recipe, "peft", None) is not None):
+        has = "no adapter" if workload["task"] == "lora" else "an adapter"
+        raise SetupError(
+            f"{workload['recipe']} has {has}, and the task is {workload['task']}. "
+            "Set workload.task to what the recipe does."
+        )

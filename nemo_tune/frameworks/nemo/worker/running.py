@@ -1,0 +1,113 @@
+"""Build a job's recipe, and run it."""
+
+import contextlib
+import dataclasses
+import fcntl
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import fiddle
+import torch
+from nemo.lightning import _strategy_lib
+
+from ...worker.hub import hub_errors
+from ...worker.job import Action
+from ...worker.messages import SetupError, is_first_rank
+from . import benchmark, training
+from .build_recipe import tuning_changes
+from .describe import describe
+from .diff import diff, lines_of
+from .environment import require_gpus
+from .job import RecipeJob
+from .memory import LogPeakMemory
+from .readback import CheckSettings
+from .recipe_edits import apply
+from .recipes import base_recipe
+from .workload import SHAPE_FILE, size_of
+
+
+def described(job: RecipeJob) -> tuple[Any, RecipeJob]:
+    """The base recipe, and the job with that recipe's description."""
+    recipe, needed = base_recipe(job.workload)
+    return recipe, dataclasses.replace(job, description=describe(recipe, needed))
+
+
+def job_recipe(job: RecipeJob) -> tuple[Any, RecipeJob, str]:
+    """The recipe that the job runs, the described job, and the diff from the base recipe."""
+    recipe, job = described(job)
+    base = list(lines_of(recipe))
+    apply(recipe, tuning_changes(job))
+    (benchmark if job.action == Action.BENCHMARK else training).adapt(recipe, job)
+    return recipe, job, diff(base, list(lines_of(recipe)))
+
+
+def run(job: RecipeJob, started: float) -> None:
+    recipe, job, changed = job_recipe(job)
+    if is_first_rank():
+        Path(job.folder, "config.diff").write_text(changed, "utf-8")
+    _check_inputs(job)
+    if not job.cpu:
+        require_gpus(job.gpus_per_node)
+
+    # A checkpoint's context names the trainer's callbacks. It must load without this package,
+    # so ours join only after the trainer is made.
+    callbacks = recipe.trainer.callbacks or []
+    ours = [c for c in callbacks if _is_ours(c)]
+    recipe.trainer.callbacks = [c for c in callbacks if not _is_ours(c)]
+    tokenizer = job.workload["tokenizer"]
+    with hub_errors("the recipe's tokenizer" if tokenizer == "null" else tokenizer):
+        start = fiddle.build(recipe)
+    trainer, data = start.keywords["trainer"], start.keywords["data"]
+    trainer.callbacks[:0] = [*map(fiddle.build, ours), CheckSettings(job), LogPeakMemory(job.cpu)]
+    if job.action == Action.TRAIN:
+        trainer.callbacks[:0] = training.callbacks(job, started)
+    if (index := getattr(data, "index_mapping_dir", None)) and is_first_rank():
+        data.setup = _one_job_at_a_time(data.setup, Path(index))
+    # NeMo's strategy has no argument for the seed.
+    seeded = functools.partial(_strategy_lib.init_parallel_ranks, seed=job.nemo_seed)
+    _strategy_lib.init_parallel_ranks = seeded
+
+    start()
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()  # rank 0 holds the store that the others still use
+        torch.distributed.destroy_process_group()
+
+
+def _is_ours(callback: Any) -> bool:
+    is_config = isinstance(callback, fiddle.Buildable)
+    return is_config and fiddle.get_callable(callback).__module__.startswith(f"{__package__}.")
+
+
+def _one_job_at_a_time(setup: Callable[..., None], index: Path) -> Callable[..., None]:
+    """Megatron writes its index files in place, so another trial could read half of one."""
+
+    def locked(*args: Any, **kwargs: Any) -> None:
+        index.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # a read-only folder, or no locks there
+                fcntl.flock(stack.enter_context((index / "lock").open("a")), fcntl.LOCK_EX)
+            setup(*args, **kwargs)
+
+    return locked
+
+
+def _check_inputs(job: RecipeJob) -> None:
+    """Name the faults that NeMo would meet late, or pass over in silence."""
+    tokenizer = job.workload["tokenizer"]
+    files = [f"{stem}.{end}" for stem in job.workload["data"]["files"] for end in ("bin", "idx")]
+    for path in [*files, *([tokenizer] if tokenizer.startswith("/") else [])]:
+        if not Path(path).exists():
+            raise SetupError(f"the job cannot see {path}. Check its path and the mounts.")
+    stated = Path(job.prepared.get("checkpoint", ""), SHAPE_FILE)
+    if job.workload["checkpoint"] and stated.exists():
+        shape = json.loads(stated.read_text())
+        ours = {name: size_of(job, name) for name in shape}
+        ours["kv_heads"] = ours["kv_heads"] or ours["heads"]
+        if other := {name: size for name, size in shape.items() if ours[name] not in (size, None)}:
+            raise SetupError(
+                f"the checkpoint {job.workload['checkpoint']} has another shape than the recipe. "
+                f"Choose its recipe, or add to workload.model: {json.dumps(other)}"
+            )

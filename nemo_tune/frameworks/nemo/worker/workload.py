@@ -1,0 +1,159 @@
+"""The workload's changes to a recipe: its shape, tokenizer, data and starting weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...worker.job import Action
+from .job import RecipeJob
+from .paths import DDP, MODEL, SHAPE_FIELDS
+from .recipe_edits import Change, New
+
+MOCK_DATA = "nemo.collections.llm.MockDataModule"
+# The files of prepared data.
+PACKED_FILES = {
+    "packed_train_data_path": "training.npy",
+    "packed_val_data_path": "validation.npy",
+    "packed_metadata_path": "packing.json",
+}
+SHAPE_FILE = "shape.json"  # beside an imported checkpoint
+_TOKENIZERS = "nemo.collections.common.tokenizers"
+
+
+def workload_changes(job: RecipeJob) -> Iterator[Change]:
+    yield Change("trainer.num_nodes", job.settings.get("nodes", job.nodes))
+    yield Change("trainer.devices", job.gpus_per_node)
+    yield from _shape(job)
+    if not keeps_own_data(job):
+        yield from _data(job)
+        yield from _weights(job)
+    yield Change(f"{MODEL}.seq_length", job.seq_length)
+    yield Change("data.seq_length", job.seq_length)
+    if job.workload["global_batch_size"] and "global_batch_size" not in job.settings:
+        yield Change("data.global_batch_size", job.workload["global_batch_size"])
+    fine_tunes = keeps_own_data(job) and job.description["data"]["is_fine_tuning"]
+    if job.knob("cp") > 1 and (fine_tunes or job.workload["data"]["source"]):
+        why = "under cp, each rank sees another number of answer tokens"
+        yield Change(f"{MODEL}.calculate_per_token_loss", True, why=why)
+        yield Change(f"{DDP}.average_in_collective", False)
+    if job.cpu:
+        yield from _on_cpu()
+
+
+def size_of(job: RecipeJob, name: str) -> Any:
+    """One of the model's sizes, under its name in `workload.model`."""
+    sizes = (job.stated(f"{MODEL}.{SHAPE_FIELDS[name]}"), job.workload["model"][name])
+    return next((size for size in sizes if size is not None), job.description["shape"][name])
+
+
+def keeps_own_data(job: RecipeJob) -> bool:
+    """A real run keeps a recipe's real data and weights, unless the study replaces them."""
+    workload, data = job.workload, job.description["data"]
+    if workload["data"]["files"] or workload["data"]["source"]:
+        return False
+    if not (data["is_mock"] or data["mock"]):
+        return True
+    if workload["checkpoint"] or workload["tokenizer"] != "null":
+        return False
+    reshaped = ":" not in workload["recipe"] and any(workload["model"].values())
+    is_real = job.action == Action.TRAIN and not (job.cpu or reshaped or data["is_mock"])
+    return is_real or job.action == Action.OVERRIDES
+
+
+def _shape(job: RecipeJob) -> Iterator[Change]:
+    for name, size in job.workload["model"].items():
+        if size is not None and name != "vocab":
+            yield Change(
+                f"{MODEL}.{SHAPE_FIELDS[name]}", size or (None if name == "experts" else size)
+            )
+    if job.workload["model"]["top_k"] == 1:
+        why = "a softmax after choosing one expert would give the router no gradient"
+        yield Change(f"{MODEL}.moe_router_pre_softmax", True, why=why)
+    if (layers := size_of(job, "layers")) != job.description["shape"]["layers"]:
+        for name, pattern in job.parts["per_layer"].items():
+            yield Change(f"{MODEL}.{name}", (pattern + pattern[-1:] * layers)[:layers])
+    is_null = tokenizer_of(job).name.endswith("NullTokenizer") and not keeps_own_data(job)
+    stated = job.workload["model"]["vocab"] or job.stated(f"{MODEL}.vocab_size")
+    if is_null or stated or job.parts["sets_vocab"]:
+        vocab, tp = size_of(job, "vocab"), job.knob("tp")
+        is_exact = job.parts["sets_vocab"] or job.workload["checkpoint"]
+        multiple = tp if is_exact and vocab % tp == 0 else job.parts["vocab_multiple"] * tp
+        yield Change(f"{MODEL}.vocab_size", -(-vocab // multiple) * multiple)
+
+
+def tokenizer_of(job: RecipeJob) -> New:
+    name, checkpoint = job.workload["tokenizer"], job.workload["checkpoint"]
+    if name == "null" and checkpoint:
+        imported = job.prepared.get("checkpoint")
+        name = f"{imported}/context/nemo_tokenizer" if imported else checkpoint
+    if name == "null":  # it adds one token, for the end of a document
+        sizes = {"vocab_size": size_of(job, "vocab") - 1}
+        return New(f"{_TOKENIZERS}.null_tokenizer.NullTokenizer", sizes)
+    if name.endswith(".model"):
+        return New(f"{_TOKENIZERS}.SentencePieceTokenizer", {"model_path": name})
+    return New(f"{_TOKENIZERS}.AutoTokenizer", {"pretrained_model_name": name, "use_fast": True})
+
+
+def _data(job: RecipeJob) -> Iterator[Change]:
+    data = job.workload["data"]
+    if data["files"]:
+        yield Change("data", _pretraining_data(job))
+    elif data["source"]:
+        yield Change("data", _fine_tuning_data(job))
+    elif not job.description["data"]["is_mock"]:
+        yield Change("data", New(job.description["data"]["mock"]))
+        yield Change("trainer.limit_val_batches", 2, why="mock data has thousands of batches")
+    yield Change("data.tokenizer", tokenizer_of(job))
+    if job.parts["model_has_tokenizer"] or job.knob("vp") > 1:  # each chunk is built from this
+        yield Change("model.tokenizer", tokenizer_of(job))
+    if job.parts["takes_tokenizer"]:
+        yield Change("tokenizer", "data")
+
+
+def _pretraining_data(job: RecipeJob) -> New:
+    data = job.workload["data"]
+    blend = [str(word) for file, weight in data["files"].items() for word in (weight, file)]
+    arguments = {
+        "paths": blend if len(blend) > 2 else blend[1:],
+        "split": data["split"],
+        "index_mapping_dir": job.prepared.get("index") or data["index_folder"],
+        "seed": job.nemo_seed,
+    }
+    return New("nemo.collections.llm.PreTrainingDataModule", arguments)
+
+
+def _fine_tuning_data(job: RecipeJob) -> New:
+    root, packed = job.prepared["data"], job.workload["data"]["packed"]
+    arguments: dict[str, Any] = {"dataset_root": root, "seed": job.nemo_seed}
+    options: dict[str, Any] = {}
+    # NeMo pads a batch to a multiple of 16 tokens, and some settings need more than that.
+    split = 2 * job.knob("cp") * (job.knob("tp") if job.knob("sequence_parallel") else 1)
+    needs_fixed_size = job.knob("cuda_graphs") or job.knob("tp_comm_overlap")
+    if packed or 16 % split or needs_fixed_size or job.knob("precision") == "fp8":
+        options["pad_to_max_length"] = True
+    if packed:
+        specs = {name: f"{root}/{file}" for name, file in PACKED_FILES.items()}
+        arguments["packed_sequence_specs"] = New(
+            "nemo.collections.llm.gpt.data.packed_sequence.PackedSequenceSpecs",
+            {"packed_sequence_size": job.seq_length, **specs}
+            | ({"pad_cu_seqlens": True} if job.knob("cuda_graphs") else {}),
+        )
+    return New("nemo.collections.llm.FineTuningDataModule", arguments | {"dataset_kwargs": options})
+
+
+def _weights(job: RecipeJob) -> Iterator[Change]:
+    if job.workload["checkpoint"]:
+        yield Change("resume", New("nemo.lightning.AutoResume"))
+        yield Change("resume.restore_config", restore_config(job.prepared["checkpoint"]))
+    elif job.workload["task"] != "pretrain":
+        yield Change("resume", None, why="the study names no checkpoint, so weights are random")
+
+
+def restore_config(checkpoint: str) -> New:
+    return New("nemo.lightning.RestoreConfig", {"path": checkpoint})
+
+
+def _on_cpu() -> Iterator[Change]:
+    yield Change("trainer.accelerator", "cpu")
+    yield Change("trainer.strategy.ckpt_async_save", False)
+    yield Change("data.num_workers", 0)
+    yield Change("data.pin_memory", False)

@@ -1,0 +1,137 @@
+"""A study as it is stored: what the driver keeps, and what a report reads."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from nemo_tune.metrics import STEP_TIME
+from nemo_tune.outcomes import Outcome
+from nemo_tune.space import Space
+from nemo_tune.storage.ranking import Standing, pareto_front, ranked, tied_with_winner
+from nemo_tune.storage.record import Record
+
+FORMAT_VERSION = 1
+# The fields whose attribute has another name, which the stored format fixes.
+_STORED_AS = {"fingerprint": "meaning", "retryable": "forgiven"}
+
+
+@dataclass(frozen=True)
+class StudyState:
+    """What is stored of the study as a whole, each as a user attribute."""
+
+    format_version: int = FORMAT_VERSION
+    uid: str = ""  # tells this study's jobs and folders from those of one with the same name
+    nemo_tune_version: str = ""
+    metrics: list[str] = field(default_factory=lambda: [STEP_TIME.name])  # or ["custom"]
+    spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
+    fingerprint: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
+    circumstances: str = ""  # a digest of what a failure depends on besides
+    description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
+    prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
+    preparation_jobs: int = 0  # those that have ended
+    defaults: dict[str, Any] = field(default_factory=dict)  # the recipe's own settings
+    baseline: dict[str, Any] | None = None  # those resolved, where they are valid
+    candidates: int = 0  # the valid ones
+    rejected: dict[str, int] = field(default_factory=dict)  # rule: count
+    notes: list[str] = field(default_factory=list)
+    outside: list[int] = field(default_factory=list)  # trials that the space no longer holds
+    retryable: list[int] = field(default_factory=list)  # failed trials that may run again
+    ending: str = ""  # the sentence that says why the last run ended
+    hours: float = 0.0  # with a driver running
+    overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
+    lease: dict[str, Any] | None = None  # the driver that runs it
+
+    def attributes(self) -> dict[str, Any]:
+        return {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any]) -> Self:
+        keys = {f.name: _STORED_AS.get(f.name, f.name) for f in fields(cls)}
+        return cls(**{name: attributes[key] for name, key in keys.items() if key in attributes})
+
+
+@dataclass
+class StoredStudy:
+    """The one owner of a study's state: only its methods change it. `Store` writes it."""
+
+    name: str
+    state: StudyState
+    records: list[Record]  # by number
+
+    @property
+    def standings(self) -> list[Standing]:
+        """The measured candidates that the study file still allows, best first."""
+        outside = set(self.state.outside)
+        return ranked((r for r in self.records if r.number not in outside), self.state.metrics)
+
+    @property
+    def winner(self) -> Standing | None:
+        return next(iter(self.standings), None)
+
+    @property
+    def ties(self) -> list[Standing]:
+        return tied_with_winner(self.standings)
+
+    @property
+    def front(self) -> list[Standing]:
+        return pareto_front(self.standings, self.state.metrics)
+
+    @property
+    def baseline(self) -> Standing | None:
+        return next((s for s in self.standings if s.resolved == self.state.baseline), None)
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.state.overhead_gpu_hours + sum(record.gpu_hours for record in self.records)
+
+    @property
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(record.outcome for record in self.records)
+
+    def begin_run(
+        self, version: str, spec: dict[str, Any], fingerprint: dict[str, Any], circumstances: str
+    ) -> None:
+        self._change(nemo_tune_version=version, spec=spec, ending="")
+        self._change(fingerprint=fingerprint, circumstances=circumstances)
+        self._change(uid=self.state.uid or secrets.token_hex(3))
+
+    def end_run(self, ending: str) -> None:
+        self._change(ending=ending)
+
+    def set_lease(self, lease: dict[str, Any] | None) -> None:
+        self._change(lease=lease)
+
+    def set_description(self, description: dict[str, Any] | None) -> None:
+        self._change(description=description)
+
+    def set_prepared(self, folders: dict[str, str]) -> None:
+        self._change(prepared=folders)
+
+    def set_space(self, space: Space, notes: list[str], outside: list[int]) -> None:
+        baseline = space.baseline()
+        self._change(
+            defaults=dict(space.scenario.defaults),
+            baseline=dict(baseline.resolved) if baseline else None,
+            candidates=len(space.valid),
+            rejected=dict(space.rejected),
+            notes=notes,
+            outside=outside,
+        )
+
+    def allow_retry(self, numbers: Iterable[int]) -> None:
+        self._change(retryable=list(dict.fromkeys([*self.state.retryable, *numbers])))
+
+    def count_preparation_jobs(self, count: int = 1) -> None:
+        self._change(preparation_jobs=self.state.preparation_jobs + count)
+
+    def spend(self, hours: float = 0.0, gpu_hours: float = 0.0) -> None:
+        """Time with a driver running, and GPU-hours that belong to no trial."""
+        self._change(
+            hours=self.state.hours + hours,
+            overhead_gpu_hours=self.state.overhead_gpu_hours + gpu_hours,
+        )
+
+    def _change(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)

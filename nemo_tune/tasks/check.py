@@ -1,0 +1,162 @@
+"""Try everything cheap before anything dear."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+
+from nemo_tune.driver.fingerprint import fingerprint_of, refuse_to_mix
+from nemo_tune.driver.monitor import Monitor, Watch
+from nemo_tune.driver.preparation import require_inputs
+from nemo_tune.driver.result import failure_of
+from nemo_tune.driver.study import check_launcher, require_secrets
+from nemo_tune.errors import InputError, StudyError, Unavailable
+from nemo_tune.frameworks.worker.job import Action
+from nemo_tune.launch import LOG, Job, Site, launcher_for, study_notes
+from nemo_tune.space import Space
+from nemo_tune.spec import Spec
+from nemo_tune.spec.gpus import table_name
+from nemo_tune.storage import Store
+from nemo_tune.storage.database import connect, shown, sqlite_file
+from nemo_tune.tasks.plan import known_space
+
+_GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits"
+_MEMORY_TOLERANCE = 0.1
+
+
+def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
+    """Whether each check passed, and what it found or the fix. Only `with_job` costs anything."""
+    yield True, "The study file is valid."
+    space, site = known_space(spec), Site(spec)
+    if spec.cluster.ssh:
+        yield True, f"SSH reaches {spec.cluster.ssh.host}."
+    for check in (_space, _paths, _framework, check_launcher, _storage, _job):
+        if check is _job and not with_job:
+            return
+        try:
+            if found := check(space, site):
+                yield True, found
+        except (InputError, StudyError, Unavailable) as error:
+            with_job = False  # it would be paid for, and fail too
+            is_passing = isinstance(error, Unavailable)
+            yield False, f"{error}. Try again later." if is_passing else str(error)
+
+
+def _space(space: Space, site: Site) -> str:
+    space.require_candidates()
+    valid, rejected = len(space.valid), space.rejected.total()
+    found = f"Candidates: {valid:,} valid, and {rejected:,} rejected."
+    return " ".join([found, *study_notes(space)])
+
+
+def _paths(space: Space, site: Site) -> str:
+    spec = space.spec
+    require_secrets(spec)
+    require_inputs(site)
+    existing = next(p for p in (spec.output_folder, *spec.output_folder.parents) if p.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise spec.error(("output",), f"{existing} cannot be written. Choose another folder.")
+    if missing := site.missing([mount.split(":")[0] for mount in spec.cluster.mounts]):
+        raise spec.error(("cluster", "mounts"), f"{missing[0]} does not exist. Check the path.")
+    program = (spec.workload.command or [site.python])[0]
+    is_here = launcher_for(site, space).runs_here and "PATH" not in spec.cluster.env
+    if is_here and not shutil.which(spec.folder / program if "/" in program else program):
+        key = ("workload", "command") if spec.workload.command else ("cluster", "python")
+        raise spec.error(key, f"{program} is not a program on this machine. Check its path.")
+    return "The paths that the study names exist."
+
+
+def _framework(space: Space, site: Site) -> str | None:
+    """Only a job can look into an image, or into an environment that the study sets up."""
+    cluster, package, title = space.spec.cluster, site.framework.package, site.framework.title
+    is_hidden = cluster.image or {"PATH", "PYTHONPATH"} & cluster.env.keys()
+    if not package or launcher_for(site, space).is_simulated or is_hidden:
+        return None
+    find = f"import importlib.util; assert importlib.util.find_spec({package!r})"
+    if site.host.run(f"{quote(site.python)} -c {quote(find)}")[0]:
+        problem = f"{site.python} has no {title}. Name a Python that has, or give cluster.image."
+        raise space.spec.error(("cluster", "python"), problem)
+    return f"{site.python} has {title}."
+
+
+def _storage(space: Space, site: Site) -> str:
+    spec = space.spec
+    file = sqlite_file(spec)
+    store = Store.find(spec, connect(spec)) if not file or file.exists() else None
+    if not store:
+        return f"The study will be new in {shown(spec.storage_url)}."
+    refuse_to_mix(space, store.study, fingerprint_of(space, site, list(spec.objective.metric)))
+    return f"The study goes on from {len(store.study.records)} trials in {shown(spec.storage_url)}."
+
+
+def _job(space: Space, site: Site) -> str | None:
+    spec = space.spec
+    if launcher_for(site, space).is_simulated:
+        return None
+    label = f"check-{secrets.token_hex(3)}"
+    limit_s = min(spec.cluster.time or 1200, 1200)
+    job = Job(
+        spec.job_name(label),
+        f"checks/{label}",
+        None,
+        Action.DESCRIBE,
+        limit_s,
+        prelude=_prelude(spec),
+    )
+    with Monitor(spec, launcher_for(site, space)) as monitor:
+        watch = monitor.run(job)
+    log = spec.output_folder / job.folder / LOG
+    if watch.status.exit_code != 0 or watch.status.cause:
+        raise failure_of("The test job", watch, spec)
+    return f"A test job ran{_gpu_found(spec, log)}{_versions(watch)}."
+
+
+def _prelude(spec: Spec) -> tuple[str, ...]:
+    def require(test: str, problem: str) -> str:
+        return f"{test} || {{ echo {quote(f'nemo-tune error: {problem}')}; exit 1; }}"
+
+    mounted = [m.split(":")[1] for m in spec.cluster.mounts if spec.cluster.image]
+    programs = (spec.workload.command or ())[:1]
+    return (
+        f"{_GPU_QUERY} 2>/dev/null | sed 's/^/GPU: /'",
+        *(
+            require(f"[ -e {quote(path)} ]", f"{path} is not there. Check cluster.mounts")
+            for path in mounted
+        ),
+        *(
+            require(f"command -v {quote(name)}", f"the job has no {name}. Check cluster.image")
+            for name in programs
+        ),
+    )
+
+
+def _gpu_found(spec: Spec, log: Path) -> str:
+    named = spec.cluster.gpu
+    if named and named.is_cpu:
+        return " on CPU"
+    found = re.search(r"^GPU: (.+), *(\d+)$", log.read_text(errors="replace"), flags=re.M)
+    if not found:
+        problem = "the test job saw no GPU: nvidia-smi lists none. Check the partition, or set cpu."
+        raise spec.error(("cluster", "gpu"), problem)
+    name, memory_gb = found[1], int(found[2]) / 1024
+    if named:
+        is_other_kind = table_name(named.name) and named.name.split("-")[0] not in re.split(
+            r"\W+", name.lower()
+        )
+        if is_other_kind or abs(memory_gb / named.memory_gb - 1) > _MEMORY_TOLERANCE:
+            raise spec.error(
+                ("cluster", "gpu"),
+                f"is {named.name} with {named.memory_gb:g} GB, and the job got {name} with "
+                f"{memory_gb:.0f} GB. Change it, or the partition.",
+            )
+    return f" on {name}"
+
+
+def _versions(watch: Watch) -> str:
+    found = watch.log.notes.get("environment", {})
+    names = {"nemo": "NeMo", "megatron_core": "Megatron Core"}
+    versions = [f"{title} {found[key]}" for key, title in names.items() if found.get(key)]
+    return f", with {' and '.join(versions)}" if versions else ""
