@@ -21,6 +21,8 @@ class Outcome(StrEnum):
 class Role(StrEnum):
     SEARCH = "search"
     BASELINE = "baseline"  # the recipe's own settings
+    RECOMMENDED = "recommended"  # NVIDIA's settings, scaled to the study's GPUs
+    REQUESTED = "requested"  # by search.start_with or enqueue_trial
     CONFIRM = "confirm"  # a finalist, measured again
 
 

@@ -27,7 +27,7 @@ _SWEPT = "swept"
 def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
     """Keys that are left at their default are left out, so a later release may add keys."""
     spec, cluster = space.spec, space.spec.cluster
-    workload = spec.workload.model_dump(mode="json", exclude_defaults=True)
+    workload = spec.workload.model_dump(mode="json", exclude_defaults=True, exclude={"tokens"})
     workload.get("data", {}).pop("index_folder", None)
     if file := spec.workload.recipe_file:  # by its code, so that it may move or gain a comment
         workload["recipe"] = (

@@ -30,7 +30,7 @@ from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.spec.cluster import Ssh
-from nemo_tune.storage import Store, StoredStudy, StudyState, read_study
+from nemo_tune.storage import Store, StoredStudy, StudyState, as_begun, read_study
 from nemo_tune.storage.database import connect
 
 logger = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ def run_study(
     on_progress: Callable[[Progress], object] | None = None,
 ) -> StoredStudy:
     """Run the study, or go on with it. `on_start` is called once all the checks have passed."""
+    spec = spec if storage else as_begun(spec)
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
         space.require_candidates()
@@ -104,7 +105,7 @@ def stop_study(spec: Spec) -> StoredStudy:
         store = retry.until_done(lambda: Store.find(spec, connect(spec)))
         assert store
         state = store.study.state
-        site = Site(spec := _as_launched(spec, state))
+        site = Site(spec := store.study.as_begun(_as_launched(spec, state)))
         space = build_space(spec, description=state.description)
         monitor = Monitor(spec, launcher_for(site, space, state.uid), retry)
         trials = Trials(store, monitor)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nemo_tune.errors import suggestion
 from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.command import Command
 from nemo_tune.frameworks.nemo import Nemo
@@ -15,16 +16,19 @@ __all__ = ["FRAMEWORKS", "Framework", "build_space", "framework_class", "framewo
 
 FRAMEWORKS: dict[str, type[Framework]] = {
     "nemo": Nemo,
-    "command": Command,
 }
 
 
 def framework_class(workload: Mapping[str, Any]) -> type[Framework]:
     """For a `workload` section as plain data, which is how a stored study has it."""
-    return FRAMEWORKS["nemo" if workload.get("recipe") else "command"]
+    name = workload.get("framework", "nemo")
+    return Command if name == "nemo" and not workload.get("recipe") else FRAMEWORKS[name]
 
 
 def framework_of(spec: Spec) -> Framework:
+    if (name := spec.workload.framework) not in FRAMEWORKS:
+        problem = f"{name} is not a framework. {suggestion(name, FRAMEWORKS)}"
+        raise spec.error(("workload", "framework"), problem)
     return framework_class(vars(spec.workload))(spec)
 
 

@@ -104,7 +104,7 @@ def _winner(study: StoredStudy) -> Standing:
 
 def _framework(study: StoredStudy, spec: Spec) -> Framework:
     """The one that the study ran with, whatever its file says now."""
-    return framework_class(findings.section(study, "workload"))(spec)
+    return framework_class(findings.section(study, "workload"))(study.as_begun(spec))
 
 
 def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:

@@ -75,6 +75,7 @@ class Scenario:
     nodes: int = 1
     gpus_per_node: int = 8
     runs_worker: bool = False  # our worker applies the settings, not a command or a table
+    expert_defaults: bool = False  # a knob left out gets NVIDIA's value, not the recipe's
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
     options: Options = field(default=Options(), hash=False)
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set

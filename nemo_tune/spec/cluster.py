@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PositiveFloat,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -114,6 +115,7 @@ class Cluster(Section):
     )
     gpu: Gpu | None = None
     """A GPU's name, cpu, or a mapping of figures. Without it there are no estimates."""
+    price_per_gpu_hour: PositiveFloat | None = None
     account: Word | None = None
     partition: Word | None = None
     time: Seconds | None = None

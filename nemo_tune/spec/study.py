@@ -65,6 +65,12 @@ class SearchOptions(Section):
     """Measure the recipe's own settings, where they are valid."""
     confirm: Index = 0
     """How many finalists are measured again."""
+    start_with: Annotated[tuple[dict[str, Any], ...], BeforeValidator(one_or_more)] = ()
+    """Settings that run first, in this order. A knob left out has its default."""
+    learn_from: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
+    """Earlier studies' files or output folders, or logs. Globs are allowed."""
+    best_for_each: Annotated[tuple[Text, ...], Listed] = ()
+    """Knobs, such as nodes or precision, for each of whose values a winner is measured."""
     parallel: Count = 1
     seed: Index = 0
     budget: Limits = Limits()
@@ -142,6 +148,17 @@ class Spec(Section):
 
     _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _expert_defaults: bool = PrivateAttr(default=True)
+
+    @property
+    def expert_defaults(self) -> bool:
+        """Whether jobs get NVIDIA's switches and environment. Off for a study that began so."""
+        return self._expert_defaults
+
+    def with_plain_defaults(self) -> "Spec":
+        plain = self.model_copy()
+        plain._expert_defaults = False
+        return plain
 
     @property
     def folder(self) -> Path:

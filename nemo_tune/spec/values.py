@@ -42,6 +42,16 @@ def parse_window(value: Any) -> tuple[int, int]:
     return first, last
 
 
+def parse_tokens(value: Any) -> int:
+    """A count such as 2T, 300B, 2e12 or 2,000,000."""
+    scales = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+    text = re.sub(r"[,_](?=\d{3}\b|\d{3}_)| *tokens?$", "", str(value).strip().lower())
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d{1,2})?) ?([kmbgt]?)", text)
+    if not found or not 1 <= (tokens := float(found[1]) * scales[found[2]]) <= 1e18:
+        raise ValueError(f"{value} is not a number of tokens. Write one such as 2T, 300B or 2e12.")
+    return round(tokens)
+
+
 def expand_variables(text: str) -> str:
     """Fill in ${NAME} from the environment. Any other use of $ stays as it was typed."""
 
@@ -105,6 +115,7 @@ Seconds = Annotated[int, BeforeValidator(parse_duration_s, json_schema_input_typ
 Window = Annotated[
     tuple[int, int], BeforeValidator(parse_window, json_schema_input_type=str | list[int])
 ]
+Tokens = Annotated[int, BeforeValidator(parse_tokens, json_schema_input_type=str | float)]
 LocalPath = Annotated[Text, AfterValidator(absolute)]
 ClusterPath = Annotated[Text, AfterValidator(cluster_path)]
 NameOrPath = Annotated[Text, AfterValidator(_name_or_path)]

@@ -20,6 +20,7 @@ from nemo_tune.spec.values import (
     Lower,
     NameOrPath,
     Text,
+    Tokens,
     Typed,
     absolute,
     cluster_path,
@@ -93,6 +94,8 @@ class Data(Section):
 
 
 class Workload(Section):
+    framework: Annotated[Text, Lower] = "nemo"
+    """What trains the model."""
     recipe: Text | None = None
     """A NeMo recipe's name, or my.py:function."""
     arguments: dict[str, Typed] = Field(default={})
@@ -106,6 +109,8 @@ class Workload(Section):
     task: Annotated[Literal["pretrain", "lora", "sft"], Lower] = "pretrain"
     seq_length: Count | None = None
     global_batch_size: Count | None = None
+    tokens: Tokens | None = None
+    """The long run's length, such as 2T."""
     model: Model = Model()
     tokenizer: NameOrPath = "null"
     """null, a Hugging Face name or folder, or a SentencePiece .model file."""

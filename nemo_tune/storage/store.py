@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -58,7 +59,8 @@ class Store:
         ]
         with reaching(spec):
             store = cls(spec, storage, storage.create_new_study(directions, spec.name))
-        store.study = StoredStudy(spec.name, StudyState(metrics=list(metrics)), [])
+        state = StudyState(metrics=list(metrics))
+        store.study = StoredStudy(spec.name, state, [])
         return store
 
     def delete(self) -> None:
@@ -151,3 +153,10 @@ def read_study(spec: Spec) -> StoredStudy:
     raise StudyError(
         f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."
     )
+
+
+def as_begun(spec: Spec) -> Spec:
+    """The study with the defaults that it began with, if it is stored."""
+    with suppress(StudyError):
+        return read_study(spec).as_begun(spec)
+    return spec

@@ -9,6 +9,7 @@ from typing import Any, Self
 from nemo_tune.metrics import STEP_TIME
 from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
+from nemo_tune.spec import Spec
 from nemo_tune.storage.ranking import Standing, pareto_front, ranked, tied_with_winner
 from nemo_tune.storage.record import Record
 
@@ -28,6 +29,7 @@ class StudyState:
     spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
     fingerprint: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
     circumstances: str = ""  # a digest of what a failure depends on besides
+    expert_defaults: bool = False  # a study that began without them goes on without them
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
     prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     preparation_jobs: int = 0  # those that have ended
@@ -90,11 +92,17 @@ class StoredStudy:
     def outcomes(self) -> Counter[Outcome]:
         return Counter(record.outcome for record in self.records)
 
+    def as_begun(self, spec: Spec) -> Spec:
+        """With the defaults and the environment that its trials ran with."""
+        is_plain = self.records and not self.state.expert_defaults
+        return spec.with_plain_defaults() if is_plain else spec
+
     def begin_run(
         self, version: str, spec: dict[str, Any], fingerprint: dict[str, Any], circumstances: str
     ) -> None:
         self._change(nemo_tune_version=version, spec=spec, ending="")
         self._change(fingerprint=fingerprint, circumstances=circumstances)
+        self._change(expert_defaults=self.state.expert_defaults or not self.records)
         self._change(uid=self.state.uid or secrets.token_hex(3))
 
     def end_run(self, ending: str) -> None:

@@ -30,7 +30,8 @@ _MEMORY_TOLERANCE = 0.1
 def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
     """Whether each check passed, and what it found or the fix. Only `with_job` costs anything."""
     yield True, "The study file is valid."
-    space, site = known_space(spec), Site(spec)
+    space = known_space(spec)
+    site = Site(space.spec)
     if spec.cluster.ssh:
         yield True, f"SSH reaches {spec.cluster.ssh.host}."
     for check in (_space, _paths, _framework, check_launcher, _storage, _job):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nemo_tune.errors import StudyError
 from nemo_tune.estimate import Estimate, estimate
-from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second
 from nemo_tune.space import Space
@@ -32,12 +32,11 @@ class Planned:
 
 
 def known_space(spec: Spec) -> Space:
-    """With what a probe job has told of the user's own recipe, if one has run."""
-    description = None
-    if framework_of(spec).needs_probe:
-        with suppress(StudyError):
-            description = read_study(spec).state.description
-    return build_space(spec, description=description)
+    """As the stored study has it: with its defaults, and what a probe job told of its recipe."""
+    with suppress(StudyError):
+        study = read_study(spec)
+        return build_space(study.as_begun(spec), description=study.state.description)
+    return build_space(spec)
 
 
 def ranked_candidates(space: Space) -> list[Planned]:
@@ -58,7 +57,7 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
     """Write the scripts of the likeliest candidates. Nothing is submitted or stored."""
     space = known_space(spec)
     space.require_candidates()
-    site = Site(spec, connect=False)
+    site = Site(space.spec, connect=False)
     if (launcher := launcher_for(site, space)).is_simulated:
         return []
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)

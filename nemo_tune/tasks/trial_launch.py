@@ -40,6 +40,7 @@ def trial_launch(spec: Spec, number: int | None, *, dry_run: bool = False) -> Tr
         fix = "For a command, `nemo-tune export --format overrides` prints the winner's."
         raise spec.error(("workload",), f"only a recipe that really runs can be launched so. {fix}")
     study = read_study(spec)
+    spec = study.as_begun(spec)
     if number is None:
         if not study.winner:
             raise StudyError("The study has no winner. Run `nemo-tune optimize`, or give --trial.")

@@ -44,6 +44,7 @@ def scenario_of(
         nodes=cluster.nodes,
         gpus_per_node=cluster.gpus_per_node,
         runs_worker=runs_worker,
+        expert_defaults=runs_worker and spec.expert_defaults,
         defaults=Settings({**defaults, **overridden}),
         options=Options(**paths.options_in(known.get("options", {}) | overrides)),
         overridden=frozenset((*overridden, *overrides)),

@@ -22,6 +22,7 @@ class Action(str, Enum):  # noqa: UP042 - Python 3.10 has no StrEnum
 class WorkloadSection(TypedDict):
     """The study file's `workload`, checked and with its defaults."""
 
+    framework: str
     recipe: str
     arguments: dict[str, Any]
     command: list[str] | None
