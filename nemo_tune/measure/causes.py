@@ -15,6 +15,7 @@ class Cause:
     marks: tuple[str, ...] = ()  # text in a log line that shows it
     outcome: Outcome = Outcome.FAILED
     is_fatal: bool = False  # the job can only hang or waste time after it
+    is_proof: bool = False  # once is enough to give the settings up
 
 
 # In order of precedence: a job that runs out of memory and then hangs ran out of memory.
@@ -23,16 +24,16 @@ CAUSES = {
     for cause in (
         Cause("void", Blame.SETTINGS, "the settings did not take effect",
               "Remove the override or recipe code that undoes them.",
-              ("nemo-tune void:",), Outcome.VOID, is_fatal=True),
+              ("nemo-tune void:",), Outcome.VOID, is_fatal=True, is_proof=True),
         Cause("out_of_memory", Blame.SETTINGS, "out of GPU memory",
               "Allow more parallelism, more recompute or a smaller micro batch.",
               ("CUDA out of memory", "CUDA error: out of memory", "torch.OutOfMemoryError",
                "CUBLAS_STATUS_ALLOC_FAILED", "Cuda failure 2 'out of memory'"),
-              Outcome.OOM, is_fatal=True),
+              Outcome.OOM, is_fatal=True, is_proof=True),
         Cause("host_memory", Blame.SETTINGS, "out of host memory",
               "Ask for all of the node's memory: cluster.sbatch: {mem: 0}.",
               ("oom_kill", "oom-kill", ": Out Of Memory", "DefaultCPUAllocator: can't allocate"),
-              is_fatal=True),
+              is_fatal=True, is_proof=True),
         Cause("hardware", Blame.CLUSTER, "a GPU failed",
               "Report the node to the cluster's administrators.",
               ("uncorrectable ECC", "Uncorrectable ECC", "uncorrectable NVLink",
@@ -49,7 +50,7 @@ CAUSES = {
               ("No space left on device", "Disk quota exceeded")),
         Cause("numerics", Blame.SETTINGS, "the loss or a gradient is not finite",
               "Try BF16, another FP8 recipe or a lower learning rate.",
-              ("found NaN in local", "found Inf in local"), is_fatal=True),
+              ("found NaN in local", "found Inf in local"), is_fatal=True, is_proof=True),
         Cause("collective_timeout", Blame.CLUSTER, "a collective timed out",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env.",
               ("Watchdog caught collective operation timeout",), is_fatal=True),
@@ -66,7 +67,8 @@ CAUSES = {
               "Mend what the line names, and run the study again.",
               ("nemo-tune error:",)),
         Cause("tp_overlap", Blame.SETTINGS, "TP overlap could not start",
-              "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off."),
+              "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off.",
+              is_proof=True),
         Cause("network", Blame.CLUSTER, "the ranks could not reach each other",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env."),
         Cause("silence", Blame.CLUSTER, "the job went silent",

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,14 +13,20 @@ _MAX_LINE_BYTES = 64 * 1024
 _MAX_QUOTED = 400
 _TAIL_BYTES = 8 * 1024
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
-_NOTE = re.compile(r"nemo-tune (settings|environment|result): (\{.*\})")
+_NOTE = re.compile(r"nemo-tune (settings|environment|hardware|result): (\{.*\})")
 _KEYWORDS = [word.encode() for word in (*dialects.KEYWORDS, *causes.KEYWORDS, "nemo-tune ")]
+_KEYWORDS += [b"- arguments -", b"- end of arguments -", b" ..."]
+_ARGUMENT = re.compile(r"(?:^|\s)(\w+) \.{3,} ?(.*)")
+_MAX_ARGUMENTS = 2000
 
 
 class Log:
     """What a job's log has said so far."""
 
-    def __init__(self, window: tuple[int, int]) -> None:
+    def __init__(self, window: tuple[int, int], mask: Callable[[str], str] = str) -> None:
+        self._mask = mask
+        self.arguments: dict[str, str] = {}  # as Megatron-LM prints them at start-up
+        self._is_in_arguments = False
         self.window = window
         self.step_times: dict[int, float] = {}  # up to the window's end
         self.first_step: int | None = None
@@ -46,7 +52,7 @@ class Log:
     def tail(self) -> str:
         """The last whole lines."""
         tail = self._tail if len(self._tail) < _TAIL_BYTES else self._tail.partition(b"\n")[2]
-        return _COLOUR.sub("", tail.decode(errors="replace"))
+        return self._mask(_COLOUR.sub("", tail.decode(errors="replace")))
 
     def feed(self, data: bytes) -> None:
         """Take the next bytes. A line counts only once it has ended, so no number is cut short."""
@@ -71,7 +77,12 @@ class Log:
         elif note := _NOTE.search(line):
             with suppress(ValueError, RecursionError):
                 self.notes[note[1]] = json.loads(note[2])
-        elif marked := causes.marked_fault(line):
+        elif "- arguments -" in line or "- end of arguments -" in line:
+            self._is_in_arguments = "end of" not in line
+        elif self._is_in_arguments and (argument := _ARGUMENT.search(self._mask(line))):
+            if len(self.arguments) < _MAX_ARGUMENTS:
+                self.arguments[argument[1][:_MAX_QUOTED]] = argument[2][:_MAX_QUOTED]
+        elif marked := causes.marked_fault(line := self._mask(line)):
             self._marked = causes.gravest(self._marked, _quoted(marked))
         elif error := causes.error_in(line):
             # When one rank dies, the others blame the network.
@@ -91,7 +102,7 @@ class Log:
         self.steps_run = max(step.steps_run, self.steps_run)
         self._last_error = None  # the job trained on after it
         if not step.loss_is_finite:
-            self.diverged = _quoted(causes.fault("numerics", line))
+            self.diverged = _quoted(causes.fault("numerics", self._mask(line)))
             self._diverged_in_window |= first <= step.number <= last
         elif not self._diverged_in_window:
             self.diverged = None

@@ -17,6 +17,7 @@ class Measurement:
     step_time_s: float | None = None
     spread_s: float | None = None  # the standard deviation of the window's steps
     count: int = 0
+    median_s: float | None = None  # far below the mean where a step stalled
 
     @property
     def outcome(self) -> Outcome:
@@ -33,7 +34,8 @@ def measure(log: Log) -> Measurement:
     # 100 steps numbered from 0 end at 99, and that is enough for a window that ends at 100.
     # A log that is numbered from 1 has no step 0 to miss.
     if times and log.first_step <= max(first, 1) and log.last_step >= last - 1:
-        return Measurement(None, statistics.fmean(times), statistics.pstdev(times), len(times))
+        mean_s, spread_s = statistics.fmean(times), statistics.pstdev(times)
+        return Measurement(None, mean_s, spread_s, len(times), statistics.median(times))
     span = f"it has steps {log.first_step}–{log.last_step}, and the window is {first}–{last}"
     return Measurement(log.fault or fault("short_log", span))
 
