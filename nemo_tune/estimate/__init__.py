@@ -5,9 +5,27 @@ from dataclasses import dataclass
 from nemo_tune.estimate.layout import layout_of, model_flops_per_step
 from nemo_tune.estimate.memory import MemoryParts, memory_parts
 from nemo_tune.estimate.step_time import TimeParts, time_parts
+from nemo_tune.estimate.throughput import (
+    LongRun,
+    long_run,
+    tflops_per_gpu,
+    tokens_per_second_per_gpu,
+)
 from nemo_tune.space.candidate import Candidate
 
-__all__ = ["Estimate", "MemoryParts", "TimeParts", "estimate", "model_flops_per_step"]
+__all__ = [
+    "Estimate",
+    "LongRun",
+    "MemoryParts",
+    "TimeParts",
+    "estimate",
+    "long_run",
+    "model_flops_per_step",
+    "tflops_per_gpu",
+    "tokens_per_second_per_gpu",
+]
+
+_BORDER = 0.1  # of the GPU's memory, either way: about the memory estimate's own error
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +45,11 @@ class Estimate:
     @property
     def fits(self) -> bool:
         return self.memory_gb <= self.capacity_gb
+
+    @property
+    def is_on_border(self) -> bool:
+        """Too near the GPU's memory, above or below, for `fits` to be trusted."""
+        return abs(self.memory_gb / self.capacity_gb - 1) <= _BORDER
 
 
 def estimate(candidate: Candidate) -> Estimate | None:

@@ -97,7 +97,7 @@ class Workload(Section):
     framework: Annotated[Text, Lower] = "nemo"
     """What trains the model."""
     recipe: Text | None = None
-    """A NeMo recipe's name, or my.py:function."""
+    """A recipe's name, or my.py:function. With Bridge, also a function's full dotted name."""
     arguments: dict[str, Typed] = Field(default={})
     """Keyword arguments for the recipe's function, such as performance_mode."""
     command: Annotated[
@@ -131,12 +131,20 @@ class Workload(Section):
         file, _, function = recipe.rpartition(":")
         if recipe.endswith(".py"):
             raise ValueError(f"names a file and no function. Write {recipe}:function.")
-        return f"{absolute(file, info)}:{function}" if file else recipe.strip().lower()
+        if file:
+            return f"{absolute(file, info)}:{function}"
+        return recipe.strip() if "." in recipe else recipe.strip().lower()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if self.recipe and self.command:
             raise ValueError("has both a recipe and a command. Keep one.")
+        if self.framework == "megatron" and not self.command:
+            raise ValueError("framework megatron tunes a Megatron-LM command line. Give command.")
+        if self.framework == "bridge" and self.command:
+            raise ValueError(
+                "framework bridge tunes a recipe or a model. For a command, leave framework out."
+            )
         for_recipes = {"arguments", "tokenizer", "checkpoint", "data", "overrides"}
         if self.command and (
             unused := sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
