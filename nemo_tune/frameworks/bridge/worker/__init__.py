@@ -1,0 +1,1 @@
+"""Inside the job: the worker for Megatron-Bridge."""
