@@ -11,6 +11,7 @@ _FIGURES = (
     "memory_gb",
     "bf16_tflops",
     "fp8_tflops",
+    "fp4_tflops",
     "memory_gb_per_s",
     "link_gb_per_s",
     "network_gb_per_s",
@@ -19,21 +20,21 @@ _FIGURES = (
 )
 # Makers' data-sheet figures: dense, one direction, with the usual network card for each GPU.
 _TABLE = {
-    "a100": (80, 312, None, 2039, 300, 25, None, False),
-    "a100-40gb": (40, 312, None, 1555, 300, 25, None, False),
-    "l40s": (45, 362, 733, 864, 32, 12.5, None, False),
-    "h100": (80, 989, 1979, 3350, 450, 50, None, False),
-    "h100-pcie": (80, 756, 1513, 2000, 64, 25, None, False),
-    "h800": (80, 989, 1979, 3350, 200, 50, None, False),
-    "h20": (96, 148, 296, 4000, 450, 25, None, False),
-    "h200": (140, 989, 1979, 4800, 450, 50, None, False),
-    "gh200": (96, 989, 1979, 4000, 150, 25, None, False),
-    "b200": (179, 2250, 4500, 7700, 900, 50, None, True),
-    "gb200": (185, 2500, 5000, 8000, 900, 50, 72, True),
-    "b300": (268, 2250, 4500, 7700, 900, 100, None, True),
-    "gb300": (278, 2500, 5000, 8000, 900, 100, 72, True),
+    "a100": (80, 312, None, None, 2039, 300, 25, None, False),
+    "a100-40gb": (40, 312, None, None, 1555, 300, 25, None, False),
+    "l40s": (45, 362, 733, None, 864, 32, 12.5, None, False),
+    "h100": (80, 989, 1979, None, 3350, 450, 50, None, False),
+    "h100-pcie": (80, 756, 1513, None, 2000, 64, 25, None, False),
+    "h800": (80, 989, 1979, None, 3350, 200, 50, None, False),
+    "h20": (96, 148, 296, None, 4000, 450, 25, None, False),
+    "h200": (140, 989, 1979, None, 4800, 450, 50, None, False),
+    "gh200": (96, 989, 1979, None, 4000, 150, 25, None, False),
+    "b200": (179, 2250, 4500, 9000, 7700, 900, 50, None, True),
+    "gb200": (185, 2500, 5000, 10000, 8000, 900, 50, 72, True),
+    "b300": (268, 2250, 4500, 13500, 7700, 900, 100, None, True),
+    "gb300": (278, 2500, 5000, 15000, 8000, 900, 100, 72, True),
     # One core, for the embedded default. The figures only order the search.
-    "cpu": (8, 0.02, None, 10, 1, 1, None, False),
+    "cpu": (8, 0.02, None, None, 10, 1, 1, None, False),
 }
 _ALIASES = {"a100-80gb": "a100", "h100-80gb": "h100", "h100-80gb-hbm3": "h100"}
 GPU_NAMES = tuple(_TABLE)
@@ -56,6 +57,7 @@ class Gpu(BaseModel):
     memory_gb: PositiveFloat  # every memory_gb in the project counts 2^30 bytes
     bf16_tflops: PositiveFloat
     fp8_tflops: PositiveFloat | None = None  # None: the GPU has no FP8
+    fp4_tflops: PositiveFloat | None = None  # None: the GPU has no NVFP4
     memory_gb_per_s: PositiveFloat = 2000
     link_gb_per_s: PositiveFloat = 300  # to another GPU of the link domain
     network_gb_per_s: PositiveFloat = 25  # to a GPU outside it

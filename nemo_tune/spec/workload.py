@@ -1,6 +1,8 @@
 """The `workload` section: what is trained."""
 
+import os
 import shlex
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -12,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from nemo_tune.spec.hugging_face import read_config, sizes_of
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -24,6 +27,7 @@ from nemo_tune.spec.values import (
     Typed,
     absolute,
     cluster_path,
+    expand_variables,
     one_or_more,
 )
 
@@ -31,6 +35,8 @@ from nemo_tune.spec.values import (
 class Model(Section):
     """Changes the recipe's shape, or states it where it cannot be known."""
 
+    config: dict[str, Any] | None = Field(default=None, repr=False)
+    """A Hugging Face config.json, its folder or a hub name. It gives the sizes left out."""
     layers: Count | None = None
     hidden: Count | None = None
     ffn_hidden: Count | None = None
@@ -41,6 +47,37 @@ class Model(Section):
     tied_embeddings: bool | None = None
     experts: Index | None = None
     top_k: Count | None = None
+    head_size: Count | None = None
+    expert_ffn_hidden: Count | None = None
+    shared_expert_ffn_hidden: Index | None = None
+    expert_layers: Count | None = None
+    """How many layers have experts: the last ones."""
+    q_lora_rank: Index | None = None
+    kv_lora_rank: Count | None = None
+    """Makes the attention multi-latent (MLA)."""
+    rope_head_size: Count | None = None
+    mtp_layers: Index | None = None
+    window: Count | None = None
+    """The tokens that sliding-window attention sees."""
+    full_attention_every: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_config(cls, given: Any, info: ValidationInfo) -> Any:
+        """The config is kept whole, so that no job needs the file or the hub."""
+        if isinstance(given, str | os.PathLike):
+            given = {"config": given}
+        if not isinstance(given, dict):
+            return given
+        config = given.get("config")
+        if isinstance(config, str | os.PathLike):
+            name = expand_variables(str(config).strip())
+            config = read_config(name, Path(absolute(name, info)))
+        if not isinstance(config, dict):
+            return given
+        stated = {name: size for name, size in given.items() if size is not None}
+        layers = int(text) if (text := str(stated.get("layers"))).isdecimal() else None
+        return sizes_of(config, layers) | stated | {"config": config}
 
 
 def _equal_weights(files: Any) -> Any:
@@ -112,6 +149,7 @@ class Workload(Section):
     tokens: Tokens | None = None
     """The long run's length, such as 2T."""
     model: Model = Model()
+    """Sizes, or a Hugging Face config.json, its folder or a hub name."""
     tokenizer: NameOrPath = "null"
     """null, a Hugging Face name or folder, or a SentencePiece .model file."""
     checkpoint: NameOrPath | None = None
