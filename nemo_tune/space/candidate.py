@@ -1,8 +1,9 @@
 """A candidate: settings, completed with the recipe's values, and what follows from them."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from nemo_tune.space.scenario import Options, Scenario
+from nemo_tune.space.scenario import OPTION_KNOBS, Options, Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.stages import Stages
 
@@ -53,6 +54,12 @@ class Candidate:
     @property
     def options(self) -> Options:
         return self.scenario.options
+
+    def value(self, knob: str) -> Any:
+        """What the job runs with, even if only the recipe or a path sets it. None if unknown."""
+        if knob in OPTION_KNOBS and knob not in self.resolved:
+            return self.options.of_knob(knob)
+        return self.resolved.get(knob)
 
 
 def candidate_of(settings: Settings, scenario: Scenario) -> Candidate:

@@ -8,6 +8,7 @@ from nemo_tune.space.knobs import Knob, knob_named
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Value
 from nemo_tune.spec import Spec
+from nemo_tune.spec.document import KeyPath
 from nemo_tune.spec.values import one_or_more
 
 Choices = dict[str, tuple[Value, ...]]
@@ -26,6 +27,26 @@ def choices_of(spec: Spec, scenario: Scenario, section: Mapping[str, Any]) -> Ch
         except ValueError as error:
             raise spec.error(("space", name), str(error)) from None
     return choices
+
+
+def settings_of(
+    spec: Spec, scenario: Scenario, section: Mapping[str, Any], place: KeyPath
+) -> dict[str, Value]:
+    """One value for each knob of the section at `place`."""
+    settings: dict[str, Value] = {}
+    for name, given in section.items():
+        try:
+            knob = knob_named(name, scenario.paths)
+            if knob.name in settings:
+                raise ValueError(f"is another name for {knob.name}, which is given too. Keep one.")
+            if isinstance(given, list | tuple) and knob.kind != "text":
+                raise ValueError("takes one value here. Write an entry for each.")
+            settings[knob.name] = knob.parse(given)
+            if knob.name == "nodes":
+                _check_nodes((settings["nodes"],), spec.cluster.nodes)
+        except ValueError as error:
+            raise spec.error((*place, name), str(error)) from None
+    return settings
 
 
 def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:

@@ -149,7 +149,7 @@ KNOBS = {
                 nullable=True, null="none"),
         # With full recompute: that many layers of each pipeline chunk. Null is all of them.
         Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True, least=0),
-        _choice("precision", ("bf16", "fp8"), auto=_auto_precision),
+        _choice("precision", ("bf16", "fp8", "nvfp4"), auto=_auto_precision),
         _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8")),
         _switch("fp8_params", "fp8_param", "fp8_param_gather"),
         _switch("distributed_optimizer", "use_distributed_optimizer"),
@@ -165,6 +165,17 @@ KNOBS = {
         _size("last_stage_layers", "num_layers_in_last_pipeline_stage", nullable=True),
         _switch("embedding_as_layer", "account_for_embedding_in_pipeline_split"),
         _switch("loss_as_layer", "account_for_loss_in_pipeline_split"),
+        # Megatron's layout string, such as Et*3|(tt|)*29,L.
+        Knob("pipeline_layout", "text", ("pipeline_model_parallel_layout",), nullable=True),
+        _choice("moe_dispatcher", ("allgather", "alltoall", "flex"), "moe_token_dispatcher_type"),
+        _switch("deepep", "moe_enable_deepep"),
+        # With selective recompute: module names, joined by commas.
+        Knob("recompute_modules", "text"),
+        Knob("offload_layers", "count", ("cpu_offloading_num_layers",),
+             nullable=True, null=0, least=0),
+        _choice("cp_comm_type", ("p2p", "all_gather", "a2a", "a2a+p2p"),
+                auto=lambda _: ["p2p", "all_gather", "a2a"]),
+        _switch("precision_aware_optimizer", "use_precision_aware_optimizer"),
         Knob("lora_rank", "count", auto=lambda _: [8, 16, 32]),
         # Module names, joined by commas.
         Knob("lora_targets", "text", ("target_modules",)),

@@ -12,7 +12,7 @@ from nemo_tune.errors import suggestion
 from nemo_tune.metrics import METRICS, STEP_TIME
 from nemo_tune.space import constraints as users
 from nemo_tune.space.candidate import Candidate, candidate_of
-from nemo_tune.space.choices import Choices
+from nemo_tune.space.choices import Choices, settings_of
 from nemo_tune.space.rule import Rule, first_broken
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
@@ -114,6 +114,42 @@ class Space:
             elif len(values) == 1:
                 settings[knob] = values[0]
         return self.judge(Settings(settings))
+
+    def recommended(self) -> Candidate | None:
+        """NVIDIA's settings for this model and GPU, scaled to the study's GPUs."""
+        return None
+
+    def requested(self) -> list[Candidate]:
+        """The candidates of `search.start_with`, in order."""
+        return self._requested
+
+    def flips(self, candidate: Candidate) -> list[Candidate]:
+        """The valid candidates that differ from this one in one of NVIDIA's switches."""
+        return []
+
+    def holds(self, candidate: Candidate) -> bool:
+        """Whether it may win: it is valid, a starting point, or a flip of either."""
+        return candidate in self._members
+
+    @cached_property
+    def _members(self) -> set[Candidate | None]:
+        return {*self.valid, self.baseline(), self.recommended(), *self.requested()}
+
+    @cached_property
+    def _requested(self) -> list[Candidate]:
+        requested = []
+        single = {knob: values[0] for knob, values in self.choices.items() if len(values) == 1}
+        for index, given in enumerate(self.spec.search.start_with):
+            place = ("search", "start_with", index)
+            candidate = self.candidate(
+                Settings(single | settings_of(self.spec, self.scenario, given, place))
+            )
+            if rejection := self.rejection(candidate):
+                raise self.spec.error(
+                    place, f"cannot run: {rejection.message}. Change or remove it."
+                )
+            requested.append(candidate)
+        return list(dict.fromkeys(requested))
 
     def require_candidates(self) -> None:
         if not self.valid:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nemo_tune.space.settings import Settings
+from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Gpu
 
 
@@ -27,23 +27,71 @@ class Shape:
     expert_ffn_hidden: int | None = None  # None: ffn_hidden
     shared_expert_ffn_hidden: int = 0
     expert_layers: int | None = None  # None: every layer of a model with experts
+    q_lora_rank: int = 0  # multi-latent attention (MLA). 0: queries are not compressed
+    kv_lora_rank: int = 0  # 0: no MLA. With it, head_size is a value's size
+    rope_head_size: int = 0  # MLA: the part of a query or key that carries its position
+    mtp_layers: int = 0  # multi-token prediction
+    window: int = 0  # sliding-window attention, in tokens. 0: none
+    full_attention_every: int = 0  # with a window, every n-th layer sees the whole sequence
 
 
 @dataclass(frozen=True)
 class Options:
-    """Megatron's options that are no knobs, and that a rule or an estimate reads."""
+    """Megatron's options that a rule or an estimate reads, as the recipe or a path sets them."""
 
     add_bias_linear: bool | None = None
+    cp_comm_type: str | list[str] | None = None
     cpu_offloading: bool | None = None
+    cpu_offloading_num_layers: int | None = None
     distribute_saved_activations: bool | None = None
     gradient_accumulation_fusion: bool | None = None
+    hierarchical_context_parallel_sizes: str | list[int] | None = None
     hybrid_override_pattern: str | None = None
     microbatch_group_size_per_vp_stage: int | None = None
+    moe_enable_deepep: bool | None = None
+    moe_expert_capacity_factor: float | None = None
+    moe_pad_expert_input_to_capacity: bool | None = None
+    moe_shared_expert_overlap: bool | None = None
+    moe_token_dispatcher_type: str | None = None
     num_distributed_optimizer_instances: int | None = None
     overlap_moe_expert_parallel_comm: bool | None = None
     pipeline_model_parallel_layout: str | list[Any] | None = None
     recompute_modules: str | list[str] | None = None
     use_precision_aware_optimizer: bool | None = None
+
+    def of_knob(self, knob: str) -> Any:
+        """The value of one of OPTION_KNOBS, in the knob's own spelling."""
+        value = getattr(self, OPTION_KNOBS[knob])
+        if knob == "offload_layers":
+            return (self.cpu_offloading_num_layers or 1) if value else 0
+        if knob == "recompute_modules" and isinstance(value, list):
+            return ",".join(value)
+        return value
+
+
+# Knobs that a recipe path can set too, and the option that the path sets. Stored trials name such
+# a path, so it stays a setting of its own and is no alias of the knob.
+OPTION_KNOBS = {
+    "pipeline_layout": "pipeline_model_parallel_layout",
+    "moe_dispatcher": "moe_token_dispatcher_type",
+    "deepep": "moe_enable_deepep",
+    "recompute_modules": "recompute_modules",
+    "offload_layers": "cpu_offloading",
+    "cp_comm_type": "cp_comm_type",
+    "precision_aware_optimizer": "use_precision_aware_optimizer",
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    """The framework's release that the jobs run."""
+
+    name: str = "this release"  # as a message names it, such as NeMo 2.1
+    core: tuple[int, int] = (0, 15)  # Megatron Core's
+    lacks: frozenset[str] = frozenset()  # knobs that must stay off, and values: precision=nvfp4
+
+    def has(self, knob: str, value: Value) -> bool:
+        return not (value and (knob in self.lacks or f"{knob}={value}" in self.lacks))
 
 
 @dataclass(frozen=True)
@@ -68,6 +116,8 @@ Settle = Callable[[dict[str, Any], Settings, "Scenario"], None]
 @dataclass(frozen=True)
 class Scenario:
     shape: Shape | None = None
+    model: str = ""  # its name as NeMo's recipes have it, such as llama3_8b, where that is known
+    release: Release = Release()
     seq_length: int | None = None
     task: str = "pretrain"
     packed: bool = False
@@ -75,6 +125,7 @@ class Scenario:
     nodes: int = 1
     gpus_per_node: int = 8
     runs_worker: bool = False  # our worker applies the settings, not a command or a table
+    fused_kernels: bool = False  # the job is known to run Megatron's fused kernels
     expert_defaults: bool = False  # a knob left out gets NVIDIA's value, not the recipe's
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
     options: Options = field(default=Options(), hash=False)

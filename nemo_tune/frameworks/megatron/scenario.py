@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nemo_tune.frameworks.megatron.defaults import settle
-from nemo_tune.space.scenario import Options, RecipePaths, Scenario, Shape
+from nemo_tune.space.scenario import OPTION_KNOBS, Options, RecipePaths, Release, Scenario, Shape
 from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Spec
 
@@ -19,10 +19,13 @@ def scenario_of(
     description: Mapping[str, Any] | None = None,
     overridden: Mapping[str, Value] | None = None,
     has_worker: bool = False,
+    release: Release | None = None,
+    model: str | None = None,
 ) -> Scenario:
     """`description` has any of shape, data, defaults, and options by their paths.
 
-    `overridden` gives the knobs whose value in the recipe an override changes.
+    `overridden` gives the knobs whose value in the recipe an override changes. `model` is the
+    model's name where `workload.recipe` spells it otherwise.
     """
     workload, cluster = spec.workload, spec.cluster
     known, overridden = description or {}, overridden or {}
@@ -31,12 +34,16 @@ def scenario_of(
     defaults = dict(known.get("defaults", {}))
     if has_worker and cluster.table:  # a table's rows did not run with the recipe's values
         defaults = {knob: defaults[knob] for knob in defaults.keys() & {"global_batch_size"}}
+    if not spec.expert_defaults:  # the study's stored trials do not name these
+        defaults = {knob: value for knob, value in defaults.items() if knob not in OPTION_KNOBS}
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
     sizes = _sizes(spec, paths.sizes)
     seq_length = sizes.pop("seq_length", None) or workload.seq_length
     return Scenario(
         shape=_shape(spec, known.get("shape", {}), sizes),
+        model=model or workload.recipe or "",
+        release=release or Release(),
         seq_length=seq_length or known.get("data", {}).get("seq_length"),
         task=workload.task,
         packed=workload.data.packed,
@@ -44,6 +51,7 @@ def scenario_of(
         nodes=cluster.nodes,
         gpus_per_node=cluster.gpus_per_node,
         runs_worker=runs_worker,
+        fused_kernels=runs_worker or workload.framework == "megatron",
         expert_defaults=runs_worker and spec.expert_defaults,
         defaults=Settings({**defaults, **overridden}),
         options=Options(**paths.options_in(known.get("options", {}) | overrides)),
@@ -70,7 +78,7 @@ def _sizes(spec: Spec, paths: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _shape(spec: Spec, described: Mapping[str, Any], overridden: dict[str, Any]) -> Shape | None:
-    stated = spec.workload.model.model_dump(exclude_none=True) | overridden
+    stated = spec.workload.model.model_dump(exclude_none=True, exclude={"config"}) | overridden
     sizes = {name: size for name, size in {**described, **stated}.items() if size is not None}
     if missing := [name for name in ("layers", "hidden", "heads") if name not in sizes]:
         if stated and not spec.workload.recipe:
@@ -79,7 +87,8 @@ def _shape(spec: Spec, described: Mapping[str, Any], overridden: dict[str, Any])
                 f"lacks {' and '.join(missing)}. Give at least layers, hidden and heads.",
             )
         return None
-    if "expert_layers" in sizes:  # as many dense layers in a model of another depth
+    if "expert_layers" in sizes.keys() - stated.keys():
+        # A model of another depth has as many dense layers.
         dense = described["layers"] - described["expert_layers"]
         sizes["expert_layers"] = max(1, sizes["layers"] - dense)
     if not sizes.get("experts"):
