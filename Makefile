@@ -1,22 +1,31 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
-SWEEPS ?= ../shared/sweeps
 VENV ?= .venv
+export PUBLIC_DATA ?= ../shared
 BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
 NO_PATHS_IN := space estimate launch driver report search storage tasks
 
-.PHONY: demo test lint bench bench-driver chaos system-packages
+.PHONY: demo quick test test-all real-parts lint bench bench-driver chaos system-packages
 
 demo: $(VENV)/installed
 	$(BIN)/nemo-tune optimize studies/cpu-pretrain.yaml
 
-test: $(VENV)/installed
+quick: $(VENV)/installed
+	$(PYTEST) -m "not slow and not exhaustive"
+
+test: real-parts
+	$(PYTEST) -m "not exhaustive"
+
+test-all: real-parts
+	$(PYTEST)
+
+real-parts: $(VENV)/installed
 	$(if $(MAY_INSTALL),command -v sbatch chromium pg_lsclusters | wc -l | grep -q 3 || $(MAKE) system-packages)
-	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
@@ -27,7 +36,7 @@ lint: $(VENV)/installed
 	! grep -rnE --include='*.py' '$(RECIPE_PATH)' $(addprefix nemo_tune/,$(NO_PATHS_IN))
 
 bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks.search $(SWEEPS)
+	$(BIN)/python -m benchmarks.search $(PUBLIC_DATA)/sweeps
 
 bench-driver: $(VENV)/installed
 	$(BIN)/python -m benchmarks.driver

@@ -7,12 +7,23 @@ import pytest
 from hypothesis import settings
 
 from tests import servers
-from tests.studies import Study, until
+from tests.studies import ROOT, Study, lacking, until
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
 )
 settings.load_profile("seeded")
+
+
+# A test that uses one of these waits for a server, a browser or a real framework.
+SLOW_FIXTURES = {"start_server", "nemo", "bridge_python", "browser", "release"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames) or item.get_closest_marker("nemo"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -25,10 +36,10 @@ def leaves_the_environment_as_it_was():
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of public data beside the checkout."""
-    folder = Path(__file__).parents[2] / "shared"
+    """The folder of public data, which CONTRIBUTING.md describes."""
+    folder = Path(os.environ.get("PUBLIC_DATA", ROOT.parent / "shared")).absolute()
     if not folder.is_dir():
-        pytest.skip("the public data in ../shared is absent")
+        lacking(f"the public data is not in {folder}. Set PUBLIC_DATA to its folder")
     return folder
 
 
@@ -40,7 +51,7 @@ def start_server():
         try:
             return stack.enter_context(context)
         except servers.CannotStart as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            lacking(str(error))
 
     with ExitStack() as stack:
         yield start

@@ -1,10 +1,13 @@
 """A study in a folder of its own, run as a user runs it."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 from nemo_tune.driver import run_study
 from nemo_tune.errors import StudyError
@@ -27,6 +30,11 @@ TINY_LLAMA = {
     "seq_length": 32,
     "global_batch_size": 4,
 }
+
+
+def lacking(reason):
+    """Skip the test for want of a real part. In CI every part must be there."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def until(condition, seconds=90):

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from boltons.fileutils import atomic_save
+
 from nemo_tune.driver.monitor import Watch
 from nemo_tune.outcomes import Outcome
 from nemo_tune.spec import Spec
@@ -34,10 +36,9 @@ class Progress:
     is_cpu: bool
 
     def save(self, path: Path) -> None:
-        with suppress(OSError):  # a full disk must not end the study
-            part = path.with_suffix(".part")
-            part.write_text(json.dumps(dataclasses.asdict(self)))
-            part.replace(path)
+        # A full disk must not end the study.
+        with suppress(OSError), atomic_save(str(path), overwrite_part=True) as file:
+            file.write(json.dumps(dataclasses.asdict(self)).encode())
 
     @classmethod
     def load(cls, path: Path) -> "Progress | None":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from boltons.fileutils import atomic_save
 
 from nemo_tune.errors import StudyError
 from nemo_tune.outcomes import Role
@@ -38,14 +39,11 @@ class _Cell:
 
 def write_report(study: StoredStudy, path: Path) -> None:
     page = _render(study).encode(errors="replace")
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            unfinished.write_bytes(page)
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        part = f".report.{os.getpid()}"  # studies may share their output folder
+        with atomic_save(str(path), part_file=part, overwrite_part=True) as file:
+            file.write(page)
     except OSError as error:
         raise StudyError(
             f"{path} cannot be written: {error.strerror}. Mend that, and run `nemo-tune report`."

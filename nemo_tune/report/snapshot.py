@@ -17,6 +17,7 @@ from nemo_tune.metrics import sign_of
 from nemo_tune.report import findings
 from nemo_tune.report.figures import METRICS
 from nemo_tune.storage import Record, StoredStudy
+from nemo_tune.storage.database import quiet_optuna
 
 _ATTRIBUTES = (
     *("outcome", "reason", "advice", "step_time_s", "screened_step_time_s", "peak_memory_gb"),
@@ -34,11 +35,12 @@ class Snapshot:
         self.storage = InMemoryStorage()
         self._artifacts: dict[str, bytes] = {}
         metrics = study.state.metrics
-        shown = optuna.create_study(
-            storage=self.storage,
-            study_name=study.name,
-            directions=["minimize" if sign_of(metric) > 0 else "maximize" for metric in metrics],
-        )
+        with quiet_optuna():
+            shown = optuna.create_study(
+                storage=self.storage,
+                study_name=study.name,
+                directions=["minimize" if sign_of(name) > 0 else "maximize" for name in metrics],
+            )
         origin = ", replayed" if findings.is_replay(study) else ", on CPU" * findings.is_cpu(study)
         names = [METRICS[metric].title + origin for metric in metrics]
         self.storage.set_study_system_attr(shown._study_id, "study:metric_names", names)

@@ -20,6 +20,8 @@ _RESULTS = ("status", "step_time_s", "peak_memory_gb", "step_times")
 _UNITS = {"step_time_s": "s", "peak_memory_gb": "gb"}
 _STATUSES = ("ok", "oom", "failed")
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_DELIMITERS = ",;\t|"
+_HEADER = re.compile(r'[,;\t|][ "]*status[ "]*([,;\t|]|$)|^[ "]*status[ "]*[,;\t|]', re.I)
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # a spreadsheet's #N/A or #DIV/0! is a cell
 
 
@@ -33,9 +35,9 @@ class Row:
 
 
 def read_table(path: Path, paths: RecipePaths) -> list[Row]:
-    lines = _from_header(read_text(path, MAX_TABLE_MB), path)
-    line = 1
+    text, line = read_text(path, MAX_TABLE_MB), 1
     try:
+        lines = _from_header(text)
         line, header = next(lines)
         columns = _columns(header, paths)
         rows: dict[Settings, Row] = {}
@@ -51,17 +53,15 @@ def read_table(path: Path, paths: RecipePaths) -> list[Row]:
     return list(rows.values())
 
 
-def _from_header(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _from_header(text: str) -> Iterator[tuple[int, list[str]]]:
     """Numbered rows of cells. The header is the first line with a `status` cell."""
     for skipped, line in enumerate(text.split("\n", 50)[:50]):
-        for delimiter in ",;\t|":
-            if "status" in (
-                cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)
-            ):
-                body = io.StringIO(text.split("\n", skipped)[-1])
-                reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-                return ((skipped + reader.line_num, [c.strip() for c in row]) for row in reader)
-    raise InputError(f"{path}: has no header. It needs the columns: knobs, status, step_time_s.")
+        if _HEADER.search(line):
+            delimiter = csv.Sniffer().sniff(line.replace('"', ""), _DELIMITERS).delimiter
+            body = io.StringIO(text.split("\n", skipped)[-1])
+            reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+            return ((skipped + reader.line_num, [c.strip() for c in row]) for row in reader)
+    raise ValueError("has no header. It needs the columns: knobs, status, step_time_s.")
 
 
 def _columns(header: list[str], paths: RecipePaths) -> list[Knob | str | None]:

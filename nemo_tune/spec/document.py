@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, NodeEvent
 
 from nemo_tune.errors import InputError
 
@@ -75,9 +76,16 @@ def parse(text: str, name: str) -> Document:
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         _check_events(text, name)
-        root = YAML(typ="safe", pure=True).compose(text)
+        reader = YAML(pure=True)
+        reader.Constructor = _AsTyped
+        loaded = reader.load(text)
     except InputError:
         raise
+    except DuplicateKeyError as error:  # its own message has the values, which may be secret
+        place, key = f"{name}:{error.problem_mark.line + 1}", error.problem.split('"')[1]
+        raise InputError(f"{place}: {key} is given twice. Keep one.") from None
+    except RecursionError:
+        raise _too_large(name) from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         has_tab = "\t" in "".join(text.split("\n")[mark.line : mark.line + 1])
@@ -85,19 +93,24 @@ def parse(text: str, name: str) -> Document:
         raise InputError(f"{name}:{mark.line + 1}: is not YAML: {error.problem}. {fix}") from None
     except (YAMLError, ValueError, AssertionError) as error:
         raise InputError(f"{name}: is not YAML: {str(error).splitlines()[0]}.") from None
-    if root is not None:
-        document.data = _Converter(document).convert(root, (), 0)
+    document.data = _Places(document).plain(loaded, ())
     return document
 
 
 def _check_events(text: str, name: str) -> None:
     """Refuse what is too deep or too long before the slow, recursive composer meets it."""
-    depth = count = 0
+    count = 0
+    enclosing: list[str | None] = []  # the anchor of each list and mapping that is open
     for event in YAML(typ="safe", pure=True).parse(text):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if isinstance(event, CollectionStartEvent):
+            enclosing.append(event.anchor)
+        elif isinstance(event, CollectionEndEvent):
+            enclosing.pop()
+        elif isinstance(event, AliasEvent) and event.anchor in enclosing:
+            raise _too_large(name)
         count += isinstance(event, NodeEvent)
         place = f"{name}:{event.start_mark.line + 1}"
-        if depth > MAX_DEPTH:
+        if len(enclosing) > MAX_DEPTH:
             raise InputError(f"{place}: is nested over {MAX_DEPTH} deep. Flatten it.")
         if count > MAX_VALUES:
             raise InputError(f"{place}: has over {MAX_VALUES:,} values. Write fewer.")
@@ -110,51 +123,48 @@ def _whole_characters(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _too_large(name: str) -> InputError:
+    return InputError(
+        f"{name}: with its aliases expanded, it has over {MAX_VALUES:,} values or is nested over "
+        f"{MAX_DEPTH} deep. Write fewer values or aliases."
+    )
+
+
+class _AsTyped(RoundTripConstructor):
+    """Leaves every scalar as text, where YAML would guess a type for it."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if not isinstance(node, ScalarNode):
+            return super().construct_object(node, deep)
+        # The round-trip reader marks with a bell where a folded line was broken.
+        text = node.value.replace("\a", "") if node.style == ">" else node.value
+        return _whole_characters(text) if node.style else Unquoted(text)
+
+
 @dataclass
-class _Converter:
+class _Places:
+    """Copies what was loaded into plain data, and notes the line of each key and item."""
+
     document: Document
     count: int = 0
 
-    def convert(self, node: Node, path: KeyPath, depth: int) -> Any:
+    def plain(self, value: Any, path: KeyPath) -> Any:
         self.count += 1
-        if self.count > MAX_VALUES or depth > MAX_DEPTH:
-            raise InputError(
-                f"{self.document.name}: with its aliases expanded, it has over {MAX_VALUES:,} "
-                f"values or is nested over {MAX_DEPTH} deep. Write fewer values or aliases."
-            )
-        if isinstance(node, MappingNode):
-            return self._mapping(node, path, depth + 1)
-        if isinstance(node, SequenceNode):
-            for index, item in enumerate(node.value):
-                self._mark((*path, index), item)
-            return [self.convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
-        if isinstance(node, ScalarNode) and node.style:
-            return _whole_characters(node.value)
-        if node.value in _NULLS:
-            return None
-        if curly := re.fullmatch("[\u201c\u2018](.*)[\u201d\u2019]", node.value):
-            return curly[1]
-        return Unquoted(node.value)
-
-    def _mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key_node, value_node in node.value:
-            if not isinstance(key_node.value, str):
+        if self.count > MAX_VALUES or len(path) > MAX_DEPTH:
+            raise _too_large(self.document.name)
+        if isinstance(value, dict):
+            if not all(isinstance(key, str) for key in value):
                 raise self.document.error(path, "has a key that is not a word. Quote it.")
-            if (key := _whole_characters(key_node.value)) == "<<":
-                parents = self.convert(value_node, path, depth)
-                for parent in parents if isinstance(parents, list) else [parents]:
-                    if not isinstance(parent, dict):
-                        raise self.document.error(path, "<< must name a mapping.")
-                    merged = parent | merged
-                continue
-            first = self.document.place((*path, key))
-            self._mark((*path, key), key_node)
-            if key in own:
-                raise self.document.error((*path, key), f"is also given at {first}. Keep one.")
-            own[key] = self.convert(value_node, (*path, key), depth)
-        return merged | own
+            return {str(key): self._child(value, str(key), path) for key in value}
+        if isinstance(value, list):
+            return [self._child(value, index, path) for index in range(len(value))]
+        if not isinstance(value, Unquoted):
+            return value
+        if curly := re.fullmatch("[\u201c\u2018](.*)[\u201d\u2019]", value):
+            return curly[1]
+        return None if value in _NULLS else value
 
-    def _mark(self, path: KeyPath, node: Node) -> None:
-        self.document.places[path] = f"{self.document.name}:{node.start_mark.line + 1}"
+    def _child(self, parent: Any, key: str | int, path: KeyPath) -> Any:
+        if position := (parent.lc.data or {}).get(key):  # a merged key has none
+            self.document.places[(*path, key)] = f"{self.document.name}:{position[0] + 1}"
+        return self.plain(parent[key], (*path, key))

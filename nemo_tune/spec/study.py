@@ -36,6 +36,8 @@ from nemo_tune.spec.values import (
 )
 from nemo_tune.spec.workload import Workload
 
+_MOST_REPLAYED_STEPS = 100_000
+
 if TYPE_CHECKING:
     MetricName = str
 else:
@@ -207,6 +209,12 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _has_something_to_run(self) -> Self:
-        if not (self.workload.recipe or self.workload.command or self.cluster.table):
+        workload = self.workload
+        is_model_enough = workload.framework == "bridge" and workload.model.config
+        if not (workload.recipe or workload.command or is_model_enough or self.cluster.table):
             raise ValueError("has nothing to run. Give workload.recipe or workload.command.")
+        if self.cluster.table and self.objective.steps[1] > _MOST_REPLAYED_STEPS:
+            raise ValueError(
+                f"a replay runs at most {_MOST_REPLAYED_STEPS:,} steps. Lower objective.steps."
+            )
         return self

@@ -1,22 +1,18 @@
 """Read a text file as editors and spreadsheets save it."""
 
-import codecs
+import io
 from pathlib import Path
+
+import chardet
 
 from nemo_tune.errors import InputError
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
-def encoding_of(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head[1:4:2] == b"\0\0" and all(head[0:4:2]):
-        return "utf-16-le"
-    if head[0:4:2] == b"\0\0" and all(head[1:4:2]):
-        return "utf-16-be"
-    return "utf-8-sig"
+
+def encoding_of(data: bytes) -> str | None:
+    """None for what is not text."""
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
 
 
 def read_text(path: Path, limit_mb: int) -> str:
@@ -27,11 +23,6 @@ def read_text(path: Path, limit_mb: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > limit_mb * 2**20:
         raise InputError(f"{path}: is over the limit of {limit_mb} MB. Is it the right file?")
-    encoding = encoding_of(data[:4])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
-    if "\0" in text:
+    if not (encoding := encoding_of(data)) or "\0" in (text := data.decode(encoding, "replace")):
         raise InputError(f"{path}: is not a text file. Save it as plain UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return io.StringIO(text, newline=None).read().rstrip("\x1a")

@@ -39,6 +39,8 @@ def json_schema() -> Schema:
     _allow(cluster["gpu"], _offer(GPU_NAMES))
     _allow(cluster["ssh"], _TEXT | {"description": "The login node's name."})
     _allow(workload["recipe"], _offer(recipe_names()))
+    _allow(workload["model"], _TEXT)
+    _allow(sections["Model"]["properties"]["config"], _TEXT)
     _allow(workload["data"], _offer(("mock", "squad")))
     schema["properties"]["space"]["anyOf"] = [{"$ref": "#/$defs/Space"}, {"type": "null"}]
     switch = {"anyOf": [{"type": "boolean"}, _any_case(("yes", "no", "on", "off"))]}

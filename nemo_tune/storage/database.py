@@ -9,18 +9,29 @@ import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 
-from nemo_tune.errors import Unavailable
+from nemo_tune.errors import InputError, Unavailable
 from nemo_tune.spec import Spec
 
 _LOCK_WAIT_S = 2
 _PASSING = re.compile(r"locked|is full|disk I/O|starting up|shutting down|too many (clients|conn)")
+# Another study is making the tables of a new database at this moment.
+_BEING_MADE = re.compile(r"already exists|UNIQUE constraint|duplicate key|no such table")
+# SQLite calls a file read-only once it has been moved or deleted.
+_PERMANENT = re.compile(
+    r"malformed|not a database|readonly database|unable to open database|no such (table|column)"
+    r"|does not exist|permission denied|authentication failed"
+)
+
+
+class BrokenDatabase(InputError):
+    """The database is corrupt, moved or closed to us, so waiting for it is of no use."""
 
 
 def shown(url: str) -> str:
     """The URL without its password."""
-    return re.sub(
-        r"(?i)(password=)[^&]*", r"\1***", re.sub(r"(://[^:/]*:).*@", r"\1***@", url, flags=re.S)
-    )
+    if url.startswith("sqlite:"):
+        return url
+    return sqlalchemy.make_url(url).difference_update_query(["password"]).render_as_string()
 
 
 def sqlite_file(spec: Spec) -> Path | None:
@@ -30,9 +41,10 @@ def sqlite_file(spec: Spec) -> Path | None:
 
 def connect(spec: Spec) -> RDBStorage:
     """Raises Unavailable for a database that is busy, and InputError for one that is wrong."""
-    optuna.logging.set_verbosity(max(optuna.logging.get_verbosity(), optuna.logging.WARNING))
+    if not (file := sqlite_file(spec)):
+        _require_clear_url(spec)
     try:
-        if file := sqlite_file(spec):
+        if file:
             file.parent.mkdir(parents=True, exist_ok=True)
             url = sqlalchemy.URL.create("sqlite", database=str(file)).render_as_string()
             return RDBStorage(url, {"connect_args": {"timeout": _LOCK_WAIT_S}})
@@ -40,8 +52,8 @@ def connect(spec: Spec) -> RDBStorage:
     except ImportError:
         fix = "Its driver is missing. For PostgreSQL, install nemo-tune's postgres extra."
     except Exception as error:
-        problem = _problem(error, spec)
-        if _PASSING.search(problem):
+        problem = _problem(error)
+        if _PASSING.search(problem) or _BEING_MADE.search(problem):
             raise Unavailable(f"the database is busy ({problem})") from None
         fix = f"{problem}. Check that it is the right URL, and that you may write there."
     raise spec.error(("storage",), f"{shown(spec.storage_url)} cannot be opened. {fix}")
@@ -49,19 +61,44 @@ def connect(spec: Spec) -> RDBStorage:
 
 @contextmanager
 def reaching(spec: Spec) -> Iterator[None]:
-    """Turn the faults of an open database into Unavailable."""
+    """Turn the faults of an open database into Unavailable, or BrokenDatabase if they will stay."""
     try:
         yield
     except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        raise Unavailable(f"the database is busy ({_problem(error, spec)})") from None
+        problem, file = _problem(error), sqlite_file(spec)
+        if file and not file.exists():
+            problem = "the file has been moved or deleted"
+        elif not _PERMANENT.search(problem):
+            raise Unavailable(f"the database is busy ({problem})") from None
+        raise BrokenDatabase(
+            f"The study's database {shown(spec.storage_url)} cannot be used: {problem}. "
+            "Put it back or restore a copy, and run the study again."
+        ) from None
 
 
-def _problem(error: BaseException, spec: Spec) -> str:
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Without its notices, and with the caller's level back afterwards."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _require_clear_url(spec: Spec) -> None:
+    """The rest of a password with an @ in it would be taken for the host, and so be shown."""
+    try:
+        url = sqlalchemy.make_url(spec.storage_url)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        url = None
+    if not url or spec.storage_url.count("@") > 1 + f"{url.username}{url.query}".count("@"):
+        problem = "is not a URL such as postgresql://user:password@host/db. Spell @ as %40."
+        raise spec.error(("storage",), problem)
+
+
+def _problem(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    text = (str(error).splitlines() or [type(error).__name__])[0]
-    # A password with an unescaped @ or / comes back in pieces, as a host or a port.
-    if password := re.search(r"://[^:/]*:(.+)@", spec.storage_url, flags=re.S):
-        for piece in filter(None, re.split(r"[@/:?]", password[1])):
-            text = text.replace(piece, "***")
-    return text
+    return (str(error).splitlines() or [type(error).__name__])[0]

@@ -16,7 +16,7 @@ from optuna.trial import TrialState
 from nemo_tune.errors import StudyError, Unavailable
 from nemo_tune.metrics import sign_of
 from nemo_tune.spec import Spec
-from nemo_tune.storage.database import connect, reaching, sqlite_file
+from nemo_tune.storage.database import connect, quiet_optuna, reaching, sqlite_file
 from nemo_tune.storage.parameters import Parameters
 from nemo_tune.storage.record import Record
 from nemo_tune.storage.study import FORMAT_VERSION, StoredStudy, StudyState
@@ -57,7 +57,7 @@ class Store:
             StudyDirection.MINIMIZE if sign_of(metric) > 0 else StudyDirection.MAXIMIZE
             for metric in metrics
         ]
-        with reaching(spec):
+        with reaching(spec), quiet_optuna():
             store = cls(spec, storage, storage.create_new_study(directions, spec.name))
         state = StudyState(metrics=list(metrics))
         store.study = StoredStudy(spec.name, state, [])

@@ -31,6 +31,7 @@ class StudyState:
     circumstances: str = ""  # a digest of what a failure depends on besides
     expert_defaults: bool = False  # a study that began without them goes on without them
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
+    experience: dict[str, Any] | None = None  # from search.learn_from, whose sources may go
     prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     preparation_jobs: int = 0  # those that have ended
     defaults: dict[str, Any] = field(default_factory=dict)  # the recipe's own settings
@@ -113,6 +114,9 @@ class StoredStudy:
 
     def set_description(self, description: dict[str, Any] | None) -> None:
         self._change(description=description)
+
+    def set_experience(self, experience: dict[str, Any] | None) -> None:
+        self._change(experience=experience)
 
     def set_prepared(self, folders: dict[str, str]) -> None:
         self._change(prepared=folders)

@@ -63,7 +63,7 @@ def test_a_series(rows_of):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", ": has no header"),
+        ("", ":1: has no header"),
         (HEADER, ": has a header and no rows"),
         ("tp,status\n", ":1: has no column step_time_s"),
         ("title\ntpp,status,step_time_s\n", ":2: column tpp is not a knob. Did you mean tp"),

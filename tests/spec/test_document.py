@@ -41,7 +41,7 @@ def test_an_override_has_no_key_to_decide(study, text, value):
     [
         (
             "search:\n  seed: 1\n  seed: 2",
-            "3: search.seed: is also given at study.yaml:2. Keep one.",
+            "3: seed is given twice. Keep one.",
         ),
         ("search:\n\tseed: 1", "2: is not YAML: * Use spaces, not tabs."),
         (
@@ -53,7 +53,8 @@ def test_an_override_has_no_key_to_decide(study, text, value):
         ("name: a\noutput: !env HOME", "2: a YAML tag, *"),
         ("name: !!python/object/apply:os.getcwd []", "1: a YAML tag, *"),
         ("search: {[a]: 1}", "1: search: has a key that is not a word. Quote it."),
-        ("search: {<<: 1}", "1: search: << must name a mapping."),
+        ("search: {<<: 1}", "1: is not YAML: *"),
+        ("a: &a {x: 1}\nb: {<<: *a, y: s3cret,\n  y: 2}", "3: y is given twice. Keep one."),
     ],
 )
 def test_bad_yaml(refusal, text, message):
