@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from nemo_tune.estimate.layout import layout_of, model_flops_per_step
+from nemo_tune.estimate.layout import layout_of
 from nemo_tune.estimate.memory import MemoryParts, memory_parts
+from nemo_tune.estimate.model import model_flops_per_step
 from nemo_tune.estimate.step_time import TimeParts, time_parts
 from nemo_tune.estimate.throughput import (
     LongRun,

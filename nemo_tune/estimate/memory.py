@@ -10,7 +10,7 @@ from nemo_tune.estimate.layout import Layout
 
 _GB = 2**30
 _RUNTIME_GB = 2.0  # the CUDA context, NCCL's buffers and the libraries' workspaces
-_FUSED_LOGIT_BYTES = 6  # NeMo's loss works in place on one FP32 copy of the BF16 logits
+_FUSED_LOGIT_BYTES = 6  # Megatron's loss works in place on one FP32 copy of the BF16 logits
 _PLAIN_LOGIT_BYTES = 16  # plain PyTorch: both, the log-softmax, and the gradients of both
 
 
@@ -23,28 +23,32 @@ class MemoryParts(NamedTuple):
     activations: float
     logits: float
     runtime: float
-    unfused: float  # activations that plain PyTorch keeps, and NeMo's fused kernels do not
+    unfused: float  # activations that plain PyTorch keeps, and Megatron's fused kernels do not
 
 
 def memory_parts(layout: Layout) -> MemoryParts:
+    candidate = layout.candidate
     held = layout.dense_weights + layout.expert_weights
     shard = layout.dense_weights / layout.replicas + layout.expert_weights / layout.expert_replicas
     trained, trained_shard = held, shard
     if layout.adapter_weights:
         trained, trained_shard = layout.adapter_weights, layout.adapter_weights / layout.replicas
-    weight_bytes = 2
-    if layout.fp8 and not layout.candidate.resolved.get("fp8_params"):
-        weight_bytes = 4  # an FP8 copy and its transpose are cached beside the BF16 weights
+    weight_bytes, optimizer_bytes = 2.0, 12
+    if layout.matmul_bytes < 2 and not candidate.resolved.get("fp8_params"):
+        weight_bytes += 2 * layout.matmul_bytes  # a quantized copy and its transpose are cached
+    if candidate.value("precision_aware_optimizer"):
+        optimizer_bytes -= 2  # of a master weight it keeps only what the BF16 one lacks
     if layout.fsdp:
         held, trained = shard + 2 * held / layout.layers, trained_shard  # two layers gathered
-    activations, logits = _activation_bytes(layout)
+    activations, logits = _activation_bytes(layout, layer_activation_bytes(layout))
     unfused = 0.0
-    if layout.shape.gated_mlp and not layout.candidate.scenario.runs_worker:
-        unfused = sum(_activation_bytes(layout, keeps_gate=True)) - (activations + logits)
+    if layout.shape.gated_mlp and not candidate.scenario.fused_kernels:
+        with_gate = layer_activation_bytes(layout, keeps_gate=True)
+        unfused = sum(_activation_bytes(layout, with_gate)) - (activations + logits)
     return MemoryParts(
         weights=weight_bytes * held / _GB,
         gradients=4 * trained / _GB,
-        optimizer=12 * (trained_shard if layout.sharded_optimizer else trained) / _GB,
+        optimizer=optimizer_bytes * (trained_shard if layout.sharded_optimizer else trained) / _GB,
         activations=activations / _GB,
         logits=logits / _GB,
         runtime=0.5 if layout.gpu.is_cpu else _RUNTIME_GB,
@@ -52,27 +56,45 @@ def memory_parts(layout: Layout) -> MemoryParts:
     )
 
 
-def _activation_bytes(layout: Layout, keeps_gate: bool = False) -> tuple[float, float]:
-    """The layers' activations and the logits, on the pipeline stage where they sum to most.
+def layer_activation_bytes(layout: Layout, keeps_gate: bool = False) -> float:
+    """What one layer keeps of one micro batch, for its backward pass.
 
     Unless it is fused, a gated MLP keeps its activated gate for the product's gradient.
     """
-    candidate, shape, layer = layout.candidate, layout.shape, layout.layer
-    tp, pp, vp = candidate.tp, candidate.pp, candidate.vp
-    stream = shape.hidden / layout.sequence_split
-    mlp = (layer.dense_width + layer.routed_width) / tp
-    matmul_inputs = (layer.blocks + layer.routed_copies) * stream + layer.query_width / tp + mlp
-    others = (
-        layer.blocks * stream
-        + (layer.query_width + layer.key_value_width) / tp * (0.8 if layout.selective else 1)
-        + (layer.mlp_matrices - 1 + keeps_gate) * mlp
-    )
-    whole = layout.tokens * ((1 if layout.fp8 else 2) * matmul_inputs + 2 * others)
-    checkpoint = layout.tokens * 2 * stream
+    layer, tp, operand = layout.layer, layout.candidate.tp, layout.matmul_bytes
+    stream = layout.shape.hidden / layout.sequence_split
+    # For each token. Only a matmul's input is kept in the matmul's own precision.
+    normed = operand * layer.blocks * stream
+    heads = 2 * (layer.query_width + layer.key_value_width) / tp
+    mlp = (operand + 2 * (layer.mlp_matrices - 1 + keeps_gate)) / tp  # for each unit of its width
+    routed = mlp * layer.routed_width + operand * layer.routed_copies * stream
+    kept = 2 * layer.blocks * stream + normed + heads + operand * layer.query_width / tp
+    kept += mlp * layer.dense_width + routed
+    if modules := layout.recomputed_modules:
+        freed = {
+            "core_attn": 0.2 * heads,
+            "layernorm": normed,
+            "mla_up_proj": 0.8 * heads * bool(layout.shape.kv_lora_rank),
+            "mlp": mlp * (layer.dense_width - layer.shared_width),
+            "moe": routed + mlp * layer.shared_width,
+        }
+        if "moe" not in modules:
+            freed["moe_act"] = operand * layer.routed_width / tp
+            freed["shared_experts"] = mlp * layer.shared_width
+        kept -= sum(freed.get(module, 0.0) for module in modules)
+    return layout.tokens * kept
+
+
+def _activation_bytes(layout: Layout, whole: float) -> tuple[float, float]:
+    """The layers' activations and the logits, on the pipeline stage where they sum to most."""
+    candidate, shape = layout.candidate, layout.shape
+    pp, vp = candidate.pp, candidate.vp
+    checkpoint = layout.tokens * 2 * shape.hidden / layout.sequence_split
     stage = layout.layers * (whole + layout.recomputed * (checkpoint - whole))
+    stage *= 1 - layout.offloaded
     working = whole  # the layer whose backward pass is under way
-    logit_bytes = _FUSED_LOGIT_BYTES if candidate.scenario.runs_worker else _PLAIN_LOGIT_BYTES
-    logits = layout.tokens * logit_bytes * shape.vocab / tp
+    logit_bytes = _FUSED_LOGIT_BYTES if candidate.scenario.fused_kernels else _PLAIN_LOGIT_BYTES
+    logits = (1 + shape.mtp_layers) * layout.tokens * logit_bytes * shape.vocab / candidate.tp
     in_flight = pp + (pp - 1) / vp if vp > 1 else pp
     first = min(in_flight, layout.micro_batches) * stage
     last = min(pp - (pp - 1) / vp, layout.micro_batches) * stage

@@ -1,22 +1,21 @@
 """The time of one step, from FLOPs, bytes moved and the pipeline's schedule.
 
-The schedule and the traffic follow Narayanan et al. (arXiv:2104.04473). The constants are round
-figures for a well-kept cluster; the search corrects each part from the study's own jobs.
+The schedule follows Narayanan et al. (arXiv:2104.04473). The search corrects each part from the
+study's own jobs.
 """
 
 from math import hypot
 from typing import NamedTuple
 
+from nemo_tune.estimate import traffic
 from nemo_tune.estimate.layout import Layout
+from nemo_tune.estimate.memory import layer_activation_bytes
+from nemo_tune.estimate.model import attended_tokens
 
-_MATMUL_EFFICIENCY = 0.75  # of the data sheet, for large matrices
-_FP8_EFFICIENCY = 0.6
-_ATTENTION_EFFICIENCY = 0.45
-_BANDWIDTH_EFFICIENCY = 0.7
-_HOST_S = 0.6e-3  # for the host to launch one pass over one layer
-_LINK_LATENCY_S = 3e-6  # for each hop of a ring
-_NETWORK_LATENCY_S = 10e-6
-_EXPOSED = 0.3  # the share of overlapped traffic that still costs time
+# What quantizing adds to a pass's bytes. All but delayed scaling read each tensor a second time.
+_CASTS = {"delayed": 1.15, "current": 1.3, "blockwise": 1.5, "mxfp8": 1.5, "nvfp4": 1.5}
+_PCIE_GB_PER_S = 25
+_GRACE_GB_PER_S = 150  # to the host, for a GPU in a rack-wide link domain
 
 
 class TimeParts(NamedTuple):
@@ -25,7 +24,7 @@ class TimeParts(NamedTuple):
     matmul: float
     attention: float
     memory_bound: float  # norms, activation functions, the loss, and the matmuls' operands
-    host: float  # the GPU waits for kernels to be launched
+    host: float  # the GPU waits for kernels to be launched, or for offloaded activations
     recompute: float
     tensor_traffic: float
     context_traffic: float
@@ -38,37 +37,36 @@ class TimeParts(NamedTuple):
 
 def time_parts(layout: Layout) -> TimeParts:
     candidate, shape, gpu = layout.candidate, layout.shape, layout.gpu
-    tp, pp, vp = candidate.tp, candidate.pp, candidate.vp
-    flops, bandwidth = gpu.bf16_tflops * 1e12, gpu.memory_gb_per_s * 1e9 * _BANDWIDTH_EFFICIENCY
+    bandwidth = gpu.memory_gb_per_s * 1e9 * layout.efficiency.memory
     passes = 2 if layout.adapter_weights else 3  # forwards, input gradients, weight gradients
 
+    # One micro batch through one layer.
     matmul = passes * _matmul_s(layout)
-    scores = 2 * layout.tokens * layout.seq_length * layout.layer.query_width / tp
-    attention = 3 * scores / (flops * _ATTENTION_EFFICIENCY)
+    attention = 3 * _attention_s(layout)
     memory_bound = passes * _pass_bytes(layout) / bandwidth
-    tensor, context, expert = _layer_traffic_s(layout, attention)
+    tensor = traffic.tensor_traffic_s(layout)
+    context = traffic.context_traffic_s(layout, attention)
+    expert = traffic.expert_traffic_s(layout)
     busy = matmul + attention + memory_bound + tensor + context + expert
     host = hypot(busy, _host_s(layout)) - busy  # a smooth maximum: launches run ahead of the GPU
-    recompute = layout.recomputed * (busy + host) / passes + layout.selective * attention / 3
+    recompute = layout.recomputed * (busy + host) / passes
+    if layout.recomputed_modules:
+        linear = (matmul + memory_bound) / passes
+        recompute = _modules_s(layout, linear, attention / 3, expert / 2, bandwidth)
+    if layout.offloaded:
+        host += _offload_s(layout, busy)
     layer = busy + host + recompute
 
-    logits = layout.tokens * shape.vocab / tp
-    head_matmul = passes * 2 * logits * shape.hidden / (flops * _MATMUL_EFFICIENCY)
+    logits = (1 + shape.mtp_layers) * layout.tokens * shape.vocab / candidate.tp
+    bf16_flops = gpu.bf16_tflops * 1e12 * layout.efficiency.bf16_matmul
+    head_matmul = passes * 2 * logits * shape.hidden / bf16_flops
     head_memory_bound = 30 * logits / bandwidth
     slack = (layout.layers - layout.last_layers) * layer  # a shorter last stage has time for them
     heads = layout.micro_batches * max(0, 1 - slack / (head_matmul + head_memory_bound))
 
-    sends = 0.0
-    if pp > 1:
-        sent = 2 * layout.tokens * shape.hidden / tp
-        hop = _transfer_s(layout, sent, 1, candidate.gpus) + _HOST_S
-        overlapped = candidate.resolved.get("overlap_p2p_comm", vp > 1)
-        sends = 2 * vp * hop * (_EXPOSED if overlapped else 1)
-
-    micro_batches = layout.micro_batches
-    runs = micro_batches * layout.layers
+    sends = traffic.pipeline_traffic_s(layout)
+    runs = layout.micro_batches * layout.layers
     stage = layout.layers * layer + sends
-    data_traffic, optimizer = _update_s(layout, stage)
     return TimeParts(
         matmul=runs * matmul + heads * head_matmul,
         attention=runs * attention,
@@ -78,26 +76,37 @@ def time_parts(layout: Layout) -> TimeParts:
         tensor_traffic=runs * tensor,
         context_traffic=runs * context,
         expert_traffic=runs * expert,
-        pipeline_traffic=micro_batches * sends,
-        bubble=(pp - 1) / vp * stage,
-        data_traffic=data_traffic,
-        optimizer=optimizer,
+        pipeline_traffic=layout.micro_batches * sends,
+        bubble=(candidate.pp - 1) / candidate.vp * stage,
+        data_traffic=traffic.data_traffic_s(layout, stage),
+        optimizer=50 * _updated_weights(layout) / bandwidth,
     )
 
 
 def _matmul_s(layout: Layout) -> float:
-    """One pass of a micro batch through one layer's linear maps."""
-    gpu = layout.gpu
-    tflops = gpu.bf16_tflops * _MATMUL_EFFICIENCY
-    if layout.fp8 and gpu.fp8_tflops:
-        tflops = gpu.fp8_tflops * _FP8_EFFICIENCY
-    weights = layout.layer.active_weights / layout.candidate.tp
+    """One pass through a layer's linear maps."""
+    gpu, layer, efficiency = layout.gpu, layout.layer, layout.efficiency
+    tflops = gpu.bf16_tflops * efficiency.bf16_matmul
+    if layout.matmul_bytes == 1 and gpu.fp8_tflops:
+        tflops = gpu.fp8_tflops * efficiency.fp8_matmul
+    elif layout.matmul_bytes < 1 and gpu.fp4_tflops:
+        tflops = gpu.fp4_tflops * efficiency.fp4_matmul
+    routed = layer.routed_weights / efficiency.expert_matmul
+    weights = (layer.attention_weights + layer.dense_weights + routed) / layout.candidate.tp
     weights += 1.5 * layout.adapter_weights / layout.layers
     return 2 * layout.tokens * weights / (tflops * 1e12)
 
 
+def _attention_s(layout: Layout) -> float:
+    """Forwards. Its kernels reach their speed only on long runs of tokens."""
+    attended = attended_tokens(layout.shape, layout.seq_length)
+    attended += layout.efficiency.attention_ramp_tokens / 2
+    flops = 4 * layout.tokens * attended * layout.layer.query_width / layout.candidate.tp
+    return flops / (layout.gpu.bf16_tflops * 1e12 * layout.efficiency.attention)
+
+
 def _pass_bytes(layout: Layout) -> float:
-    """What such a pass reads and writes. This is why small or thin matrices are slow."""
+    """What a pass reads and writes. This is why small or thin matrices are slow."""
     candidate, layer, hidden = layout.candidate, layout.layer, layout.shape.hidden
     mlp = layer.mlp_matrices * (layer.dense_width + layer.routed_width)
     split = (2 * layer.query_width + layer.key_value_width + 2 * mlp) / candidate.tp
@@ -107,98 +116,55 @@ def _pass_bytes(layout: Layout) -> float:
     stream = (5 * layer.blocks + 4 * layer.routed_copies) * hidden / layout.sequence_split
     weights = (layer.attention_weights + layer.dense_weights) / candidate.tp
     weights += layout.expert_weights / layout.layers
-    casts = 1.15 if layout.fp8 else 1
+    casts = 1.0
+    if layout.matmul_bytes < 2:
+        recipe = candidate.resolved.get("fp8_recipe", "delayed")
+        casts = _CASTS["nvfp4" if layout.matmul_bytes < 1 else recipe]
     # Gradients accumulate in FP32, so a trained weight moves 12 bytes in three passes.
     weight_bytes = 2 if layout.adapter_weights else 4
     return 2 * layout.tokens * (split + whole + stream) * casts + weight_bytes * weights
 
 
 def _host_s(layout: Layout) -> float:
-    more = 0.3 * layout.fp8 + 0.3 * (layout.candidate.cp - 1) + 0.5 * bool(layout.expert_weights)
+    more = 0.3 * (layout.matmul_bytes < 2) + 0.3 * (layout.candidate.cp - 1)
+    more += layout.efficiency.expert_host * bool(layout.expert_weights)
     more += 0.5 * bool(layout.adapter_weights)
     graphs = 0.2 if layout.candidate.resolved.get("cuda_graphs") else 1
-    return 3 * _HOST_S * (1 + more) * graphs
+    return 3 * layout.efficiency.host_s * (1 + more) * graphs
 
 
-def _layer_traffic_s(layout: Layout, attention_s: float) -> tuple[float, float, float]:
-    """Tensor, context and expert traffic of one layer and micro batch, forwards and backwards."""
-    candidate, layer = layout.candidate, layout.layer
-    tp, cp, ep, etp = candidate.tp, candidate.cp, candidate.ep, candidate.etp
-    stream = 2 * layout.tokens * layout.shape.hidden
-    tensor = context = expert = 0.0
-    if tp > 1:
-        # An all-reduce is two rings. Sequence parallelism gathers the inputs again backwards.
-        blocks = layer.blocks if layer.dense_width else 1
-        rings = blocks * (4.5 if layout.sequence_split > 1 else 4)
-        tensor = rings * _ring_s(layout, stream, tp, 1)
-        if candidate.resolved.get("tp_comm_overlap"):
-            tensor *= 0.5
-    if cp > 1:
-        keys = 2 * layout.tokens * cp * layer.key_value_width / tp
-        ring = 3 * _ring_s(layout, keys, cp, tp)
-        # Hidden behind attention, which runs less well in pieces.
-        context = max(ring - attention_s, _EXPOSED * ring) + 0.1 * attention_s
-    if layer.routed_copies:
-        routed = stream * layer.routed_copies / tp
-        expert = 4 * _ring_s(layout, routed * etp, etp, 1)
-        if ep > 1:
-            near = max(1, min(ep, _link_domain(layout) // etp))
-            on_link = _transfer_s(layout, routed * (near - 1) / ep, near - 1, 1)
-            beyond = _transfer_s(layout, routed * (ep - near) / ep, 1, ep * etp)
-            expert += 4 * max(on_link, beyond)
-    return tensor, context, expert
+def _modules_s(
+    layout: Layout, linear_s: float, attention_s: float, dispatch_s: float, bandwidth: float
+) -> float:
+    """Running the recomputed modules forwards again. The times given are a layer's, forwards."""
+    layer, shape = layout.layer, layout.shape
+    weight_s = linear_s / (layer.attention_weights + layer.dense_weights + layer.routed_weights)
+    width_s = weight_s * layer.mlp_matrices * shape.hidden
+    value_s = 2 * layout.tokens / bandwidth  # to read or write one value of every token
+    rank = (shape.q_lora_rank + shape.kv_lora_rank) / 2
+    seconds = {
+        "core_attn": attention_s,
+        "layernorm": value_s * 2 * layer.blocks * shape.hidden / layout.sequence_split,
+        "moe_act": value_s * layer.mlp_matrices * layer.routed_width / layout.candidate.tp,
+        "mla_up_proj": weight_s * rank * (layer.query_width + layer.key_value_width),
+        "mlp": width_s * (layer.dense_width - layer.shared_width),
+        "shared_experts": width_s * layer.shared_width,
+        "moe": width_s * (layer.routed_width + layer.shared_width) + dispatch_s,
+    }
+    return sum(seconds.get(module, 0.0) for module in layout.recomputed_modules)
 
 
-def _update_s(layout: Layout, stage_s: float) -> tuple[float, float]:
-    """Averaging the gradients, and the optimizer's step."""
-    candidate, knob = layout.candidate, layout.candidate.resolved.get
+def _offload_s(layout: Layout, busy_s: float) -> float:
+    """For the average layer: the part of the copies out and back that its own work cannot hide."""
+    gb_per_s = _GRACE_GB_PER_S if layout.gpu.link_domain else _PCIE_GB_PER_S
+    copy_s = layout.offloaded * layer_activation_bytes(layout) / (gb_per_s * 1e9)
+    return hypot(copy_s, busy_s / 3) + hypot(copy_s, busy_s * 2 / 3) - busy_s
+
+
+def _updated_weights(layout: Layout) -> float:
     dense, experts = layout.dense_weights, layout.expert_weights
-    if layout.adapter_weights and not layout.fsdp:
+    if layout.adapter_weights:
         dense, experts = layout.adapter_weights, 0.0
-    # One ring over every trained weight, at one byte each.
-    ring = _ring_s(layout, dense, layout.replicas, candidate.tp)
-    if experts:
-        ring += _ring_s(layout, experts, layout.expert_replicas, candidate.ep * candidate.etp)
-    if layout.fsdp:
-        traffic = layout.micro_batches * _exposed_s(8 * ring, stage_s, True)
-    elif layout.sharded_optimizer:
-        traffic = _exposed_s(4 * ring, stage_s * 2 / 3, knob("overlap_grad_reduce", True))
-        traffic += _exposed_s(2 * ring, stage_s / 3, knob("overlap_param_gather", True))
-    else:
-        traffic = _exposed_s(8 * ring, stage_s * 2 / 3, knob("overlap_grad_reduce", True))
-    if candidate.pp > 1 and layout.shape.tied_embeddings and not layout.adapter_weights:
-        embedding = 4 * layout.shape.vocab * layout.shape.hidden / candidate.tp
-        traffic += _transfer_s(layout, embedding, 2, candidate.gpus)
-    updated = layout.adapter_weights or dense + experts
     if layout.sharded_optimizer:
-        updated /= layout.replicas
-    return traffic, 50 * updated / (layout.gpu.memory_gb_per_s * 1e9 * _BANDWIDTH_EFFICIENCY)
-
-
-def _exposed_s(traffic_s: float, cover_s: float, overlapped: bool) -> float:
-    return traffic_s - (1 - _EXPOSED) * min(traffic_s, cover_s) if overlapped else traffic_s
-
-
-def _link_domain(layout: Layout) -> int:
-    return layout.gpu.link_domain or layout.candidate.scenario.gpus_per_node
-
-
-def _ring_s(layout: Layout, size_bytes: float, members: int, stride: int) -> float:
-    """A reduce-scatter or all-gather among GPUs that are `stride` ranks apart."""
-    if members == 1:
-        return 0.0
-    moved = size_bytes * (members - 1) / members
-    # The members that share a link domain share the crossing among their network cards.
-    cards = max(1, _link_domain(layout) // stride)
-    on_link = _transfer_s(layout, moved, members - 1, 1)
-    return max(on_link, _transfer_s(layout, moved / cards, members - 1, members * stride))
-
-
-def _transfer_s(layout: Layout, size_bytes: float, hops: int, span: int) -> float:
-    """Over the fast link if `span` neighbouring GPUs share one, else over the network."""
-    gpu = layout.gpu
-    if span <= _link_domain(layout):
-        gb_per_s, latency_s = gpu.link_gb_per_s, _LINK_LATENCY_S
-    else:
-        gb_per_s, latency_s = gpu.network_gb_per_s, _NETWORK_LATENCY_S
-    return size_bytes / (gb_per_s * 1e9 * _BANDWIDTH_EFFICIENCY) + hops * latency_s
+        return dense / layout.replicas + experts / layout.expert_replicas
+    return dense + experts

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nemo_tune.estimate.layout import model_flops_per_step
+from nemo_tune.estimate.model import model_flops_per_step
 from nemo_tune.space.candidate import Candidate
 
 

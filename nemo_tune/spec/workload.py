@@ -26,6 +26,7 @@ from nemo_tune.spec.values import (
     Tokens,
     Typed,
     absolute,
+    as_text,
     cluster_path,
     expand_variables,
     one_or_more,
@@ -100,6 +101,16 @@ def _words(command: Any) -> Any:
     ]
 
 
+def _words_or_none(given: Any) -> Any:
+    return () if given is None else _words(as_text(given))
+
+
+_Value = Annotated[Text, BeforeValidator(lambda value: "null" if value is None else value)]
+_Words = Annotated[
+    tuple[Text, ...], BeforeValidator(_words_or_none, json_schema_input_type=list[Any] | str | None)
+]
+
+
 class Data(Section):
     """Real data. With neither `files` nor `source`, jobs train on mock data."""
 
@@ -142,7 +153,9 @@ class Workload(Section):
         BeforeValidator(_words, json_schema_input_type=list[Any] | str),
         Field(min_length=1),
     ] = None
-    """Instead of a recipe: runs once per GPU, with {steps} and each {knob} filled in."""
+    """Instead of a recipe: any script, with each {knob} in braces, or a Megatron-LM command."""
+    words: dict[Text, dict[_Value, _Words]] = Field(default={})
+    """With a command: knob, then value, then the words that stand for it. There may be none."""
     task: Annotated[Literal["pretrain", "lora", "sft"], Lower] = "pretrain"
     seq_length: Count | None = None
     global_batch_size: Count | None = None
@@ -183,6 +196,8 @@ class Workload(Section):
             raise ValueError(
                 "framework bridge tunes a recipe or a model. For a command, leave framework out."
             )
+        if self.words and (not self.command or self.framework == "megatron"):
+            raise ValueError("words is for a command with {knobs} in braces. Remove it.")
         for_recipes = {"arguments", "tokenizer", "checkpoint", "data", "overrides"}
         if self.command and (
             unused := sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
