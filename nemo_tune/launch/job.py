@@ -49,8 +49,9 @@ class Status:
     elapsed_s: float = 0.0  # on its nodes; time in the queue is not counted
     cause: str | None = None  # why the scheduler ended it: a name from measure.CAUSES
     exit_code: int | None = None
-    nodes: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # all that it runs or ran on
     note: str = ""  # why it waits, or how it ended, in the scheduler's words
+    failed_nodes: tuple[str, ...] = ()  # after a node failure: those at fault
 
 
 class Launcher(ABC):
@@ -90,6 +91,10 @@ class Launcher(ABC):
     def check(self, job: Job) -> str | None:
         """Raise InputError if such a job would be refused. Says what it found, if it asked."""
         return None
+
+    def import_allowance_s(self, job: Job) -> float:
+        """How much longer than others this job may be silent at first, as it imports an image."""
+        return 0.0
 
     def write(self, job: Job) -> None:  # noqa: B027 - a simulated job has no files
         """The job's folder, as it would be at submission."""

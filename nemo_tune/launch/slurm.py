@@ -141,7 +141,8 @@ class SlurmLauncher(Launcher):
             _, down, _ = self.run(f"sinfo -hN -t down,drain,fail -n {','.join(nodes)} -o %N")
             nodes = tuple(node for node in nodes if node in down.split()) or nodes
         self.site.fetch_diff(job)
-        return dataclasses.replace(told, nodes=nodes, exit_code=exit_code)
+        failed = nodes if told.cause == "node_failure" else ()
+        return dataclasses.replace(told, nodes=nodes, exit_code=exit_code, failed_nodes=failed)
 
     def run(self, script: str, *, with_secrets: bool = False) -> tuple[int, str, str]:
         secrets = self.site.spec.cluster.secret_env() if with_secrets else {}

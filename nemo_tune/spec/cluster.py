@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -17,6 +18,8 @@ from pydantic import (
 
 from nemo_tune.spec.document import typed
 from nemo_tune.spec.gpus import Gpu
+from nemo_tune.spec.secrets import is_secret as is_secret
+from nemo_tune.spec.secrets import mentions_secret
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -32,9 +35,6 @@ from nemo_tune.spec.values import (
     one_or_more,
 )
 
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(^|_|API|ACCESS)KEY)(_|$)", re.I
-)
 _USUAL_SECRETS = ("HF_TOKEN", "WANDB_API_KEY")
 # The launcher sets these for each job.
 _OWN_SBATCH_OPTIONS = {
@@ -43,8 +43,13 @@ _OWN_SBATCH_OPTIONS = {
 }
 
 
-def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+def usual_gpus_per_node(gpu_name: str | None) -> int:
+    return 4 if gpu_name in ("gb200", "gb300") else 8
+
+
+def _default_gpus_per_node(given: dict[str, Any]) -> int:
+    gpu = given.get("gpu")
+    return 1 if given.get("executor") == "local" else usual_gpus_per_node(gpu and gpu.name)
 
 
 def variable_name(name: str) -> str:
@@ -110,11 +115,9 @@ class Ssh(Section):
 class Cluster(Section):
     executor: Annotated[Literal["local", "slurm", "replay"], Lower] = "local"
     nodes: Count = 1
-    gpus_per_node: Count = Field(
-        default_factory=lambda given: 1 if given.get("executor") == "local" else 8
-    )
     gpu: Gpu | None = None
     """A GPU's name, cpu, or a mapping of figures. Without it there are no estimates."""
+    gpus_per_node: Count = Field(default_factory=_default_gpus_per_node)
     price_per_gpu_hour: PositiveFloat | None = None
     account: Word | None = None
     partition: Word | None = None
@@ -131,6 +134,8 @@ class Cluster(Section):
     """More sbatch options, such as qos: high."""
     srun: Annotated[tuple[Text, ...], BeforeValidator(_srun_words)] = ()
     """More srun arguments, such as --mpi=pmix."""
+    numa_binding: bool | None = None
+    """Bind each rank to the CPUs and memory next to its GPU. The default is on for a recipe."""
     ssh: Ssh | None = None
     hold: bool = False
     """Queue once, and run all the trials in that allocation."""
@@ -149,13 +154,31 @@ class Cluster(Section):
     table: LocalPath | None = None
     """Replay: the CSV of measured rows."""
 
+    _tells_secrets_by_name: bool = PrivateAttr(default=False)
+
+    def with_plain_defaults(self) -> Self:
+        """As a study that began without the expert's defaults read this section."""
+        is_left_out = "gpus_per_node" not in self.model_fields_set and self.executor != "local"
+        plain = self.model_copy(update={"gpus_per_node": 8} if is_left_out else {})
+        plain._tells_secrets_by_name = True
+        return plain
+
+    @property
+    def other_cluster(self) -> str | None:
+        """The one of several Slurm clusters that `sbatch` sends the jobs to."""
+        name = self.sbatch.get("clusters") or self.sbatch.get("cluster")
+        return str(name) if name else None
+
     @property
     def is_cpu(self) -> bool:
         return bool(self.gpu and self.gpu.is_cpu)
 
     @property
     def public_env(self) -> dict[str, str]:
-        return {k: v for k, v in self.env.items() if not is_secret(k) and k not in self.secrets}
+        def is_hidden(name: str, value: str) -> bool:
+            return mentions_secret(name) if self._tells_secrets_by_name else is_secret(name, value)
+
+        return {k: v for k, v in self.env.items() if not is_hidden(k, v) and k not in self.secrets}
 
     def secret_env(self) -> dict[str, str]:
         """The secrets' values, which only ever travel in a process's environment."""
@@ -188,4 +211,8 @@ class Cluster(Section):
             )
         if self.executor == "local" and (self.ssh or self.hold):
             raise ValueError("ssh and hold are for Slurm. Set executor: slurm, or remove them.")
+        if self.other_cluster == "all" or "," in (self.other_cluster or ""):
+            raise ValueError("trials on several clusters would not compare. Name one in sbatch.")
+        if self.other_cluster and self.hold:
+            raise ValueError("hold cannot reach another cluster. Log in to that one, or use ssh.")
         return self

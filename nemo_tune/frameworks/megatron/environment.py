@@ -1,0 +1,49 @@
+"""The variables that NVIDIA's benchmark launcher gives a Megatron job.
+
+They are read from `scripts/performance` and `PerfEnvPlugin`, in NeMo and in Megatron-Bridge.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nemo_tune.spec.gpus import Gpu
+
+_EVERY_JOB = {
+    "NCCL_NVLS_ENABLE": "0",  # reductions in the NVLink switch take GPU memory
+    "TORCH_NCCL_AVOID_RECORD_STREAMS": "1",  # a collective's buffers are freed sooner
+    "TORCH_NCCL_HIGH_PRIORITY": "1",
+}
+# The network card reaches a GPU's memory through the Grace CPU.
+_GRACE_BLACKWELL = {"NCCL_NET_GDR_LEVEL": "PHB", "NCCL_NET_GDR_C2C": "1"}
+_BY_GPU = {"gb200": _GRACE_BLACKWELL, "gb300": _GRACE_BLACKWELL}
+_NO_EXPANDABLE_SEGMENTS = ("b200", "b300")  # NVIDIA met errors with them
+
+
+def job_environment(
+    settings: Mapping[str, Any], gpu: Gpu | None, *, expert_defaults: bool
+) -> dict[str, str]:
+    """Without `expert_defaults`, only what the overlap of TP's and CP's traffic needs."""
+    if not gpu or gpu.is_cpu:
+        return {}
+    variables = {}
+    if connections := _connections(settings, gpu, expert_defaults):
+        variables["CUDA_DEVICE_MAX_CONNECTIONS"] = str(connections)
+    if not expert_defaults:
+        return variables
+    # Norms leave this many of the GPU's multiprocessors free for the traffic that overlaps them.
+    margin = "20" if settings.get("deepep") else "16"
+    variables |= {"NVTE_FWD_LAYERNORM_SM_MARGIN": margin, "NVTE_BWD_LAYERNORM_SM_MARGIN": margin}
+    if settings.get("pp", 1) > 1:
+        variables["NCCL_P2P_NET_CHUNKSIZE"] = str(2**21)
+    if gpu.name not in _NO_EXPANDABLE_SEGMENTS and not settings.get("cuda_graphs"):
+        variables["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    return variables | _EVERY_JOB | _BY_GPU.get(gpu.name, {})
+
+
+def _connections(settings: Mapping[str, Any], gpu: Gpu, expert_defaults: bool) -> int | None:
+    """The GPU's work queues. Before Blackwell, traffic overlaps a matrix product only if a single
+    queue keeps their order, which FSDP forbids."""
+    is_blackwell = gpu.mxfp8
+    if settings.get("tp", 1) * settings.get("cp", 1) > 1 and not settings.get("fsdp"):
+        return 32 if is_blackwell else 1
+    return 32 if expert_defaults and (is_blackwell or settings.get("deepep")) else None

@@ -1,0 +1,43 @@
+"""Which variables are secrets.
+
+A secret is kept out of every file, so a change in one goes unseen. All others are part of what a
+result means, and in this field `token` and `key` are ordinary words too.
+"""
+
+import re
+
+_MENTION = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(^|_|API|ACCESS)KEY)(_|$)", re.IGNORECASE
+)
+# As in MAX_TOKEN_LEN, MOE_TOKEN_DISPATCHER, EOS_TOKEN and KEY_VALUE_HEADS.
+_TERM_OF_THE_FIELD = re.compile(
+    r"(^|_)(MAX|MIN|NUM|PER|MOE|EO[SD]|BOS|PAD|UNK|SEP|MASK|NEXT|MULTI)_TOKEN(?=_|$)"
+    r"|(^|_)(QUERY|SORT|CACHE|JSON|TEXT|INPUT|OUTPUT|LABEL)_KEY(?=_|$)"
+    r"|(^|_)(TOKEN|KEY)_(?=(LEN|LENGTH|COUNT|LIMIT|BUDGET|SIZE|DIM|DISPATCH|DISPATCHER|DROP"
+    r"|DROPPING|LAYOUT|PADDING|CACHE|VALUE_(HEADS|CACHE))(_|$))",
+    re.IGNORECASE,
+)
+_SURE_NAME = re.compile(
+    r"(SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)"
+    r"|(API|ACCESS|AUTH|BEARER|SESSION|PRIVATE|SSH|LICEN[CS]E|HF|HUB|(^|_)GH|NGC|WANDB)"
+    r"_?(TOKEN|KEY)(_|$)",
+    re.IGNORECASE,
+)
+_LAST_WORD = re.compile(r"(TOKEN|KEY)(_\d+)?$", re.IGNORECASE)
+# A small number or a short word. A token or a key that a service hands out is neither.
+_PLAIN_VALUE = re.compile(r"-?[\d.]{1,6}|[a-z_]{1,12}\d{0,2}|True|False")
+_SURE_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|\b(hf_|gh[pos]_|glpat-|nvapi-|sk-)[\w-]{20,}")
+_RANDOM_VALUE = re.compile(r"\$\{|(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
+
+
+def mentions_secret(name: str) -> bool:
+    return bool(_MENTION.search(name))
+
+
+def is_secret(name: str, value: str = "") -> bool:
+    """Where the name leaves a doubt, the value decides. A doubt that remains makes a secret."""
+    if _SURE_NAME.search(name) or _SURE_VALUE.search(value):
+        return True
+    if mentions_secret(rest := _TERM_OF_THE_FIELD.sub("_", name)):
+        return bool(_LAST_WORD.search(rest) or not _PLAIN_VALUE.fullmatch(value))
+    return mentions_secret(name) and bool(_RANDOM_VALUE.search(value))

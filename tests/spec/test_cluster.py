@@ -1,0 +1,90 @@
+import pytest
+
+from nemo_tune import InputError
+from nemo_tune.spec import read
+
+KEY = "3f9a1c0e7b5d4a2f8e6c1b0d9a7f5e3c"
+
+
+def cluster_of(**section):
+    return read({"name": "a", "workload": {"command": "true"}, "cluster": section}).cluster
+
+
+@pytest.mark.parametrize(
+    ("given", "now", "plain"),
+    [
+        ({"gpu": "gb200"}, 4, 8),
+        ({"gpu": "NVIDIA GB300"}, 4, 8),
+        ({"gpu": "gb200", "gpus_per_node": 2}, 2, 2),
+        ({"gpu": "b200"}, 8, 8),
+        ({"gpu": "gb200", "executor": "local"}, 1, 1),
+    ],
+)
+def test_a_grace_blackwell_node_has_4_gpus_unless_the_study_began_with_8(given, now, plain):
+    cluster = cluster_of(**{"executor": "slurm"} | given)
+    assert (cluster.gpus_per_node, cluster.with_plain_defaults().gpus_per_node) == (now, plain)
+
+
+def test_an_unknown_gpu_is_the_only_error():
+    with pytest.raises(InputError) as error:
+        cluster_of(executor="slurm", gpu="h10")
+    assert "cluster.gpus_per_node" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("MAX_TOKEN_LEN", "4096"),
+        ("MOE_TOKEN_DISPATCHER", "alltoall"),
+        ("TOKEN_DROP_POLICY", "probs"),
+        ("TOKEN_ROUTING", "top2"),
+        ("USE_TOKEN_FUSION", "1"),
+        ("EOS_TOKEN", "</s>"),
+        ("BYTES_PER_TOKEN", "2"),
+        ("NUM_KEY_VALUE_HEADS", "8"),
+        ("NVTE_APPLY_QUERY_KEY_SCALING", "1"),
+        ("DATA_JSON_KEY", "text"),
+        ("NCCL_IB_PKEY", "1"),
+        ("HIGH_TOKEN_RATE", "0.5"),
+        ("HTTPS_PROXY", "http://proxy.example.org:8080"),
+        ("GIT_COMMIT", KEY),
+    ],
+)
+def test_a_variable_that_is_no_secret_is_public(name, value):
+    assert cluster_of(env={name: value}).public_env == {name: value}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, "hush") for name in ("HF_TOKEN", "hf_token_read", "MYTOKEN", "SIGNING_KEY_2")),
+        *((name, "1234") for name in ("DB_PASSWORD", "SECRET_SIZE", "API_KEY_PROD", "KEY")),
+        *((name, KEY) for name in ("TOKEN_FOR_UPLOADS", "MAX_TOKEN", "TOKEN_CACHE", "KEY_B64")),
+        ("AWS_ACCESS_KEY_ID", "hush"),
+        ("MOE_TOKEN_KEY", "hush"),
+        ("TOKEN_OF_MINE", "${HOME}"),
+        ("HTTPS_PROXY", "http://me:hush@proxy.example.org"),
+        ("LOGIN", "hf_" + "Zq7" * 9),
+    ],
+)
+def test_a_secret_is_never_public(name, value):
+    cluster = cluster_of(env={name: value})
+    assert not cluster.public_env and name in cluster.secret_env()
+
+
+def test_a_study_that_began_earlier_keeps_its_public_variables():
+    env = {"MAX_TOKEN_LEN": "1", "PROXY": "http://me:hush@proxy.example.org"}
+    assert list(cluster_of(env=env).with_plain_defaults().public_env) == ["PROXY"]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"sbatch": {"clusters": "a,b"}}, "Name one"),
+        ({"sbatch": {"clusters": "a"}, "hold": True}, "hold cannot reach"),
+    ],
+)
+def test_jobs_that_could_not_be_followed_are_refused(given, said):
+    with pytest.raises(InputError, match=said):
+        cluster_of(executor="slurm", **given)
