@@ -8,7 +8,7 @@ from statistics import fmean
 
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search import Observation, make_search
+from nemo_tune.search import Observation, search_for
 from nemo_tune.spec import read
 
 Series = dict[int, float]
@@ -32,7 +32,7 @@ def stopped_share(series: Mapping[str, Series], over_best: float, by_step: int) 
     study = {"name": "series", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}}
     spec = read(study, ["search.sampler=grid"])
     space = build_space(spec)
-    search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
+    search = search_for(space)
     leader, candidate = space.valid
 
     def is_stopped(times: Series) -> bool:

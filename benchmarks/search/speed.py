@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from benchmarks.search.synthetic import STUDIES, synthetic_rows
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search import Observation, make_search
+from nemo_tune.search import Observation
+from nemo_tune.search.goal import Goal
+from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.spec import read
 
 _RESULTS = 100
@@ -41,7 +43,7 @@ def speed(size: int) -> Speed:
         for index, (candidate, row) in enumerate(fitting[:_RESULTS])
     ]
     began = time.process_time()
-    search = make_search(spec, candidates, choices=space.choices, judge_settings=space.judge)
+    search = GuidedSearch(space, Goal(spec.objective.metric), only=candidates)
     search.propose(history[1:])
     first = time.process_time()
     search.propose(history)

@@ -1,40 +1,53 @@
 """What to launch next, which job to stop early, and when to end."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nemo_tune.search.base import Search
 from nemo_tune.search.cost import expected_cost_gpu_hours
+from nemo_tune.search.goal import Foresee, Goal, as_step_time
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, History, Observation
-from nemo_tune.search.standard import Choices, GridSearch, Judge, OptunaSearch
+from nemo_tune.search.past import Experience
+from nemo_tune.search.standard import GridSearch, OptunaSearch
 from nemo_tune.search.steps import screened_step_time_s
-from nemo_tune.space.candidate import Candidate
-from nemo_tune.spec import Spec
+from nemo_tune.space import Space
 
 __all__ = [
     "Ended",
+    "Experience",
+    "Foresee",
     "History",
     "Observation",
     "Search",
     "expected_cost_gpu_hours",
-    "make_search",
     "screened_step_time_s",
+    "search_for",
 ]
 
 
-def make_search(
-    spec: Spec,
-    candidates: Sequence[Candidate],
-    *,
-    choices: Choices,
-    judge_settings: Judge,
-    custom_objective: bool = False,
+def search_for(
+    space: Space,
+    metrics: Sequence[str] = (),
+    experience: Experience | None = None,
+    foresee: Foresee | None = None,
 ) -> Search:
-    """The search that `search.sampler` names, over the valid candidates.
+    """The search that `search.sampler` names.
 
-    `judge_settings` turns a point of the product of `choices` into its candidate, or None.
+    `metrics` replace the study file's: a custom objective has a `custom` for each of its values.
+    With `foresee`, a custom objective of one value stops losers early, as the step time does.
     """
+    spec = space.spec
+    goal = Goal(
+        metrics=tuple(metrics) or spec.objective.metric,
+        group_knobs=spec.search.best_for_each,
+        custom_cost=as_step_time(foresee, space.valid) if foresee else None,
+    )
     if spec.search.sampler == "guided":
-        return GuidedSearch(spec, candidates, custom_objective)
-    kind = GridSearch if spec.search.sampler == "grid" else OptunaSearch
-    return kind(spec, candidates, custom_objective, choices, judge_settings)
+        return GuidedSearch(space, goal, experience.sources if experience else ())
+    return (GridSearch if spec.search.sampler == "grid" else OptunaSearch)(space, goal)
+
+
+def make_search(*_: Any, judge_settings: Any, custom_objective: bool = False, **__: Any) -> Search:
+    """The scheduler's former call."""
+    return search_for(judge_settings.__self__, ["custom"] * custom_objective)

@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 from statistics import median
 
 from nemo_tune.estimate import estimate
-from nemo_tune.metrics import CUSTOM, by_time, cost_per_second
 from nemo_tune.outcomes import Outcome
+from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.steps import least_step_time_s, screened_step_time_s
 from nemo_tune.search.timings import Timing, first_steps, timings_of
-from nemo_tune.space.candidate import Candidate, candidate_of
+from nemo_tune.space import Space
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec import Spec
 
 MARGIN = 0.02  # a smaller gain is not worth a job
 
@@ -21,16 +22,13 @@ MARGIN = 0.02  # a smaller gain is not worth a job
 class Search(ABC):
     """Says what to launch and what to stop. Its answers follow from the seed and the history."""
 
-    def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
-        self._spec = spec
-        self._candidates = candidates
-        self._members = set(candidates)
-        self._metrics: tuple[str, ...] = (
-            (CUSTOM.name,) if custom_objective else spec.objective.metric
-        )
+    def __init__(self, space: Space, goal: Goal, only: Sequence[Candidate] | None = None) -> None:
+        """`only` stands in for the space's valid candidates."""
+        self._space, self._spec, self._goal = space, space.spec, goal
+        self._candidates = space.valid if only is None else only
+        self._members = set(self._candidates)
         # Invalid settings that a sampler proposed. The driver stores some, to show their reasons.
         self.refused: list[Settings] = []
-        self._by_time = by_time(self._metrics)
 
     def propose(self, history: History, may_explore: bool = True) -> Candidate | Ended | None:
         """The next candidate, or the end, or None: wait for the jobs that are running."""
@@ -42,12 +40,13 @@ class Search(ABC):
         return self.finalist(history) or choice
 
     def finalist(self, history: History) -> Candidate | None:
-        """The stopped candidate that leads, or well may, and so still needs its full run."""
-        if not self._by_time:
+        """A stopped candidate that leads its group, or well may, and so needs its full run."""
+        if not self._goal.by_time:
             return None
-        timings = self._standings(history)
-        costs = {c: self._cost(c, timing.step_time_s) for c, timing in timings.items()}
-        best = min((costs[c] for c in costs if timings[c].measured), default=float("inf"))
+        timings, group = self._standings(history), self._goal.group
+        costs = {c: self._goal.cost(c, timing.step_time_s) for c, timing in timings.items()}
+        measured = sorted((c for c in costs if timings[c].measured), key=costs.__getitem__)
+        to_beat = {group(c): costs[c] * (1 - MARGIN) for c in reversed(measured)}
         jobs = Counter(job.candidate for job in history)
         stopped = (job.candidate for job in history if job.outcome == Outcome.STOPPED)
         contenders = [
@@ -55,7 +54,7 @@ class Search(ABC):
             for c in stopped
             if jobs[c] == 1
             and c in costs
-            and costs[c] * (1 - self._benefit_of_doubt(timings[c])) < best * (1 - MARGIN)
+            and costs[c] * (1 - self._benefit_of_doubt(timings[c])) < to_beat.get(group(c), inf)
         ]
         return min(contenders, key=costs.__getitem__, default=None)
 
@@ -66,16 +65,17 @@ class Search(ABC):
         window_start = self._spec.objective.steps[0]
         least = least_step_time_s(running.step_times, window_start)
         ended = [job for job in history if job.outcome != Outcome.RUNNING]
-        if least is None or (leader := self._leader(ended)) is None:
+        leader = least and self._leaders(ended).get(self._goal.group(running.candidate))
+        if not (least and leader):
             return None
         candidate, best_s = leader
         # Where the leader itself began slowly, so may this job.
         its_job = next(job for job in reversed(ended) if job.candidate == candidate)
         bar_s = max(best_s, least_step_time_s(first_steps(its_job, running), window_start) or 0)
-        if self._cost(running.candidate, least) <= self._cost(candidate, bar_s):
+        if self._goal.cost(running.candidate, least) <= self._goal.cost(candidate, bar_s):
             return None
         seen = screened_step_time_s(running.step_times) or least
-        behind = self._cost(running.candidate, seen) / self._cost(candidate, best_s) - 1
+        behind = self._goal.cost(running.candidate, seen) / self._goal.cost(candidate, best_s) - 1
         return (
             f"By step {max(running.step_times)} it took {seen:.3g} s a step, "
             f"{behind:.0%} behind the best so far."
@@ -102,7 +102,7 @@ class Search(ABC):
     def _may_stop(self, running: Observation, history: History) -> bool:
         """A log that reaches the window's last step but one is a whole measurement."""
         return (
-            self._by_time
+            self._goal.by_time
             and self._spec.search.early_stop
             and max(running.step_times, default=0) < self._spec.objective.steps[1] - 1
             and not any(
@@ -115,19 +115,15 @@ class Search(ABC):
             return Ended("The only valid candidate was tried.")
         return Ended(f"All {len(self._candidates):,} valid candidates were tried.")
 
-    def _cost(self, candidate: Candidate, step_time_s: float) -> float:
-        return step_time_s * cost_per_second(self._metrics[0], candidate)
-
     def _may_win(self, candidate: Candidate) -> bool:
-        """The recipe's own settings may. Those that were taken out of the lists only inform."""
-        return candidate in self._members or (
-            self._spec.search.baseline and candidate == candidate_of(Settings(), candidate.scenario)
-        )
+        """A candidate that the user has since taken out of the space only informs."""
+        return candidate in self._members or self._space.holds(candidate)
 
     def _standings(self, history: History) -> dict[Candidate, Timing]:
         return {c: timing for c, timing in timings_of(history).items() if self._may_win(c)}
 
-    def _leader(self, history: History) -> tuple[Candidate, float] | None:
-        """The best candidate so far, measured or screened, and its step time."""
-        times = ((c, timing.step_time_s) for c, timing in self._standings(history).items())
-        return min(times, key=lambda pair: self._cost(*pair), default=None)
+    def _leaders(self, history: History) -> dict[Group, tuple[Candidate, float]]:
+        """Each group's best candidate so far, measured or screened, and its step time."""
+        times = [(c, timing.step_time_s) for c, timing in self._standings(history).items()]
+        times.sort(key=lambda pair: self._goal.cost(*pair))
+        return {self._goal.group(pair[0]): pair for pair in reversed(times)}

@@ -1,7 +1,7 @@
 """The candidates as arrays: their knobs as coordinates, and their estimates part by part."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ Array = NDArray[Any]
 
 # The knobs whose effect the estimates know: sizes, which run the same code on other shapes. A
 # switch, such as the precision, runs other code, whose speed only a job can tell.
-_ESTIMATED = {
+SIZE_KNOBS = {
     *("tp", "pp", "cp", "vp", "ep", "etp", "micro_batch_size", "global_batch_size", "nodes"),
     *("recompute_layers", "lora_rank"),
 }
@@ -25,10 +25,12 @@ _ESTIMATED = {
 class Features:
     """Each array has a row for each candidate."""
 
+    candidates: Sequence[Candidate]
     row: dict[Candidate, int]
     coordinates: Array  # a doubling of a size, or another choice, is a distance of 1
     estimated: Array  # for each coordinate, whether the estimates know its knob
     values: Array  # for each knob that varies, a number that stands for this knob and value
+    value_names: list[tuple[str, Any]]  # for each of those numbers
     gpus: Array
     time_parts: Array | None
     memory_parts: Array | None
@@ -37,33 +39,41 @@ class Features:
 
 
 def features_of(candidates: Sequence[Candidate]) -> Features:
-    resolved = [candidate.resolved for candidate in candidates]
     coordinates, estimated, values = [np.zeros((len(candidates), 0))], [], []
-    numbered = 0
-    # A knob that was left out only follows the chosen ones.
+    names: list[tuple[str, Any]] = []
+    # Only the knobs that the space chooses: the others follow from them.
     for knob in sorted({knob for candidate in candidates for knob in candidate.settings}):
         codes: dict[Any, int] = {}
-        column = np.array([codes.setdefault(each.get(knob), len(codes)) for each in resolved])
+        chosen = (c.resolved.get(knob, c.settings.get(knob)) for c in candidates)
+        column = np.array([codes.setdefault(value, len(codes)) for value in chosen])
         if len(codes) > 1:
-            places = _places(list(codes), knob in _ESTIMATED)
+            places = _places(list(codes), knob in SIZE_KNOBS)
             coordinates.append(places[column])
-            estimated += [knob in _ESTIMATED] * places.shape[1]
-            values.append(column + numbered)
-            numbered += len(codes)
+            estimated += [knob in SIZE_KNOBS] * places.shape[1]
+            values.append(column + len(names))
+            names += [(knob, value) for value in codes]
     time_parts, memory_parts = _estimated_parts(candidates)
     gpu = candidates[0].scenario.gpu if candidates else None
     joined = np.hstack(coordinates)
     return Features(
+        candidates=candidates,
         row={candidate: row for row, candidate in enumerate(candidates)},
         coordinates=joined - joined.mean(axis=0),
         estimated=np.array(estimated, dtype=bool),
         values=np.array(values, dtype=int).reshape(len(values), len(candidates)).T,
+        value_names=names,
         gpus=np.array([candidate.gpus for candidate in candidates]),
         time_parts=time_parts,
         memory_parts=memory_parts,
         capacity_gb=gpu.memory_gb if gpu else None,
         rough=time_parts is None or gpu is None or gpu.is_cpu,
     )
+
+
+def table_of(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> Array:
+    """A column for each name, with 0 where a row lacks it."""
+    cells = [[row.get(name, 0.0) for name in names] for row in rows]
+    return np.array(cells, dtype=float).reshape(len(rows), len(names))
 
 
 def _estimated_parts(candidates: Sequence[Candidate]) -> tuple[Array, Array] | tuple[None, None]:
@@ -82,7 +92,7 @@ def _places(values: list[Any], estimated: bool) -> Array:
     if None in numbers or (len(values) == 2 and not estimated):
         return np.diag(np.full(len(values), 0.5**0.5))
     if estimated:
-        return np.array([[math.log2(value)] for value in values])
+        return np.array([[math.log2(value or 0.5)] for value in values])
     ranks = np.argsort(np.argsort(np.array(numbers)))
     return np.array(ranks * min(1, 4 / (len(values) - 1)), dtype=float)[:, None]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,52 +11,68 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import MARGIN
 from nemo_tune.search.belief import Belief, Evidence, belief_of
 from nemo_tune.search.features import Array, features_of
+from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import History
+from nemo_tune.search.past import Source
 from nemo_tune.search.priors import custom_prior, memory_prior, time_prior
 from nemo_tune.search.survival import Survival
 from nemo_tune.search.threads import one_blas_thread
 from nemo_tune.search.timings import WINDOW_ERROR, timings_of
+from nemo_tune.search.transfer import informed_prior
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.spec import Spec
 
 _GREED = 6  # before any result: 12% slower is worth twice the chance of training
+_MOST_RESULTS = 160  # a fit's time grows with their cube
+
+Levels = dict[int, float]  # row: the log of its result
 
 
 @dataclass(frozen=True)
 class Prospects:
     """A row for each candidate. Those that have had a job have no chance."""
 
-    chance: Array  # that it trains, and beats the best by the margin
+    chance: Array  # that it trains, and beats the best of its group by the margin
     gain: Array  # expected, in logs
     survives: Array
     step_time_s: Array
 
 
 class Forecast:
-    def __init__(self, candidates: Sequence[Candidate], metrics: Sequence[str], seed: int) -> None:
+    @one_blas_thread()
+    def __init__(
+        self, spec: Spec, candidates: Sequence[Candidate], goal: Goal, past: Sequence[Source] = ()
+    ) -> None:
         """Every job of a history that it is shown must be of one of these candidates."""
         self.features = features_of(candidates)
-        self._metrics = metrics
-        self._survival = Survival(self.features, seed)
-        self._time_prior = time_prior(self.features)
-        self._offsets = {
-            metric: np.log([cost_per_second(metric, candidate) for candidate in candidates])
-            for metric in metrics
-            if is_timed(metric)
-        }
+        self.survival = Survival(self.features, spec.search.seed, past)
+        self._goal = goal
+        blind = time_prior(self.features)
+        informed = informed_prior(blind, self.features, past, spec.workload.framework)
+        self.time_priors = [blind, informed] if informed else [blind]
+
+    @cached_property
+    def groups(self) -> dict[Group, Array]:
+        """The rows of each group."""
+        rows: dict[Group, list[int]] = {}
+        for row, candidate in enumerate(self.features.candidates):
+            rows.setdefault(self._goal.group(candidate), []).append(row)
+        return {group: np.array(members) for group, members in rows.items()}
 
     @one_blas_thread()
-    def step_times_s(self, history: History) -> Array:
-        return np.asarray(np.exp(self._time_belief(history)[0].mean))
+    def step_times(self, history: History) -> Belief:
+        """Of their logs."""
+        return self._time_belief(history)[0]
 
     @one_blas_thread()
     def prospects(self, history: History, rivals: Iterable[Candidate]) -> Prospects:
         """`rivals` are the candidates of the history that there is any point in beating."""
-        survives = self._survival.chances(history)
+        survives = self.survival.chances(history)
         time, times = self._time_belief(history)
         beliefs, reached = [], []
-        for index, metric in enumerate(self._metrics):
-            if is_timed(metric):
-                offsets = self._offsets[metric]
+        for index, metric in enumerate(self._goal.metrics):
+            if is_timed(metric) or self._goal.by_time:
+                offsets = self._offsets(metric, time, times)
                 belief = time.shifted(offsets)
                 levels = {row: level + offsets[row] for row, level in times.items()}
             else:
@@ -64,27 +81,48 @@ class Forecast:
             reached.append(levels)
 
         answered = {self.features.row[rival] for rival in rivals}.intersection(*reached)
-        points = [[levels[row] for levels in reached] for row in answered]
-        hoped_for = [row for row in self._pending(history, answered) if survives[row] > 0.5]
-        points += [[belief.mean[row] for belief in beliefs] for row in hoped_for]
-        if points:
-            chance, gain = _against(_front(np.array(points)), beliefs)
-            chance *= survives
-        else:
-            chance = np.ones(len(survives))
-            gain = np.exp(-_GREED * (beliefs[0].mean - beliefs[0].mean.min()))
+        points = {row: [levels[row] for levels in reached] for row in answered}
+        for row in self._pending(history, answered):
+            if survives[row] > 0.5:
+                points[row] = [belief.mean[row] for belief in beliefs]
+        chance, gain = np.empty((2, len(survives)))
+        for rows in self.groups.values():
+            ours = [belief.of_rows(rows) for belief in beliefs]
+            if to_beat := [points[row] for row in np.intersect1d(rows, [*points])]:
+                chance[rows], gain[rows] = _against(_front(np.array(to_beat)), ours)
+                chance[rows] *= survives[rows]
+            else:
+                chance[rows], gain[rows] = 1, np.exp(-_GREED * (ours[0].mean - ours[0].mean.min()))
         chance[[self.features.row[job.candidate] for job in history]] = 0
         return Prospects(chance, gain * survives, survives, np.exp(time.mean))
 
-    def _time_belief(self, history: History) -> tuple[Belief, dict[int, float]]:
+    def _offsets(self, metric: str, time: Belief, times: Levels) -> Array:
+        """What turns the log of each row's step time into the log of its cost."""
+        if not self._goal.custom_cost:
+            return self._metric_offsets[metric]
+        # A custom cost need not be in proportion to the time, so ask it at the likely time.
+        likely = time.mean
+        likely[[*times]] = [*times.values()]
+        costs = map(self._goal.cost, self.features.candidates, np.exp(likely).tolist())
+        return np.asarray(np.log([*costs]) - likely)
+
+    @cached_property
+    def _metric_offsets(self) -> dict[str, Array]:
+        return {
+            metric: np.log([cost_per_second(metric, c) for c in self.features.candidates])
+            for metric in filter(is_timed, self._goal.metrics)
+        }
+
+    def _time_belief(self, history: History) -> tuple[Belief, Levels]:
         results = [
             Evidence(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
             for candidate, timing in timings_of(history).items()
         ]
         levels = {result.row: result.value for result in results}
-        return belief_of(self._time_prior, results, self._pending(history, set(levels))), levels
+        pending = self._pending(history, set(levels))
+        return belief_of(self.time_priors, _most_telling(results), pending), levels
 
-    def _value_belief(self, index: int, history: History) -> tuple[Belief, dict[int, float]]:
+    def _value_belief(self, index: int, history: History) -> tuple[Belief, Levels]:
         """For a metric that only a whole job tells."""
         values = {
             self.features.row[job.candidate]: job.values[index]
@@ -93,14 +131,24 @@ class Forecast:
         }
         levels = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
         results = [Evidence(row, level, WINDOW_ERROR) for row, level in levels.items()]
-        prior = memory_prior if self._metrics[index] == PEAK_MEMORY.name else custom_prior
-        return belief_of(prior(self.features), results, self._pending(history, set(levels))), levels
+        prior = memory_prior if self._goal.metrics[index] == PEAK_MEMORY.name else custom_prior
+        pending = self._pending(history, set(levels))
+        return belief_of([prior(self.features)], _most_telling(results), pending), levels
 
     def _pending(self, history: History, answered: set[int]) -> list[int]:
         rows = (
             self.features.row[job.candidate] for job in history if job.outcome == Outcome.RUNNING
         )
         return [row for row in rows if row not in answered]
+
+
+def _most_telling(results: list[Evidence]) -> list[Evidence]:
+    """Of many results: the best, the latest, and an even sample of all."""
+    if len(results) <= _MOST_RESULTS:
+        return results
+    third = _MOST_RESULTS // 3
+    best = sorted(results, key=lambda result: result.value)[:third]
+    return list(dict.fromkeys([*best, *results[-third:], *results[:: len(results) // third]]))
 
 
 def _against(front: Array, beliefs: Sequence[Belief]) -> tuple[Array, Array]:

@@ -1,6 +1,10 @@
-"""The guided search: launch what promises most for its cost, and end when nothing is worth it."""
+"""The guided search: launch what promises most for its cost, and end when nothing is worth it.
+
+It settles the layout first, and then tries flipping the leader's switches.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import inf, log
 from statistics import NormalDist
 
@@ -10,12 +14,15 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import MARGIN, Search
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
-from nemo_tune.search.forecast import Forecast
+from nemo_tune.search.forecast import Forecast, Prospects
+from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.search.past import Source
 from nemo_tune.search.steps import SCREEN_STEPS
+from nemo_tune.search.switches import Switches
 from nemo_tune.search.timings import Timing, timings_of
+from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
-from nemo_tune.spec import Spec
 
 # A job that adds 10% to the study's cost needs a 3% chance of beating the best. This, _OVERLAP
 # and _DOUBT were chosen on the sweeps that docs/search.md lists as used for tuning.
@@ -27,9 +34,28 @@ _DOUBT = 2  # in errors of its screen: how much faster a stopped job may really 
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
 
+@dataclass(frozen=True)
+class _Offers:
+    """Candidates of one group. Each array has a row for each."""
+
+    candidates: Sequence[Candidate]
+    chance: Array  # of beating the group's best
+    promise: Array  # the expected gain for each GPU-second
+    is_worthy: Array
+
+
 class GuidedSearch(Search):
-    def __init__(self, spec: Spec, candidates: Sequence[Candidate], custom_objective: bool) -> None:
-        super().__init__(spec, candidates, custom_objective)
+    def __init__(
+        self,
+        space: Space,
+        goal: Goal,
+        past: Sequence[Source] = (),
+        only: Sequence[Candidate] | None = None,
+    ) -> None:
+        """With `only`, it chooses among those candidates and flips nothing."""
+        super().__init__(space, goal, only)
+        self._past = past
+        self._switches = Switches(space if only is None else None, past)
         self._kept: tuple[list[Candidate], Forecast] | None = None
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
@@ -41,54 +67,100 @@ class GuidedSearch(Search):
         timed = timings_of(history)
         if not timed or candidate in timed or candidate not in self._members:
             return super().expected_step_time_s(candidate, history)
-        forecast = self._forecast(history)
-        return float(forecast.step_times_s(history)[forecast.features.row[candidate]])
+        layouts = self._without_flips(history)
+        forecast = self._forecast(layouts)
+        return float(np.exp(forecast.step_times(layouts).mean[forecast.features.row[candidate]]))
 
     def most_promising(self, history: History) -> Candidate | None:
         """The best of the untried candidates, whether or not it is worth a job."""
         tried = {job.candidate for job in history}
-        if self._members <= tried:
-            return None
-        ranked = (self._candidates[int(row)] for row in np.argsort(-self._appraise(history)[1]))
-        return next(candidate for candidate in ranked if candidate not in tried)
+        untried = [
+            pair
+            for offers in self._layouts(history).values()
+            for pair in zip(offers.candidates, offers.promise, strict=True)
+            if pair[0] not in tried
+        ]
+        return max(untried, key=lambda pair: pair[1])[0] if untried else None
 
     def _explore(self, history: History) -> Candidate | Ended:
         untried = len(self._members - {job.candidate for job in history})
+        layouts = [*self._layouts(history).values()] if untried else []
+        if choice := _best(layouts) or _best([*self._flips(history).values()]):
+            return choice
         if not untried:
             return self._all_tried()
-        chance, promise, worthy = self._appraise(history)
-        if worthy.any():
-            return self._candidates[int(np.where(worthy, promise, -inf).argmax())]
-        goal = "beating the best" if len(self._metrics) == 1 else "advancing the Pareto front"
+        chance = max(offers.chance.max(initial=0) for offers in layouts)
+        goal = "beating the best" if len(self._goal.metrics) == 1 else "advancing the Pareto front"
         who = f"the likeliest of the {untried:,} untried" if untried > 1 else "the untried one"
-        odds = f"a {chance.max():.0%}" if chance.max() >= 0.01 else "less than a 1%"
+        odds = f"a {chance:.0%}" if chance >= 0.01 else "less than a 1%"
         return Ended(
             f"No other candidate is worth a job: {who} has {odds} chance of {goal} by {MARGIN:.0%}."
         )
 
-    def _appraise(self, history: History) -> tuple[Array, Array, Array]:
-        """Each candidate's chance, its gain for each GPU-second, and whether it is worth a job."""
-        forecast = self._forecast(history)
-        rivals = {job.candidate for job in history if self._may_win(job.candidate)}
-        prospects = forecast.prospects(history, rivals)
-        stops = self._by_time and self._spec.search.early_stop
-        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
-        training_s = prospects.survives * steps * prospects.step_time_s
-        cost = forecast.features.gpus * (startup_s(history) + training_s)
-        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
-        needed = np.clip(_PRICE * cost / max(self._committed(history), 1e-9), *_CHANCE_BOUNDS)
-        ours = slice(len(self._candidates))
-        chance = prospects.chance
-        return chance[ours], (prospects.gain / cost * ties)[ours], (chance >= needed)[ours]
+    def _layouts(self, history: History) -> dict[Group, _Offers]:
+        """The valid candidates. A flip would help any of them, so they need not beat one."""
+        layouts = self._without_flips(history)
+        forecast = self._forecast(layouts)
+        rivals = {job.candidate for job in layouts if self._may_win(job.candidate)}
+        whole, offers = forecast.prospects(layouts, rivals), {}
+        for group, rows in forecast.groups.items():
+            ours = rows[rows < len(self._candidates)]
+            prospects = Prospects(*(column[ours] for column in vars(whole).values()))
+            candidates = [self._candidates[row] for row in ours.tolist()]
+            gpus = forecast.features.gpus[ours]
+            offers[group] = self._priced(candidates, gpus, prospects, group, history)
+        return offers
 
-    def _committed(self, history: History) -> float:
-        """GPU-seconds: those spent, and those of the full run that the leader still needs."""
+    def _flips(self, history: History) -> dict[Group, _Offers]:
+        """Those of each group's leader, and of its best layout if a flip of another leads."""
+        offers = {}
+        best_layouts = self._leaders(self._without_flips(history))
+        for group, leader in self._leaders(history).items() if self._goal.by_time else ():
+            starts = dict.fromkeys([leader[0], best_layouts.get(group, leader)[0]])
+            flips = [
+                flip
+                for start in starts
+                for flip in self._switches.untried(start, history)
+                if self._goal.group(flip.candidate) == group
+            ]
+            columns = []
+            for flip in flips:
+                lead = log(
+                    self._goal.cost(*leader) / self._goal.cost(flip.candidate, flip.step_time_s)
+                )
+                chance = flip.survives * NormalDist(0, flip.log_step_time.stdev).cdf(lead - MARGIN)
+                columns.append((chance, chance, flip.survives, flip.step_time_s))
+            if flips:
+                candidates = [flip.candidate for flip in flips]
+                gpus, prospects = np.array(leader[0].gpus), Prospects(*np.array(columns).T)
+                offers[group] = self._priced(candidates, gpus, prospects, group, history)
+        return offers
+
+    def _priced(
+        self,
+        candidates: Sequence[Candidate],
+        gpus: Array,
+        prospects: Prospects,
+        group: Group,
+        history: History,
+    ) -> _Offers:
+        stops = self._goal.by_time and self._spec.search.early_stop
+        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
+        cost = gpus * (startup_s(history) + prospects.survives * steps * prospects.step_time_s)
+        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
+        needed = np.clip(
+            _PRICE * cost / max(self._committed(group, history), 1e-9), *_CHANCE_BOUNDS
+        )
+        chance = prospects.chance
+        return _Offers(candidates, chance, prospects.gain / cost * ties, chance >= needed)
+
+    def _committed(self, group: Group, history: History) -> float:
+        """GPU-seconds: those spent on the group, and those of its leader's full run to come."""
         start_s = startup_s(history)
-        spent = sum(job.candidate.gpus * held_s(job, start_s) for job in history)
-        leader = self._leader(history) if self._by_time else None
-        if leader and not any(
-            j.outcome == Outcome.OK and j.candidate == leader[0] for j in history
-        ):
+        jobs = [job for job in history if self._goal.group(job.candidate) == group]
+        spent = sum(job.candidate.gpus * held_s(job, start_s) for job in jobs)
+        leader = self._leaders(history).get(group) if self._goal.by_time else None
+        if leader and not any(j.outcome == Outcome.OK and j.candidate == leader[0] for j in jobs):
             spent += leader[0].gpus * self._full_run_s(leader[1], history)
         return spent
 
@@ -105,13 +177,17 @@ class GuidedSearch(Search):
         again_s = self._full_run_s(timing.step_time_s, jobs)
         if rest_s < _LEAST_SAVING_S or not self._affords(2 * again_s, running.candidate, jobs):
             return None
-        wins = 1.0
-        if leader := self._leader(others):
-            lead = log(self._cost(*leader) / self._cost(running.candidate, timing.step_time_s))
-            wins = NormalDist().cdf(lead / timing.error)
-        if len({job.candidate for job in jobs}) < (self._spec.search.budget.trials or inf):
-            chance, _, worthy = self._appraise(jobs)
-            wins *= float(np.prod(1 - _OVERLAP * np.sort(chance[worthy])[-_RIVALS:]))
+        wins, group = 1.0, self._goal.group(running.candidate)
+        if leader := self._leaders(others).get(group):
+            own_cost = self._goal.cost(running.candidate, timing.step_time_s)
+            wins = NormalDist().cdf(log(self._goal.cost(*leader) / own_cost) / timing.error)
+        may_explore = len({job.candidate for job in jobs}) < (
+            self._spec.search.budget.trials or inf
+        )
+        if may_explore and wins * again_s >= rest_s:
+            offers = filter(None, [self._layouts(jobs).get(group), self._flips(jobs).get(group)])
+            chances = np.sort(np.hstack([[], *(o.chance[o.is_worthy] for o in offers)]))
+            wins *= float(np.prod(1 - _OVERLAP * chances[-_RIVALS:]))
         if wins * again_s >= rest_s:
             return None
         return (
@@ -121,7 +197,7 @@ class GuidedSearch(Search):
 
     def _benefit_of_doubt(self, screened: Timing) -> float:
         quick = screened.step_time_s * self._spec.objective.steps[1] < _LEAST_SAVING_S
-        # A quick job is only ever stopped as a loser.
+        # A quick job is never set aside. If it was stopped, it was a clear loser.
         return 0.0 if quick else _DOUBT * screened.error
 
     def _full_run_s(self, step_time_s: float, history: History) -> float:
@@ -137,11 +213,26 @@ class GuidedSearch(Search):
             search.budget.hours or inf
         )
 
+    def _without_flips(self, history: History) -> History:
+        outsiders = (job.candidate for job in history if job.candidate not in self._members)
+        flips = self._switches.flips_among(outsiders, history)
+        return [job for job in history if job.candidate not in flips]
+
     def _forecast(self, history: History) -> Forecast:
         """Over the candidates, and after them those of any jobs from outside the space."""
         outsiders = [job.candidate for job in history if job.candidate not in self._members]
         outsiders = list(dict.fromkeys(outsiders))
         if self._kept is None or self._kept[0] != outsiders:
             rows = [*self._candidates, *outsiders]
-            self._kept = outsiders, Forecast(rows, self._metrics, self._spec.search.seed)
+            self._kept = outsiders, Forecast(self._spec, rows, self._goal, self._past)
         return self._kept[1]
+
+
+def _best(groups: Sequence[_Offers]) -> Candidate | None:
+    """The most promising of the candidates that are worth a job."""
+    best, most = None, -inf
+    for offers in (offers for offers in groups if offers.is_worthy.any()):
+        row = int(np.where(offers.is_worthy, offers.promise, -inf).argmax())
+        if offers.promise[row] > most:
+            best, most = offers.candidates[row], offers.promise[row]
+    return best

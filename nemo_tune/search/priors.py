@@ -13,7 +13,7 @@ from nemo_tune.search.belief import Prior
 from nemo_tune.search.features import Array, Features
 
 # Arithmetic is well known. Traffic depends on the fabric and on what the framework overlaps.
-_TIME_SPREADS = np.array(
+TIME_SPREADS = np.array(
     TimeParts(
         matmul=0.2,
         attention=0.3,
@@ -39,15 +39,21 @@ def time_prior(features: Features) -> Prior:
     if features.time_parts is None or features.rough:
         return _rough_prior(features, _log_total(features, features.time_parts))
     shares = features.time_parts / features.time_parts.sum(axis=1, keepdims=True)
-    waiting = shares[:, _WAITING].sum(axis=1)  # a job that mostly waits is the harder to foresee
+    smooth, scatter = roughness(shares)
     return Prior(
         mean=_log_total(features, features.time_parts),
         anchored=True,
-        trends=np.hstack([shares * _TIME_SPREADS, _knob_trends(features)]),
+        trends=np.hstack([shares * TIME_SPREADS, knob_trends(features)]),
         places=features.coordinates / _REACH,
-        smooth=0.06 + 0.3 * waiting,
-        scatter=0.01 + 0.06 * waiting,
+        smooth=smooth,
+        scatter=scatter,
     )
+
+
+def roughness(shares: Array) -> tuple[Array, Array]:
+    """The spreads of the smooth part and of the scatter. A job that waits is harder to foresee."""
+    waiting = shares[:, _WAITING].sum(axis=1)
+    return 0.06 + 0.3 * waiting, 0.01 + 0.06 * waiting
 
 
 def memory_prior(features: Features) -> Prior:
@@ -58,7 +64,7 @@ def memory_prior(features: Features) -> Prior:
     return Prior(
         mean=mean,
         anchored=True,
-        trends=np.hstack([0.4 * shares, _knob_trends(features)]),
+        trends=np.hstack([0.4 * shares, knob_trends(features)]),
         places=features.coordinates / _REACH,
         smooth=np.full(len(mean), 0.1),
         scatter=np.full(len(mean), 0.03),
@@ -84,7 +90,7 @@ def _rough_prior(features: Features, mean: Array) -> Prior:
     )
 
 
-def _knob_trends(features: Features) -> Array:
+def knob_trends(features: Features) -> Array:
     return np.asarray(
         features.coordinates * np.where(features.estimated, _ESTIMATED_KNOB, _UNKNOWN_KNOB)
     )

@@ -12,8 +12,9 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from nemo_tune.frameworks import build_space
-from nemo_tune.metrics import METRICS, STEP_TIME
+from nemo_tune.metrics import CUSTOM, METRICS, STEP_TIME
 from nemo_tune.outcomes import Outcome
+from nemo_tune.search.goal import Goal
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, Observation
 from nemo_tune.space.candidate import Candidate
@@ -46,7 +47,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         # A trial of one's own runs its whole window.
         search = spec.search.model_copy(update={"seed": seed, "early_stop": False})
         self._spec = spec.model_copy(update={"search": search})
-        self._space = build_space(spec)
+        self._space = build_space(self._spec)
         self._space.require_candidates()
         self._random = optuna.samplers.RandomSampler(seed)
         self._offered: dict[str, BaseDistribution] = {}
@@ -136,12 +137,13 @@ class GuidedSampler(optuna.samplers.BaseSampler):
                 fixed = {knob: ran[knob] for knob in ran if knob not in self._offered}
                 if trial.user_attrs.get("outcome") != Outcome.CANCELLED:
                     spent.add(self._proposed.get(trial.number))
-        # What the objective turned into another candidate would be proposed for ever.
+        # The objective may have run other settings than proposed. Don't propose those for ever.
         spent -= {None, *(job.candidate for job in history)}
         key = (dict(self._offered), fixed, given, spent, custom)
         if self._kept is None or self._kept[0] != key:
             candidates = [c for c in self._reachable(fixed, given) if c not in spent]
-            self._kept = key, GuidedSearch(self._spec, candidates, custom)
+            goal = Goal((CUSTOM.name,) if custom else self._spec.objective.metric)
+            self._kept = key, GuidedSearch(self._space, goal, only=candidates)
         return self._kept[1], history
 
     def _reachable(self, fixed: dict[str, Any] | None, given: Settings) -> list[Candidate]:

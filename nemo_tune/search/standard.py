@@ -4,7 +4,7 @@ import importlib.util
 import itertools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import optuna
@@ -14,14 +14,12 @@ from optuna.trial import TrialState, create_trial
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import Search
+from nemo_tune.search.goal import Goal
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.timings import Timing, timings_of
+from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec import Spec
-
-Judge = Callable[[Settings], Candidate | None]
-Choices = Mapping[str, Sequence[Any]]
 
 _LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
 _POPULATION = 10  # Optuna's 50 would be a whole study's budget
@@ -40,19 +38,8 @@ _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] =
 class _ProductSearch(Search):
     """Proposes points of the product of the knobs' values, which may be invalid."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        candidates: Sequence[Candidate],
-        custom_objective: bool,
-        choices: Choices,
-        judge: Judge,
-    ) -> None:
-        super().__init__(spec, candidates, custom_objective)
-        self._choices, self._judge = choices, judge
-
     def _judged(self, settings: Settings) -> Candidate | None:
-        if (candidate := self._judge(settings)) is None:
+        if (candidate := self._space.judge(settings)) is None:
             self.refused.append(settings)
         return candidate
 
@@ -63,9 +50,9 @@ class GridSearch(_ProductSearch):
     def _explore(self, history: History) -> Candidate | Ended:
         if self._order is None:
             self._order = list(self._candidates)
-            if math.prod(map(len, self._choices.values())) <= _LARGEST_WALKED_GRID:
-                for point in itertools.product(*self._choices.values()):
-                    self._judged(Settings(dict(zip(self._choices, point, strict=True))))
+            if math.prod(map(len, self._space.choices.values())) <= _LARGEST_WALKED_GRID:
+                for point in itertools.product(*self._space.choices.values()):
+                    self._judged(Settings(dict(zip(self._space.choices, point, strict=True))))
         tried = {job.candidate for job in history}
         return next((c for c in self._order if c not in tried), self._all_tried())
 
@@ -73,15 +60,9 @@ class GridSearch(_ProductSearch):
 class OptunaSearch(_ProductSearch):
     """Asks a study in memory, rebuilt each time: a stored one cannot change its choices."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        candidates: Sequence[Candidate],
-        custom_objective: bool,
-        choices: Choices,
-        judge: Judge,
-    ) -> None:
-        super().__init__(spec, candidates, custom_objective, choices, judge)
+    def __init__(self, space: Space, goal: Goal) -> None:
+        super().__init__(space, goal)
+        spec = space.spec
         if spec.search.sampler == "gp" and not importlib.util.find_spec("torch"):
             raise spec.error(
                 ("search", "sampler"),
@@ -95,7 +76,7 @@ class OptunaSearch(_ProductSearch):
             return self._all_tried()
         chance = random.Random(f"{self._spec.search.seed} {len(history)}")
         make_sampler, asks = _SAMPLERS[self._spec.search.sampler]
-        space = self._space(history)
+        space = self._distributions(history)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
@@ -103,7 +84,7 @@ class OptunaSearch(_ProductSearch):
             for _ in range(asks):
                 trial = study.ask(space)
                 wish = trial.params
-                in_space = all(wish[knob] in values for knob, values in self._choices.items())
+                in_space = all(wish[knob] in values for knob, values in self._space.choices.items())
                 candidate = self._judged(Settings(wish)) if in_space else None
                 if candidate is not None and candidate in untried:
                     return candidate
@@ -117,13 +98,13 @@ class OptunaSearch(_ProductSearch):
 
     def _params(self, candidate: Candidate) -> dict[str, Any]:
         """A knob that is idle in this candidate takes its first value."""
-        return {knob: candidate.resolved.get(knob, v[0]) for knob, v in self._choices.items()}
+        return {knob: candidate.resolved.get(knob, v[0]) for knob, v in self._space.choices.items()}
 
-    def _space(self, history: History) -> dict[str, BaseDistribution]:
+    def _distributions(self, history: History) -> dict[str, BaseDistribution]:
         seen = [self._params(job.candidate) for job in history]
         return {
             knob: CategoricalDistribution(list(dict.fromkeys([*values, *(p[knob] for p in seen)])))
-            for knob, values in self._choices.items()
+            for knob, values in self._space.choices.items()
         }
 
     def _study(
@@ -133,7 +114,9 @@ class OptunaSearch(_ProductSearch):
         history: History,
     ) -> optuna.Study:
         """One trial for each candidate. Here, and only here, a screened time is a value."""
-        study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(self._metrics))
+        study = optuna.create_study(
+            sampler=sampler, directions=["minimize"] * len(self._goal.metrics)
+        )
         timings = timings_of(history)
         jobs = {
             job.candidate: job for job in sorted(history, key=lambda j: j.outcome == Outcome.OK)
@@ -158,9 +141,9 @@ class OptunaSearch(_ProductSearch):
         return study
 
     def _minimized(self, job: Observation, timing: Timing | None) -> list[float]:
-        if self._by_time:
-            return [math.log(self._cost(job.candidate, timing.step_time_s))] if timing else []
+        if self._goal.by_time:
+            return [math.log(self._goal.cost(job.candidate, timing.step_time_s))] if timing else []
         return [
             sign_of(metric) * value
-            for metric, value in zip(self._metrics, job.values or (), strict=False)
+            for metric, value in zip(self._goal.metrics, job.values or (), strict=False)
         ]

@@ -1,4 +1,11 @@
-"""The chance that a candidate trains at all: it fits in memory, and no knob of it is broken."""
+"""The chance that a candidate trains at all: it fits in memory, and no knob of it is broken.
+
+Each part of the memory estimate has an unknown factor. Many draws of the factors are weighed by
+the fits, overflows and peaks that each explains.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -6,82 +13,118 @@ from scipy.special import expit, softmax
 from nemo_tune.estimate import MemoryParts
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.belief import Evidence, belief_of
-from nemo_tune.search.features import Array, Features
+from nemo_tune.search.features import SIZE_KNOBS, Array, Features, table_of
 from nemo_tune.search.history import History, Observation
+from nemo_tune.search.past import Source
 from nemo_tune.search.priors import memory_prior
+from nemo_tune.search.transfer import TRUST
 
 _DRAWS = 4096
 _KEPT = 256
-# In logs. Each part of the estimate has an unknown factor, which frameworks and allocators set.
+# In logs. Frameworks and allocators set the factors.
 _FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2, 0))
 _FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6, 1.0))
 _FAR_OFF = 0.3  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2
+_MOST_JOBS = 200  # of each kind: more add time and no knowledge
+_PAST_JOBS = 20  # all the past jobs together count as no more than this many of the study's own
 _CLEARANCE = 0.3  # how far from the limit a job is taken to be, where nothing tells
 
-_BROKEN = 0.03  # the chance that one value of one knob always fails
+_BROKEN = 0.03  # the odds that one value of one knob always fails
+_BROKEN_BEFORE = 1.0  # those of a value that only ever failed in the past
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What jobs showed of their memory. Each array has a row for each."""
+
+    parts_gb: Array  # estimated
+    capacity_gb: Array
+    overflowed: Array
+    peak_gb: Array  # NaN where it is not known
 
 
 class Survival:
-    def __init__(self, features: Features, seed: int) -> None:
+    def __init__(self, features: Features, seed: int, past: Sequence[Source] = ()) -> None:
         self._features = features
         draw = np.random.default_rng(seed)
         shape = (_DRAWS, len(_FACTOR_MEANS))
         self._factors = np.exp(draw.normal(_FACTOR_MEANS, _FACTOR_SPREADS, shape))
         far_off = draw.random((2, _DRAWS)) < (1 if features.rough else _FAR_OFF)
-        model, gpu = np.exp(far_off * draw.normal(size=(2, _DRAWS)))
+        model, self._capacity_factors = np.exp(far_off * draw.normal(size=(2, _DRAWS)))
         self._factors *= np.sqrt(model)[:, None]
-        self._capacities_gb = (features.capacity_gb or 1.0) * gpu
+        self._log_weights = np.zeros(_DRAWS)
+        if len((seen := _seen_before(past)).peak_gb):
+            evidence = self._evidence(seen) * min(1, _PAST_JOBS / len(seen.peak_gb))
+            self._log_weights = np.log(TRUST * softmax(evidence) + (1 - TRUST) / _DRAWS)
+        crashed = _only_crashed(past)
+        self._odds = np.array(
+            [_BROKEN_BEFORE if name in crashed else _BROKEN for name in features.value_names]
+        )
 
     def chances(self, history: History) -> Array:
         row = self._features.row
-        trained = [job for job in history if _trained(job)]
-        survivors = {row[job.candidate] for job in trained}
+        survivors = {row[job.candidate] for job in history if _trained(job)}
         dead = [
             j for j in history if j.outcome != Outcome.RUNNING and row[j.candidate] not in survivors
         ]
-        fits = self._fits(trained, [job for job in dead if job.outcome == Outcome.OOM])
+        fits = self.memory(history)[0]
         return np.asarray(fits * self._unbroken(sorted(survivors), dead, fits))
 
-    def _fits(self, trained: History, out_of_memory: History) -> Array:
-        """Weigh each draw of the factors by the fits, overflows and peaks that it explains."""
+    def memory(self, history: History) -> tuple[Array, Array]:
+        """Each candidate's chance of fitting, and the likeliest factor of each part."""
         parts, row = self._features.memory_parts, self._features.row
+        trained = [job for job in history if _trained(job)]
+        survivors = {job.candidate for job in trained}
+        overflows = [
+            j for j in history if j.outcome == Outcome.OOM and j.candidate not in survivors
+        ]
+        trained, overflows = trained[-_MOST_JOBS:], overflows[-_MOST_JOBS:]
         if parts is None:
-            return self._fits_like_neighbours(trained, out_of_memory)
-        evidence = np.zeros(_DRAWS)
-        peaks = [job.peak_memory_gb for job in trained if job.peak_memory_gb]
-        capacities_gb = self._capacities_gb
-        if peaks:
-            evidence += np.log(1e-3 + _chance_within(np.array(max(peaks)), capacities_gb))
-        for job in (*trained, *out_of_memory):
-            need_gb = self._factors @ parts[row[job.candidate]]
-            fits = _chance_within(need_gb, capacities_gb)
-            evidence += np.log(0.02 + 1 - fits if job.outcome == Outcome.OOM else 1e-3 + fits)
-            if job.peak_memory_gb and job.outcome != Outcome.OOM:
-                # Heavy tails: a log's peak may be one rank's, or allocated and not reserved.
-                miss = np.log(job.peak_memory_gb / need_gb) / _PEAK_ERROR
-                evidence -= np.log1p(miss**2) * min(1, 8 / len(peaks))
-        kept = np.searchsorted(softmax(evidence).cumsum(), (np.arange(_KEPT) + 0.5) / _KEPT)
+            return self._fits_like_neighbours(trained, overflows), np.ones(len(_FACTOR_MEANS))
+        jobs, capacity_gb = [*trained, *overflows], self._features.capacity_gb or 1.0
+        seen = _Seen(
+            parts_gb=parts[[row[job.candidate] for job in jobs]],
+            capacity_gb=np.full(len(jobs), capacity_gb),
+            overflowed=np.arange(len(jobs)) >= len(trained),
+            peak_gb=np.array([j.peak_memory_gb or None for j in trained + overflows], dtype=float),
+        )
+        weights = softmax(self._log_weights + self._evidence(seen))
+        kept = np.searchsorted(weights.cumsum(), (np.arange(_KEPT) + 0.5) / _KEPT)
         total = np.zeros(len(row))
         for some in kept.reshape(-1, 32):
-            total += _chance_within(parts @ self._factors[some].T, capacities_gb[some]).sum(axis=1)
-        return total / _KEPT
+            need_gb = parts @ self._factors[some].T
+            total += _chance_within(need_gb, capacity_gb * self._capacity_factors[some]).sum(axis=1)
+        return total / _KEPT, np.exp(weights @ np.log(self._factors))
 
-    def _fits_like_neighbours(self, trained: History, out_of_memory: History) -> Array:
+    def _evidence(self, seen: _Seen) -> Array:
+        """For each draw, the log of the likelihood of what was seen."""
+        need_gb = self._factors @ seen.parts_gb.T
+        fits = _chance_within(need_gb, self._capacity_factors[:, None] * seen.capacity_gb)
+        evidence = np.log(np.where(seen.overflowed, 0.02 + 1 - fits, 1e-3 + fits)).sum(axis=1)
+        if (has_peak := np.isfinite(seen.peak_gb) & ~seen.overflowed).any():
+            fullest = (seen.peak_gb / seen.capacity_gb)[has_peak].max()
+            evidence += np.log(1e-3 + _chance_within(fullest, self._capacity_factors))
+            # Heavy tails: a log's peak may be one rank's, or allocated and not reserved.
+            misses = np.log(seen.peak_gb[has_peak] / need_gb[:, has_peak]) / _PEAK_ERROR
+            evidence -= np.log1p(misses**2).sum(axis=1) * min(1, 8 / has_peak.sum())
+        return np.asarray(evidence)
+
+    def _fits_like_neighbours(self, trained: History, overflows: History) -> Array:
         """With no estimates, regress on which side of the limit each job fell."""
         row = self._features.row
-        if not out_of_memory:
+        if not overflows:
             return np.ones(len(row))
         sides = {row[job.candidate]: -_CLEARANCE for job in trained}
-        sides |= {row[job.candidate]: _CLEARANCE for job in out_of_memory}
+        sides |= {row[job.candidate]: _CLEARANCE for job in overflows}
         results = [Evidence(each, side, _CLEARANCE / 2) for each, side in sides.items()]
-        return belief_of(memory_prior(self._features), results).chance_below(0)
+        return belief_of([memory_prior(self._features)], results).chance_below(0)
 
     def _unbroken(self, survivors: list[int], dead: History, fits: Array) -> Array:
         """Blame each failure on the knobs' values that no job has yet trained with."""
         values, row = self._features.values, self._features.row
-        odds = np.full(values.max(initial=0) + 1, _BROKEN)
+        odds = self._odds.copy()
         odds[values[survivors]] = 0
         # Where many jobs fail that should have fitted, each failure says less. At first 1 in 10 do.
         unexplained = sum(fits[row[job.candidate]] for job in dead)
@@ -93,6 +136,27 @@ class Survival:
             odds[suspects] = (odds[suspects] / (1 - works * sound.prod() / sound)).clip(max=1e6)
         # A value that no job has tried is no likelier to be broken than the next.
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))
+
+
+def _seen_before(past: Sequence[Source]) -> _Seen:
+    pairs = [(s, job) for s in past for job in s.jobs if job.outcome != Outcome.FAILED]
+    pairs = pairs[-2 * _MOST_JOBS :]
+    return _Seen(
+        parts_gb=table_of([job.estimated_gb for _, job in pairs], MemoryParts._fields),
+        capacity_gb=np.array([source.capacity_gb for source, _ in pairs]),
+        overflowed=np.array([job.outcome == Outcome.OOM for _, job in pairs]),
+        peak_gb=np.array([job.peak_memory_gb for _, job in pairs], dtype=float),
+    )
+
+
+def _only_crashed(past: Sequence[Source]) -> set[tuple[str, object]]:
+    """The values of switches with which past jobs failed, and none trained."""
+
+    def values(outcome: Outcome) -> set[tuple[str, object]]:
+        jobs = (job for source in past for job in source.jobs if job.outcome == outcome)
+        return {pair for job in jobs for pair in job.settings.items() if pair[0] not in SIZE_KNOBS}
+
+    return values(Outcome.FAILED) - values(Outcome.OK)
 
 
 def _trained(job: Observation) -> bool:

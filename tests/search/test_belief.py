@@ -11,7 +11,7 @@ def chance_of_a_fifth_faster(values):
     flat = np.zeros((rows, 1))
     prior = Prior(np.zeros(rows), True, flat, flat, np.full(rows, 0.06), np.full(rows, 0.01))
     results = [Evidence(row, value, 0.01) for row, value in enumerate(values)]
-    return belief_of(prior, results).chance_below(-0.2)[-1]
+    return belief_of([prior], results).chance_below(-0.2)[-1]
 
 
 def test_erratic_results_leave_a_chance_that_steady_ones_do_not():

@@ -8,7 +8,7 @@ from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_study, write_table
 from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
-from nemo_tune.search import Observation, expected_cost_gpu_hours, make_search
+from nemo_tune.search import Observation, expected_cost_gpu_hours, search_for
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from tests.search.replays import SPACE, hits, jobs, made_up, run, slowed
@@ -168,7 +168,7 @@ def test_it_hits_on_other_models_and_gpus(tmp_path, name):
 def test_a_screen_whose_steps_jump_about_does_not_rule_its_candidate_out():
     spec = read({"name": "test", "workload": {"command": ["train"]}, "space": {"env.RUN": [0, 1]}})
     space = build_space(spec)
-    search = make_search(spec, space.valid, choices=space.choices, judge_settings=space.judge)
+    search = search_for(space)
     leader, other = space.valid
     best = Observation(leader, "ok", (10.0,), 10.0, dict.fromkeys(range(101), 10.0))
 

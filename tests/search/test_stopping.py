@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.search.series import stopped_share
 from nemo_tune.frameworks import build_space
-from nemo_tune.search import Observation, make_search, screened_step_time_s
+from nemo_tune.search import Observation, screened_step_time_s, search_for
 from nemo_tune.spec import read
 
 
@@ -64,9 +64,7 @@ class Race:
         study = {"name": "test", "workload": {"command": ["train"]}, "space": {"tp": [1, 2]}}
         spec = read(study, ["search.sampler=grid", "cluster.gpus_per_node=2"])
         space = build_space(spec)
-        self.search = make_search(
-            spec, space.valid, choices=space.choices, judge_settings=space.judge
-        )
+        self.search = search_for(space)
         self.leader, self.candidate = space.valid
 
     def reason(self, times, leaders=(1.0,) * 101, earlier=()):
