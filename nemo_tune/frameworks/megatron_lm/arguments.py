@@ -1,0 +1,279 @@
+"""Megatron's arguments, from flags or from the table that it prints → a shape and settings.
+
+Names and defaults are those of megatron/training/arguments.py. Raises ValueError, with the fix.
+"""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from simpleeval import EvalWithCompoundTypes, InvalidExpression
+
+from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.space.pipeline_layout import chunks_of
+from nemo_tune.space.scenario import Options
+
+# The flags whose argument has another name, or that earlier releases had.
+_RENAMED = {
+    "fp8_format": "fp8",
+    "fp4_format": "fp4",
+    "encoder_num_layers": "num_layers",
+    "encoder_seq_length": "seq_length",
+    "hybrid_layer_pattern": "hybrid_override_pattern",
+    "microbatch_group_size_per_virtual_pipeline_stage": "microbatch_group_size_per_vp_stage",
+}
+_SHORTHANDS: dict[str, tuple[str, Any]] = {
+    "disable_bias_linear": ("add_bias_linear", False),
+    "no_gradient_accumulation_fusion": ("gradient_accumulation_fusion", False),
+    "no_overlap_p2p_communication": ("overlap_p2p_comm", False),
+    "fp8_hybrid": ("fp8", "hybrid"),
+    "fp8_e4m3": ("fp8", "e4m3"),
+}
+_DEFAULTS = {
+    "add_bias_linear": True,
+    "gradient_accumulation_fusion": True,
+    "overlap_p2p_comm": True,
+}
+_TOKENIZER_VOCABS = {"GPT2BPETokenizer": 50257, "Llama2Tokenizer": 32000, "Llama3Tokenizer": 128256}
+
+
+class Arguments(dict[str, Any]):
+    """One that is missing is None."""
+
+    def __missing__(self, name: str) -> None:
+        return None
+
+    @classmethod
+    def printed(cls, table: Mapping[str, str]) -> "Arguments":
+        return cls({name: _typed(text) for name, text in table.items()})
+
+    @classmethod
+    def of(cls, flags: Flags) -> "Arguments":
+        """What Megatron would print for these flags, as far as the shape and the knobs go."""
+        a = cls(_DEFAULTS)
+        for flag, words in flags:
+            name, values = flag[2:].replace("-", "_"), [_typed(word) for word in words]
+            value = values if values[1:] else values[0] if values else True
+            a.update([_SHORTHANDS.get(name, (_RENAMED.get(name, name), value))])
+        if a["recompute_activations"]:
+            a["recompute_granularity"] = "selective"
+        a["virtual_pipeline_model_parallel_size"] = vp = _virtual_stages(a)
+        a["overlap_p2p_comm"] &= vp > 1
+        a["sequence_parallel"] = a["sequence_parallel"] and a.count(TP, 1) > 1
+        a["use_distributed_optimizer"] = a["use_distributed_optimizer"] or a["use_megatron_fsdp"]
+        if schedule := re.search(r":(\d+)\s*$", str(a["step_batch_size_schedule"])):
+            a["global_batch_size"] = int(schedule[1])  # that of the schedule's last stage
+        return a
+
+    def count(self, name: str, default: int = 0) -> int:
+        if self[name] is None:
+            return default
+        if type(self[name]) is not int or not 0 <= self[name] < 2**63:
+            given = "nothing" if self[name] is True else self[name]
+            raise ValueError(f"gives --{name.replace('_', '-')} {given}. Give a whole number.")
+        return int(self[name]) or default
+
+    def text(self, name: str) -> str | None:
+        """Several values are joined by commas."""
+        values = self[name] if isinstance(self[name], list) else [self[name]]
+        return ",".join(map(str, values)) if self[name] else None
+
+
+TP, PP, CP = "tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"
+_Reader = Callable[[Arguments], Any]
+
+
+def _count(name: str, default: int | None = 1) -> tuple[str, _Reader]:
+    return name, lambda a: a.count(name) or default
+
+
+def _switch(name: str) -> tuple[str, _Reader]:
+    return name, lambda a: bool(a[name])
+
+
+def _sharding_switch(name: str) -> tuple[str, _Reader]:
+    """PyTorch's FSDP does this by itself, and refuses the flag."""
+    return name, lambda a: bool(a[name] or a["use_torch_fsdp2"])
+
+
+def _precision(a: Arguments) -> str:
+    kinds = {"nvfp4": a["fp4"], "fp8": a["fp8"], "bf16": a["bf16"], "fp16": a["fp16"]}
+    return next((kind for kind, is_on in kinds.items() if is_on), "fp32")
+
+
+def _recompute(a: Arguments) -> str:
+    if a["checkpoint_activations"]:  # releases before 2022
+        return "full"
+    return a.text("recompute_granularity") or ("selective" if a["moe_layer_recompute"] else "none")
+
+
+def _recompute_modules(a: Arguments) -> str:
+    modules = (a.text("recompute_modules") or "core_attn").split(",")
+    return ",".join(dict.fromkeys(modules + ["moe"] * bool(a["moe_layer_recompute"])))
+
+
+def _has_graphs(a: Arguments) -> bool:
+    is_named = a["cuda_graph_impl"] not in (None, "none")
+    return bool(is_named or a["enable_cuda_graph"] or a["external_cuda_graph"])
+
+
+def _has_deepep(a: Arguments) -> bool:
+    backend = a.text("moe_flex_dispatcher_backend") or "deepep"
+    return a["moe_token_dispatcher_type"] == "flex" and backend.startswith("deepep")
+
+
+# Knob: the argument that shows it, and how to read it.
+KNOB_READERS: dict[str, tuple[str, _Reader]] = {
+    "tp": _count(TP),
+    "pp": _count(PP),
+    "cp": _count(CP),
+    "vp": _count("virtual_pipeline_model_parallel_size"),
+    "ep": _count("expert_model_parallel_size"),
+    "etp": _count("expert_tensor_parallel_size", None),
+    "micro_batch_size": _count("micro_batch_size"),
+    "global_batch_size": _count("global_batch_size", None),
+    "sequence_parallel": _switch("sequence_parallel"),
+    "first_stage_layers": _count("decoder_first_pipeline_num_layers", None),
+    "last_stage_layers": _count("decoder_last_pipeline_num_layers", None),
+    "embedding_as_layer": _switch("account_for_embedding_in_pipeline_split"),
+    "loss_as_layer": _switch("account_for_loss_in_pipeline_split"),
+    "pipeline_layout": (
+        "pipeline_model_parallel_layout",
+        lambda a: a.text("pipeline_model_parallel_layout"),
+    ),
+    "recompute": ("recompute_granularity", _recompute),
+    "recompute_layers": (
+        "recompute_num_layers",
+        lambda a: a.count("recompute_num_layers") if a["recompute_method"] == "block" else None,
+    ),
+    "recompute_modules": ("recompute_modules", _recompute_modules),
+    "offload_layers": _count("cpu_offloading_num_layers", 0),
+    "precision": ("fp8", _precision),
+    "fp8_recipe": (
+        "fp8_recipe",
+        lambda a: (a.text("fp8_recipe") or "delayed").replace("tensorwise", "current"),
+    ),
+    "fp8_params": _switch("fp8_param_gather"),
+    "fsdp": (
+        "use_torch_fsdp2",
+        lambda a: bool(a["use_megatron_fsdp"] or a["use_custom_fsdp"] or a["use_torch_fsdp2"]),
+    ),
+    "distributed_optimizer": _sharding_switch("use_distributed_optimizer"),
+    "overlap_grad_reduce": _sharding_switch("overlap_grad_reduce"),
+    "overlap_param_gather": _sharding_switch("overlap_param_gather"),
+    "precision_aware_optimizer": _switch("use_precision_aware_optimizer"),
+    "tp_comm_overlap": _switch("tp_comm_overlap"),
+    "overlap_p2p_comm": _switch("overlap_p2p_comm"),
+    "defer_embedding_wgrad_compute": _switch("defer_embedding_wgrad_compute"),
+    "cp_comm_type": ("cp_comm_type", lambda a: a.text("cp_comm_type") or "p2p"),
+    "moe_dispatcher": ("moe_token_dispatcher_type", lambda a: a.text("moe_token_dispatcher_type")),
+    "deepep": ("moe_token_dispatcher_type", _has_deepep),
+    "gc_interval": (
+        "manual_gc_interval",
+        lambda a: (a["manual_gc"] and a.count("manual_gc_interval")) or None,
+    ),
+    "cuda_graphs": ("external_cuda_graph", _has_graphs),
+}
+
+
+def setting(arguments: Arguments, knob: str) -> Any:
+    return KNOB_READERS[knob][1](arguments)
+
+
+def description_of(a: Arguments, gpus: int) -> dict[str, Any]:
+    """The shape, data, defaults and options, as a recipe's description has them."""
+    defaults = {knob: setting(a, knob) for knob in KNOB_READERS}
+    if not defaults["global_batch_size"]:  # Megatron then runs one micro batch a step
+        dp = max(1, gpus // (defaults["tp"] * defaults["pp"] * defaults["cp"]))
+        defaults["global_batch_size"] = defaults["micro_batch_size"] * dp
+    if defaults["precision"] in ("fp16", "fp32"):  # no knob has these values
+        del defaults["precision"], defaults["fp8_recipe"], defaults["fp8_params"]
+    if not defaults["moe_dispatcher"]:  # the default differs between releases
+        del defaults["moe_dispatcher"]
+    options = {option.name: a[option.name] for option in dataclasses.fields(Options)}
+    options["cpu_offloading"] = bool(defaults["offload_layers"])
+    options["moe_enable_deepep"] = defaults["deepep"]
+    data = {"seq_length": a.count("seq_length") or None}
+    return {"shape": _shape(a), "data": data, "defaults": defaults, "options": options}
+
+
+def _shape(a: Arguments) -> dict[str, Any]:
+    layers, hidden, heads = map(a.count, ("num_layers", "hidden_size", "num_attention_heads"))
+    usual_ffn = 4 * hidden * 2 // 3 // 64 * 64 if a["swiglu"] else 4 * hidden
+    sizes = {
+        "layers": layers,
+        "hidden": hidden,
+        "heads": heads,
+        "ffn_hidden": a.count("ffn_hidden_size", usual_ffn),
+        "kv_heads": a.count("num_query_groups", 1) if a["group_query_attention"] else heads,
+        "head_size": a.count("kv_channels"),
+        "vocab": vocab_of(a),
+        "mtp_layers": a.count("mtp_num_layers"),
+    }
+    if experts := a.count("num_experts"):
+        sizes |= {
+            "experts": experts,
+            "top_k": a.count("moe_router_topk", 2),
+            "expert_ffn_hidden": a.count("moe_ffn_hidden_size"),
+            "shared_expert_ffn_hidden": a.count("moe_shared_expert_intermediate_size"),
+            "expert_layers": _expert_layers(a["moe_layer_freq"] or 1, layers),
+        }
+    if a["multi_latent_attention"]:
+        sizes |= {
+            "q_lora_rank": a.count("q_lora_rank"),
+            "kv_lora_rank": a.count("kv_lora_rank", 32),
+            "head_size": a.count("qk_head_dim", 128),
+            "rope_head_size": a.count("qk_pos_emb_head_dim", 64),
+        }
+    if window := re.search(r"-?\d+", str(a["window_size"])):
+        sizes["window"] = max(0, int(window[0]))
+        if isinstance(every := a["window_attn_skip_freq"], int):
+            sizes["full_attention_every"] = every
+    return {name: size for name, size in sizes.items() if size} | {
+        "gated_mlp": bool(a["swiglu"] or a["quick_geglu"]),
+        "tied_embeddings": not a["untie_embeddings_and_output_weights"],
+    }
+
+
+def vocab_of(a: Arguments) -> int | None:
+    stated = a.count("vocab_size") or a.count("padded_vocab_size")
+    return stated or _TOKENIZER_VOCABS.get(str(a["tokenizer_type"]))
+
+
+def _expert_layers(frequency: Any, layers: int) -> int:
+    """From every n-th layer, or from a pattern such as ([0]*3+[1]*58)."""
+    if isinstance(frequency, int):
+        return -(-layers // frequency)
+    try:
+        return int(sum(EvalWithCompoundTypes(functions={}).eval(str(frequency))))
+    except (InvalidExpression, SyntaxError, TypeError):
+        fix = "Give a number, or a pattern such as ([0]+[1]*23)."
+        raise ValueError(f"gives --moe-layer-freq {frequency}. {fix}") from None
+
+
+def split_layers(a: Arguments) -> int:
+    """The layers that a pipeline divides, where the embedding or the loss may count as one."""
+    extra = setting(a, "embedding_as_layer") + setting(a, "loss_as_layer")
+    return a.count("num_layers") + int(extra)
+
+
+def _virtual_stages(a: Arguments) -> int:
+    pp = a.count(PP, 1)
+    if layout := a.text("pipeline_model_parallel_layout"):
+        return max(1, len(chunks_of(layout)) // pp)
+    if per_stage := a.count("num_layers_per_virtual_pipeline_stage"):
+        return max(1, split_layers(a) // pp // per_stage)
+    return a.count("num_virtual_stages_per_pipeline_rank", 1)
+
+
+def _typed(text: str) -> Any:
+    if re.fullmatch(r"\d{1,30}", text):  # Python's own literals allow no leading zero
+        return int(text)
+    if not re.fullmatch(r"True|False|None|[-+\d._e]+|\[[\w\s',+]*\]", text):
+        return text
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

@@ -1,0 +1,234 @@
+"""Settings → flags. A flag changes only with its knob, to the oldest spelling that serves."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from nemo_tune.frameworks.megatron_lm.arguments import Arguments, setting, split_layers
+from nemo_tune.frameworks.megatron_lm.flags import Flags
+
+_LAYOUT = "--pipeline-model-parallel-layout"
+_LAYERS_PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
+_CHUNKS = "--num-virtual-stages-per-pipeline-rank"
+_SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
+
+
+def apply_settings(flags: Flags, settings: Mapping[str, Any]) -> None:
+    """A knob that the settings lack keeps its flags."""
+    for knob, write in _WRITERS.items():
+        arguments = Arguments.of(flags)
+        now = setting(arguments, knob) or (setting(arguments, "tp") if knob == "etp" else None)
+        if knob in settings and (settings[knob] or None) != now:
+            write(flags, settings[knob])
+    _remove_dependents(flags)
+
+
+def _value(flag: str, flags: Flags, value: Any) -> None:
+    if value:
+        flags.set(flag, value)
+    else:
+        flags.remove(flag)
+
+
+def _switch(flag: str, flags: Flags, on: bool) -> None:
+    if on:
+        flags.set(flag)
+    else:
+        flags.remove(flag)
+
+
+def _global_batch(flags: Flags, size: int) -> None:
+    flags.remove("--step-batch-size-schedule")
+    flags.set("--global-batch-size", size)
+
+
+def _layout(flags: Flags, layout: str | None) -> None:
+    if layout:
+        flags.remove(_LAYERS_PER_CHUNK, _CHUNKS)
+    _value(_LAYOUT, flags, layout)
+
+
+def _vp(flags: Flags, vp: int) -> None:
+    arguments = Arguments.of(flags)
+    layers, pp = split_layers(arguments), setting(arguments, "pp")
+    flags.remove(_LAYOUT)
+    if vp == 1:
+        flags.remove(_LAYERS_PER_CHUNK, _CHUNKS)
+    elif _CHUNKS in flags or _is_uneven(arguments) or not arguments["num_layers"]:
+        flags.remove(_LAYERS_PER_CHUNK)
+        flags.set(_CHUNKS, vp)
+    else:
+        flags.set(_LAYERS_PER_CHUNK, layers // (pp * vp))
+
+
+def _is_uneven(arguments: Arguments) -> bool:
+    return bool(setting(arguments, "first_stage_layers") or setting(arguments, "last_stage_layers"))
+
+
+def _recompute(flags: Flags, kind: str) -> None:
+    flags.remove("--recompute-activations", "--checkpoint-activations", "--moe-layer-recompute")
+    flags.remove("--recompute-method", "--recompute-num-layers", "--recompute-modules")
+    _value("--recompute-granularity", flags, kind != "none" and kind)
+    if kind == "full":
+        _recompute_layers(flags, None)
+
+
+def _recompute_layers(flags: Flags, count: int | None) -> None:
+    if setting(Arguments.of(flags), "recompute") == "full":
+        flags.set("--recompute-method", "block" if count else "uniform")
+        flags.set("--recompute-num-layers", count or 1)
+
+
+def _recompute_modules(flags: Flags, modules: str | None) -> None:
+    if modules and setting(Arguments.of(flags), "recompute") == "selective":
+        if "--moe-layer-recompute" in flags:
+            _recompute(flags, "selective")
+        flags.set("--recompute-modules", *modules.replace(",", " ").split())
+
+
+def _precision(flags: Flags, precision: str) -> None:
+    flags.remove("--fp8-*", "--no-fp8-*", "--fp4-*", "--moe-router-padding-for-fp8", _SHARED_BUFFER)
+    flags.remove("--first-last-layers-bf16", "--fp16", "--fp16-lm-cross-entropy")
+    flags.set("--bf16")
+    if precision == "fp8":
+        _fp8_recipe(flags, "delayed")
+    elif precision == "nvfp4":
+        flags.set("--fp4-format", "e2m1")
+
+
+def _fp8_recipe(flags: Flags, recipe: str) -> None:
+    flags.set("--fp8-format", "e4m3" if recipe == "mxfp8" else "hybrid")
+    if recipe == "delayed":  # Megatron's default, and all that early releases have
+        flags.remove("--fp8-recipe", "--first-last-layers-bf16")
+        flags.set_default("--fp8-amax-history-len", 1024)
+        flags.set_default("--fp8-amax-compute-algo", "max")
+    else:
+        flags.remove("--fp8-amax-*")
+        flags.set("--fp8-recipe", recipe.replace("current", "tensorwise"))
+    _fp8_params(flags, "--fp8-param-gather" in flags)
+
+
+def _fp8_params(flags: Flags, on: bool) -> None:
+    _switch("--fp8-param-gather", flags, on)
+    _switch(_SHARED_BUFFER, flags, on and Arguments.of(flags)["fp8_recipe"] == "mxfp8")
+
+
+def _in_fp8(write: Callable[[Flags, Any], None], flags: Flags, value: Any) -> None:
+    if Arguments.of(flags)["fp8"]:
+        write(flags, value)
+
+
+def _fsdp(flags: Flags, on: bool) -> None:
+    flags.remove("--*fsdp*", "--data-parallel-sharding-strategy")
+    if on:
+        flags.remove("--ddp-average-in-collective", "--async-save")
+        flags.set("--use-megatron-fsdp")
+        flags.set("--data-parallel-sharding-strategy", "optim_grads_params")
+        flags.set("--ckpt-format", "fsdp_dtensor")
+        flags.set("--no-gradient-accumulation-fusion")
+        flags.set("--use-distributed-optimizer")
+    elif Arguments.of(flags)["ckpt_format"] in ("fsdp_dtensor", "torch_dcp"):
+        flags.remove("--ckpt-format")
+
+
+def _precision_aware_optimizer(flags: Flags, on: bool) -> None:
+    _switch("--use-precision-aware-optimizer", flags, on)
+    if on:  # moments in BF16, as in NVIDIA's benchmarks. Without them it saves little
+        flags.set_default("--exp-avg-dtype", "bf16")
+        flags.set_default("--exp-avg-sq-dtype", "bf16")
+    else:
+        flags.remove("--main-grads-dtype", "--main-params-dtype", "--exp-avg-*")
+
+
+def _deferred_wgrad(flags: Flags, on: bool) -> None:
+    _switch("--defer-embedding-wgrad-compute", flags, on)
+    _value("--wgrad-deferral-limit", flags, on and 22)  # as in NeMo's recipes for 70B models
+
+
+def _dispatcher(flags: Flags, kind: str) -> None:
+    flags.set("--moe-token-dispatcher-type", kind)
+    _switch("--moe-enable-deepep", flags, kind == "flex")
+    flags.remove("--moe-flex-dispatcher-backend")
+    if kind != "alltoall":
+        flags.remove("--moe-shared-expert-overlap")
+
+
+def _deepep(flags: Flags, on: bool) -> None:
+    if on:
+        _dispatcher(flags, "flex")
+    else:  # the flex dispatcher has one other backend that is in use
+        flags.remove("--moe-enable-deepep")
+        flags.set("--moe-flex-dispatcher-backend", "hybridep")
+
+
+def _gc_interval(flags: Flags, steps: int | None) -> None:
+    _switch("--manual-gc", flags, bool(steps))
+    _value("--manual-gc-interval", flags, steps)
+
+
+def _cuda_graphs(flags: Flags, on: bool) -> None:
+    flags.remove("--*cuda-graph", "--cuda-graph-*")
+    if on:
+        flags.set("--cuda-graph-impl", "transformer_engine")
+        flags.set("--te-rng-tracker")
+
+
+# In this order: a later writer reads what the earlier ones wrote.
+_WRITERS: dict[str, Callable[[Flags, Any], None]] = {
+    "tp": partial(_value, "--tensor-model-parallel-size"),
+    "pp": partial(_value, "--pipeline-model-parallel-size"),
+    "cp": partial(_value, "--context-parallel-size"),
+    "ep": partial(_value, "--expert-model-parallel-size"),
+    "etp": partial(_value, "--expert-tensor-parallel-size"),
+    "micro_batch_size": partial(_value, "--micro-batch-size"),
+    "global_batch_size": _global_batch,
+    "sequence_parallel": partial(_switch, "--sequence-parallel"),
+    "first_stage_layers": partial(_value, "--decoder-first-pipeline-num-layers"),
+    "last_stage_layers": partial(_value, "--decoder-last-pipeline-num-layers"),
+    "embedding_as_layer": partial(_switch, "--account-for-embedding-in-pipeline-split"),
+    "loss_as_layer": partial(_switch, "--account-for-loss-in-pipeline-split"),
+    "pipeline_layout": _layout,
+    "vp": _vp,
+    "overlap_p2p_comm": lambda flags, on: _switch("--no-overlap-p2p-communication", flags, not on),
+    "recompute": _recompute,
+    "recompute_layers": _recompute_layers,
+    "recompute_modules": _recompute_modules,
+    "offload_layers": partial(_value, "--cpu-offloading-num-layers"),
+    "precision": _precision,
+    "fp8_recipe": partial(_in_fp8, _fp8_recipe),
+    "fp8_params": partial(_in_fp8, _fp8_params),
+    "fsdp": _fsdp,
+    "distributed_optimizer": partial(_switch, "--use-distributed-optimizer"),
+    "overlap_grad_reduce": partial(_switch, "--overlap-grad-reduce"),
+    "overlap_param_gather": partial(_switch, "--overlap-param-gather"),
+    "precision_aware_optimizer": _precision_aware_optimizer,
+    "tp_comm_overlap": partial(_switch, "--tp-comm-overlap"),
+    "defer_embedding_wgrad_compute": _deferred_wgrad,
+    "cp_comm_type": lambda flags, kinds: flags.set("--cp-comm-type", *kinds.split(",")),
+    "moe_dispatcher": _dispatcher,
+    "deepep": _deepep,
+    "gc_interval": _gc_interval,
+    "cuda_graphs": _cuda_graphs,
+}
+
+
+def _remove_dependents(flags: Flags) -> None:
+    """Take out the flags that Megatron would refuse or ignore, now that others have changed."""
+    arguments = Arguments.of(flags)
+    has = partial(setting, arguments)
+    if _LAYERS_PER_CHUNK in flags:  # the same count may now leave a remainder, or not be allowed
+        _vp(flags, has("vp"))
+    sizes = arguments.text("hierarchical_context_parallel_sizes")
+    if sizes and math.prod(map(int, sizes.split(","))) != has("cp"):
+        flags.remove("--hierarchical-context-parallel-sizes")
+        if "a2a+p2p" in has("cp_comm_type"):
+            flags.remove("--cp-comm-type")
+    needs = {
+        "--sequence-parallel": has("tp") > 1,
+        "--distribute-saved-activations": has("tp") > 1 and has("recompute") == "full",
+        "--overlap-p2p-communication-warmup-flush": has("overlap_p2p_comm"),
+        "--overlap-param-gather-with-optimizer-step": has("overlap_param_gather") and has("vp") > 1,
+        "--num-distributed-optimizer-instances": has("distributed_optimizer"),
+    }
+    flags.remove(*(flag for flag, is_met in needs.items() if not is_met))
