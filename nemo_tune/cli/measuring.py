@@ -10,6 +10,7 @@ from nemo_tune.cli.terminal import plain
 from nemo_tune.errors import InputError
 from nemo_tune.measure import Log
 from nemo_tune.measure import measure as measure_log
+from nemo_tune.outcomes import Outcome
 from nemo_tune.spec.text import encoding_of
 from nemo_tune.spec.values import parse_window
 
@@ -21,6 +22,8 @@ def measure(arguments: Namespace) -> int:
     reason = (
         f"{arguments.log}: {found.fault}" if found.fault else f"measured over {found.count} steps"
     )
+    if found.outcome == Outcome.INCOMPLETE and log.run and (other := log.run.nearest_window()):
+        reason += f". Try --steps {other[0]}-{other[1]}"
     if arguments.json:
         figures = {
             "step_time_s": found.step_time_s,
@@ -48,10 +51,13 @@ def _read(path: Path, window: tuple[int, int]) -> Log:
     log = Log(window)
     try:
         with path.open("rb") as file:
-            head = file.peek(4)[:4]
+            head = file.peek()
             if head.startswith(b"\x1f\x8b"):
                 raise InputError(f"{path}: is compressed. Unpack it with gunzip first.")
-            decoder = codecs.getincrementaldecoder(encoding_of(head))(errors="replace")
+            # A plain start says nothing of the rest, so only a guess of Unicode is taken.
+            guess = (encoding_of(head) or "").lower()
+            encoding = guess if guess.startswith("utf") else "utf-8"
+            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             while data := file.read(2**22):
                 log.feed(decoder.decode(data).encode())
     except OSError as error:

@@ -12,7 +12,6 @@ class Cause:
     blame: Blame
     summary: str
     advice: str
-    marks: tuple[str, ...] = ()  # text in a log line that shows it
     outcome: Outcome = Outcome.FAILED
     is_fatal: bool = False  # the job can only hang or waste time after it
     is_proof: bool = False  # once is enough to give the settings up
@@ -24,50 +23,45 @@ CAUSES = {
     for cause in (
         Cause("void", Blame.SETTINGS, "the settings did not take effect",
               "Remove the override or recipe code that undoes them.",
-              ("nemo-tune void:",), Outcome.VOID, is_fatal=True, is_proof=True),
+              Outcome.VOID, is_fatal=True, is_proof=True),
         Cause("out_of_memory", Blame.SETTINGS, "out of GPU memory",
               "Allow more parallelism, more recompute or a smaller micro batch.",
-              ("CUDA out of memory", "CUDA error: out of memory", "torch.OutOfMemoryError",
-               "CUBLAS_STATUS_ALLOC_FAILED", "Cuda failure 2 'out of memory'"),
               Outcome.OOM, is_fatal=True, is_proof=True),
         Cause("host_memory", Blame.SETTINGS, "out of host memory",
               "Ask for all of the node's memory: cluster.sbatch: {mem: 0}.",
-              ("oom_kill", "oom-kill", ": Out Of Memory", "DefaultCPUAllocator: can't allocate"),
               is_fatal=True, is_proof=True),
         Cause("hardware", Blame.CLUSTER, "a GPU failed",
-              "Report the node to the cluster's administrators.",
-              ("uncorrectable ECC", "Uncorrectable ECC", "uncorrectable NVLink",
-               "fallen off the bus"), is_fatal=True),
+              "Report the node to the cluster's administrators.", is_fatal=True),
         Cause("node_failure", Blame.CLUSTER, "a node failed",
-              "If it recurs, report the node to the cluster's administrators.",
-              ("DUE TO NODE FAILURE",)),
+              "If it recurs, report the node to the cluster's administrators."),
         Cause("preemption", Blame.CLUSTER, "the job was preempted",
-              "If it recurs, use a partition or QOS that is not preempted.",
-              ("DUE TO PREEMPTION", "DUE TO JOB REQUEUE")),
+              "If it recurs, use a partition or QOS that is not preempted."),
         Cause("allocation_ended", Blame.CLUSTER, "the held allocation ended under the trial",
               "Raise cluster.time, so that one allocation holds the whole study."),
-        Cause("disk_full", Blame.CLUSTER, "the disk is full", "Free some space, or move output.",
-              ("No space left on device", "Disk quota exceeded")),
+        Cause("disk_full", Blame.CLUSTER, "the disk is full", "Free some space, or move output."),
+        Cause("file_system", Blame.CLUSTER, "the file system failed",
+              "If it recurs, report it to the cluster's administrators."),
         Cause("numerics", Blame.SETTINGS, "the loss or a gradient is not finite",
               "Try BF16, another FP8 recipe or a lower learning rate.",
-              ("found NaN in local", "found Inf in local"), is_fatal=True, is_proof=True),
+              is_fatal=True, is_proof=True),
         Cause("collective_timeout", Blame.CLUSTER, "a collective timed out",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env.",
-              ("Watchdog caught collective operation timeout",), is_fatal=True),
+              is_fatal=True),
         Cause("time_limit", Blame.SETTINGS, "the job reached its time limit",
               "Raise cluster.time, or choose an earlier window in objective.steps.",
-              ("DUE TO TIME LIMIT",), Outcome.INCOMPLETE),
+              Outcome.INCOMPLETE),
         Cause("image", Blame.SETUP, "the container did not start",
-              "Check cluster.image, cluster.mounts and the registry's credentials.",
-              ("pyxis: failed to import", "couldn't start container")),
+              "Check cluster.image, cluster.mounts and the registry's credentials."),
         Cause("model_access", Blame.SETUP, "the model is gated",
-              "Accept its licence on huggingface.co, and export HF_TOKEN before running nemo-tune.",
-              ("GatedRepoError", "access a gated repo")),
+              "Accept its licence on huggingface.co, and export HF_TOKEN before running "
+              "nemo-tune."),
         Cause("setup", Blame.SETUP, "the job is not set up right",
-              "Mend what the line names, and run the study again.",
-              ("nemo-tune error:",)),
+              "Mend what the line names, and run the study again."),
         Cause("tp_overlap", Blame.SETTINGS, "TP overlap could not start",
               "Add --mpi=pmix to cluster.srun, set UB_SKIPMC=1 in cluster.env, or switch it off.",
+              is_proof=True),
+        Cause("refused", Blame.SETTINGS, "the framework refused the settings",
+              "Rule them out with a constraint, or take the value out of the space.",
               is_proof=True),
         Cause("network", Blame.CLUSTER, "the ranks could not reach each other",
               "If it recurs, check the network with NCCL_DEBUG=INFO in cluster.env."),
@@ -78,31 +72,9 @@ CAUSES = {
         Cause("crash", Blame.SETTINGS, "the job crashed", "Read the log."),
         Cause("short_log", Blame.SETTINGS, "the log does not cover the window",
               "Make the job run {steps} steps and log their times, or change objective.steps.",
-              outcome=Outcome.INCOMPLETE),
+              Outcome.INCOMPLETE),
     )
 }  # fmt: skip
-
-KEYWORDS = (
-    *(mark for cause in CAUSES.values() for mark in cause.marks),
-    *("Error", "Exception", "not found", "No such file", "Permission denied"),
-    *("UB_SKIPMC", "MPI_Init_thread"),
-)
-_ERROR = re.compile(
-    r"\b[A-Z]\w*(Error|Exception)(:|$)|: (command )?not found|No such file or directory"
-    r"|Permission denied|UB_SKIPMC|MPI_Init_thread"
-)
-# What the other ranks and the launcher say once one rank has died, and what is only a warning.
-_NOT_A_CAUSE = re.compile(
-    r"ChildFailedError|SignalException|Connection (closed|reset)|Broken pipe|Warning|WARN|NeMo W"
-)
-_SETUP_ERROR = re.compile(
-    r"ModuleNotFoundError|ImportError|SyntaxError|: (command )?not found|No such file"
-    r"|Permission denied|RepositoryNotFoundError|LocalEntryNotFoundError|OfflineModeIsEnabled"
-)
-_NETWORK_ERROR = re.compile(
-    r"unhandled system error|network error|Dist(Network|Store)Error|[Aa]ddress already in use"
-)
-_TP_OVERLAP_ERROR = re.compile(r"[Uu]serbuffers|UB_SKIPMC|MPI_Init_thread")
 
 
 @dataclass(frozen=True)
@@ -119,25 +91,6 @@ class Fault:
 
 def fault(name: str, line: str = "") -> Fault:
     return Fault(CAUSES[name], line)
-
-
-def marked_fault(line: str) -> Fault | None:
-    """The fault that this line shows, wherever it stands in the log."""
-    for cause in CAUSES.values():
-        if any(mark in line for mark in cause.marks):
-            return Fault(cause, line)
-    return None
-
-
-def error_in(line: str) -> Fault | None:
-    """The fault that this line shows, if it is the log's last error."""
-    if not _ERROR.search(line) or _NOT_A_CAUSE.search(line):
-        return None
-    if _TP_OVERLAP_ERROR.search(line):
-        return fault("tp_overlap", line)
-    if _NETWORK_ERROR.search(line):
-        return fault("network", line)
-    return fault("setup" if _SETUP_ERROR.search(line) else "crash", line)
 
 
 def gravest(*faults: Fault | None) -> Fault | None:

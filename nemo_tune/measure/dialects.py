@@ -1,9 +1,10 @@
 """How each framework logs a step and its memory."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-_NUMBER = r"(\d+\.?\d*(?:[eE][-+]?\d+)?)"
+# A number that runs into a letter was cut short, and another writer went on.
+_NUMBER = r"((?>\d+\.?\d*(?:[eE][-+]?\d+)?))(?![A-Za-z])"
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,17 @@ class Step:
     number: int
     time_s: float
     steps_run: int
-    loss_is_finite: bool
+    is_finite: bool  # its loss and its gradient
+    is_final: bool = False  # the job says that it is its last
+    time_text: str = field(default="", compare=False)  # as printed
 
 
 _NEMO_2_TIME = re.compile(rf"train_step_timing in s: {_NUMBER}")
+_ITERATION = re.compile(r"\biteration[ :=] *(\d+) */ *(\d*)")
+_PER_ITERATION = r"elapsed[ _]time[ _]per[ _]iteration[ _]\(?"
 DIALECTS = (
     Dialect(re.compile(rf"\bglobal_step: {_NUMBER}"), _NEMO_2_TIME, 1, 0),
-    Dialect(re.compile(r"\biteration +(\d+)/"), _NEMO_2_TIME, 1, 0),
+    Dialect(_ITERATION, _NEMO_2_TIME, 1, 0),
     # NeMo 1's progress bars.
     Dialect(
         re.compile(rf"\bglobal_step={_NUMBER}"),
@@ -33,13 +38,9 @@ DIALECTS = (
         1,
         0,
     ),
-    # Megatron-LM and Megatron-Bridge.
-    Dialect(
-        re.compile(r"\biteration +(\d+)/"),
-        re.compile(rf"elapsed time per iteration \(ms\): *{_NUMBER}"),
-        1e-3,
-        1,
-    ),
+    # Megatron-LM, Megatron-Bridge and the forks, of which some print seconds or underscores.
+    Dialect(_ITERATION, re.compile(rf"{_PER_ITERATION}ms\)?[:=] *{_NUMBER}"), 1e-3, 1),
+    Dialect(_ITERATION, re.compile(rf"{_PER_ITERATION}s(?:ec)?\)?[:=] *{_NUMBER}"), 1, 1),
 )
 # A pattern, and how many of its units make 2^30 bytes.
 _PEAKS = (
@@ -47,10 +48,14 @@ _PEAKS = (
     (re.compile(rf"max reserved: {_NUMBER}"), 2**10),
     (re.compile(rf"mem-max-reserved-gigabytes: {_NUMBER}"), 2**30 / 1e9),
 )
-_LOSS_NOT_FINITE = re.compile(r"(?:train_loss|lm loss)(?:: +|=)[-+]?(?:nan|inf)", re.I)
+# Megatron leaves out a loss that is not finite, and skips a step whose gradient is not.
+_NOT_FINITE = re.compile(
+    r"(?:loss(?<!val_loss)|grad[ _]norm) ?[:=] *[-+]?(?:nan|inf)\b"
+    r"|number[ _]of[ _](?:nan|skipped)[ _]iterations[:=] *[1-9]"
+)
 
-# Only a line that holds one of these is worth parsing.
-KEYWORDS = ("train_step_timing", "elapsed time per", "reserved", "peak_memory_usage")
+# Only a line that holds one of these, in any case, is worth parsing.
+KEYWORDS = ("train_step_timing", "elapsed", "reserved", "peak_memory_usage")
 
 
 def step_in(line: str) -> Step | None:
@@ -58,8 +63,15 @@ def step_in(line: str) -> Step | None:
         if (time := dialect.time.search(line)) and (step := dialect.step.search(line)):
             number, time_s = float(step[1]), float(time[1]) * dialect.unit_s
             if number < 1e12 and 0 < time_s < 1e9:
-                steps_run = int(number) + 1 - dialect.first_number
-                return Step(int(number), time_s, steps_run, not _LOSS_NOT_FINITE.search(line))
+                progress = _ITERATION.search(line)
+                return Step(
+                    int(number),
+                    time_s,
+                    steps_run=int(number) + 1 - dialect.first_number,
+                    is_finite=not _NOT_FINITE.search(line.lower()),
+                    is_final=bool(progress and progress[1] == progress[2]),
+                    time_text=time[1],
+                )
     return None
 
 

@@ -31,6 +31,25 @@ from nemo_tune.measure.dialects import Step, peak_memory_gb_in, step_in
             " [10:00:00] iteration 3/ 9 | elapsed time per iteration (ms): 500 | lm loss: INF |",
             Step(3, 0.5, 3, False),
         ),
+        (
+            "[default7]: iteration 5/ 12 | elapsed time per iteration (s): 15.20 | lm loss: 7.2 |",
+            Step(5, 15.2, 5, True),
+        ),
+        (
+            "samples/sec: 5 | iteration 5/ 9 | elapsed time per iteration (ms): 500 | lm_loss: NAN",
+            Step(5, 0.5, 5, False),
+        ),
+        (
+            "iteration=  5/  9 | elapsed_time_per_iteration_ms=500.0 | grad_norm=nan |",
+            Step(5, 0.5, 5, False),
+        ),
+        ("iteration 9/ 9 | elapsed time per iteration (ms): 500/510", Step(9, 0.5, 9, True, True)),
+        (
+            "iteration 5/ 9 | elapsed time per iteration (ms): 500 | number of nan iterations: 1",
+            Step(5, 0.5, 5, False),
+        ),
+        ("global_step: 5 | train_step_timing in s: 2 | grad_norm: inf", Step(5, 2, 6, False)),
+        ("global_step: 5 | train_step_timing in s: 2 | val_loss: nan", Step(5, 2, 6, True)),
         ("Training epoch 0, iteration 0/9 | global_step: 0 | reduced_train_loss: 11", None),
         ("Validation: iteration 1/2 | global_step: 5 | validation_step_timing in s: 0.3", None),
         ("global_step: 5 | train_step_timing in s: 0", None),

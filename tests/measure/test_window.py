@@ -36,10 +36,61 @@ def test_of_a_step_printed_twice_the_later_counts(nemo_log, log_of):
     assert (found.step_time_s, found.count) == (2, 21)
 
 
-def test_a_restart_warms_up_again(nemo_log, log_of):
+REQUEUED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 DUE TO JOB REQUEUE ***\n"
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ([(range(80), 1), ([99], 0.1)], "it has steps 0–99 with none between 79 and 99"),
+        ([(range(90), 1), (range(91, 101), 1)], "none between 89 and 91"),
+        ([(range(0, 81, 10), 1), ([100], 1)], "none between 80 and 100"),
+        ([(range(100), 1), (range(90), 3)], "its last run has steps 0–89"),
+        ([(range(90), 1), REQUEUED, ([90], 60), (range(91, 101), 1)], "run has steps 90–100"),
+        ([(range(96), 3), "KeyError: 1\n", (range(85, 101), 3)], "run has steps 85–100"),
+        ([(range(90), 1), "Restored all states from a\n", (range(90, 101), 1)], "steps 90–100"),
+        ([(range(96), 3), ([85], 60), (range(86, 101), 3)], "run has steps 85–100"),
+        ([(range(99), 12.5), "global_step: 99 | train_step_timing in s: 1"], "steps 0–98"),
+        ([(range(99), 12.5), "global_step: 99 | train_step_timing in s: 1srun: x\n"], "0–98"),
+        ([(range(100), 1), "CUDA out of memory\n"], "out of GPU memory"),
+    ],
+    ids=range(11),
+)
+def test_a_window_that_is_not_whole_and_of_one_run_has_no_value(nemo_log, log_of, parts, said):
+    found = measure(log_of("".join(p if isinstance(p, str) else nemo_log(*p) for p in parts)))
+    assert found.step_time_s is None
+    assert said in str(found.fault)
+
+
+def test_a_restart_before_the_window_warms_up_again(nemo_log, log_of):
     crashed = nemo_log(range(96), 3) + "RuntimeError: a crash\n"
-    found = measure(log_of(crashed + nemo_log([85], 60) + nemo_log(range(86, 101), 1)))
-    assert (found.step_time_s, found.count) == ((5 * 3 + 15 * 1) / 20, 20)
+    found = measure(log_of(crashed + nemo_log([80], 60) + nemo_log(range(81, 101), 1)))
+    assert (found.step_time_s, found.count) == (1, 20)
+
+
+def test_a_last_line_with_no_newline_counts_if_it_looks_whole(nemo_log, log_of):
+    assert measure(log_of(nemo_log(range(101), 12.5).rstrip())).count == 21
+
+
+def test_a_run_that_says_it_ends_at_99_may_crash_afterwards(nemo_log, log_of):
+    text = nemo_log(range(100), 2).replace("/100", "/99") + "KeyError: 1\n"
+    assert measure(log_of(text)).step_time_s == 2
+
+
+def test_ranks_that_flush_in_blocks_are_one_run(nemo_log, log_of):
+    blocks = (range(86), range(86, 96), range(96, 101))
+    assert measure(log_of("".join(nemo_log(block) * 2 for block in blocks))).count == 21
+
+
+def test_a_stall_moves_the_mean_and_not_the_median(nemo_log, log_of):
+    found = measure(log_of(nemo_log(range(100), 1) + nemo_log([100], 22)))
+    assert (found.step_time_s, found.median_s) == (2, 1)
+
+
+@pytest.mark.parametrize(("steps", "is_doomed"), [(20, False), (31, True)])
+def test_only_a_long_divergence_before_the_window_is_fatal(nemo_log, log_of, steps, is_doomed):
+    log = log_of(nemo_log(range(steps), loss="nan"))
+    assert (log.is_doomed, measure(log).fault.cause.name) == (is_doomed, "numerics")
 
 
 def test_ranks_that_print_out_of_order_lose_no_step(nemo_log, log_of):

@@ -1,0 +1,84 @@
+"""The steps of one run: a log holds several where the job was restarted."""
+
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Sequence
+
+from nemo_tune.measure.dialects import Step
+
+_SAME_SPEED_RATIO = 1.25  # a run's first step, which warms up, is slower by far more
+_RANKS_APART_STEPS = 2  # where several ranks print each step, one may be this far ahead
+_RECENT_STEPS = 32
+_STEPS_BEFORE = 5  # before the window, that also show how often the log prints
+
+
+class Run:
+    def __init__(self, window: tuple[int, int], first: Step) -> None:
+        self.window = window
+        self.first = self.furthest = first
+        self.step_times: dict[int, float] = {}  # up to the window's end
+        self._after: int | None = None  # the first step past the window
+        self._recent: deque[int] = deque(maxlen=_RECENT_STEPS)
+
+    def take(self, step: Step) -> None:
+        if step.number <= self.window[1]:
+            self.step_times[step.number] = step.time_s
+        elif self._after is None:
+            self._after = step.number
+        if step.number >= self.furthest.number:
+            self.furthest = step
+        if step.number not in self._recent:
+            self._recent.append(step.number)
+
+    def is_ended_by(self, step: Step, *, follows_error: bool) -> bool:
+        """Whether this step is another run's. Numbers also go back where several ranks print."""
+        back = self.furthest.number - step.number
+        if follows_error:
+            return back > 0 or step.time_s > _SAME_SPEED_RATIO * self.furthest.time_s
+        if back <= 0:
+            return False
+        times = (step.time_s, self.step_times.get(step.number, step.time_s))
+        starts_over = step.number <= self.first.number and back > _RANKS_APART_STEPS
+        return starts_over or max(times) > _SAME_SPEED_RATIO * min(times)
+
+    def window_times(self) -> list[float]:
+        """Empty unless the window is whole. The first timed step warms up, and never counts."""
+        first, last = self.window
+        # 100 steps numbered from 0 end at 99, and that is enough for a window that ends at 100.
+        # A log that is numbered from 1 has no step 0 to miss.
+        if self.first.number > max(first, 1) or self.furthest.steps_run < last or self.hole():
+            return []
+        counted = (n for n in self.step_times if n >= first and n != self.first.number)
+        return [self.step_times[n] for n in counted]
+
+    def hole(self) -> tuple[int, int] | None:
+        """The two steps around the first stretch of the window that is missing."""
+        first, last = self.window
+        numbers = sorted(self.step_times) + ([self._after] if self._after else [])
+        before = sum(number < first for number in numbers)
+        numbers = numbers[max(0, before - _STEPS_BEFORE) :]
+        stride = _stride(numbers)
+        for low, high in itertools.pairwise(numbers):
+            if high - low > stride and low + stride <= last and high - stride >= first:
+                return low, high
+        return None
+
+    def nearest_window(self) -> tuple[int, int] | None:
+        """The end of its longest stretch with no hole, and no longer than the window."""
+        numbers = sorted({*self.step_times, *self._recent})
+        stride, stretches = _stride(numbers), [numbers[:1]]
+        for low, high in itertools.pairwise(numbers):
+            if high - low > stride:
+                stretches.append([])
+            stretches[-1].append(high)
+        steps = max(reversed(stretches), key=len)[1:]
+        if len(steps) < 2:
+            return None
+        length = max(self.window[1] - self.window[0], stride)
+        return max(steps[0], steps[-1] - length), steps[-1]
+
+
+def _stride(numbers: Sequence[int]) -> int:
+    """How often the log prints a step."""
+    return statistics.median_high([high - low for low, high in itertools.pairwise(numbers)] or [1])
