@@ -6,6 +6,8 @@ from typing import Any
 from nemo_tune.errors import suggestion
 from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.command import Command
+from nemo_tune.frameworks.megatron.nvidia import Nvidia
+from nemo_tune.frameworks.megatron_lm import MegatronLm
 from nemo_tune.frameworks.nemo import Nemo
 from nemo_tune.space import Space
 from nemo_tune.space.choices import choices_of
@@ -16,6 +18,7 @@ __all__ = ["FRAMEWORKS", "Framework", "build_space", "framework_class", "framewo
 
 FRAMEWORKS: dict[str, type[Framework]] = {
     "nemo": Nemo,
+    "megatron": MegatronLm,
 }
 
 
@@ -45,4 +48,5 @@ def build_space(
         section = {} if spec.cluster.table else framework.default_space(scenario)
     choices = choices_of(spec, scenario, section)
     framework.check_choices(choices, scenario)
-    return Space(spec, scenario, choices, framework.rules, constraints, framework.notes(choices))
+    notes = framework.notes(choices)
+    return Space(spec, scenario, choices, framework.rules, Nvidia(), constraints, notes)

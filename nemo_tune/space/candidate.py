@@ -70,6 +70,7 @@ def candidate_of(settings: Settings, scenario: Scenario) -> Candidate:
         scenario = scenario.under(values)
     tp = values.get("tp", 1)
     chosen = {knob: values[knob] for knob in settings if knob in values}
+    values.pop("switches", None)  # the job sees only the switches that it stands for
     return Candidate(
         settings=settings if settings == chosen else Settings(chosen),
         resolved=Settings(values),

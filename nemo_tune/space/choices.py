@@ -26,6 +26,11 @@ def choices_of(spec: Spec, scenario: Scenario, section: Mapping[str, Any]) -> Ch
                 _check_nodes(choices["nodes"], spec.cluster.nodes)
         except ValueError as error:
             raise spec.error(("space", name), str(error)) from None
+    for path in choices:
+        if both := scenario.paths.knobs_under({path: None}) & choices.keys():
+            raise spec.error(("space", path), f"sets {both.pop()}, which is given too. Keep one.")
+    if "switches" in choices and not (scenario.runs_worker or spec.cluster.table):
+        raise spec.error(("space", "switches"), "cannot be set on a command. Remove it.")
     return choices
 
 

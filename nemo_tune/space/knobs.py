@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nemo_tune.errors import suggestion
+from nemo_tune.space.pipeline_layout import chunks_of
 from nemo_tune.space.scenario import RecipePaths, Scenario
 from nemo_tune.space.settings import Value, spell
-from nemo_tune.spec.cluster import is_secret, variable_name
+from nemo_tune.spec.cluster import variable_name
 from nemo_tune.spec.document import typed
+from nemo_tune.spec.secrets import is_secret
 from nemo_tune.spec.values import as_text
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
@@ -27,6 +29,7 @@ class Knob:
     null: Value = None  # what null stands for
     least: int = 1  # of a count
     auto: Callable[[Scenario], Sequence[Value]] | None = None
+    tidy: Callable[[str], str] = str  # checks a text, and gives its one spelling
 
     def parse(self, given: Any) -> Value:
         """The value that a user's spelling stands for. Raises ValueError, with the fix."""
@@ -54,8 +57,21 @@ class Knob:
             if word not in self.choices:
                 raise ValueError(f"{spell(given)} is not a value. {suggestion(word, self.choices)}")
             return word
-        value: Value = as_text(given) if self.kind == "text" else typed(given)
+        if self.kind == "text" and given is not None:
+            return self.tidy(as_text(given))
+        value: Value = typed(given)
         return value
+
+
+def _layout(text: str) -> str:
+    chunks_of(text := "".join(text.split()))
+    return text
+
+
+def _names(text: str) -> str:
+    if not (names := re.findall(r"\w+", text.lower())):
+        raise ValueError("names no module. Write one such as mlp, or several as mlp,core_attn.")
+    return ",".join(names)
 
 
 def _divisors(number: int, most: int) -> list[Value]:
@@ -101,9 +117,13 @@ def _auto_etp(scenario: Scenario) -> list[Value]:
 
 
 def _auto_micro_batch(scenario: Scenario) -> list[Value]:
-    return _powers_of_two(
-        1 if scenario.packed else min(scenario.defaults.get("global_batch_size", 8), 16)
-    )
+    if scenario.packed:
+        return [1]
+    batch = scenario.defaults.get("global_batch_size", 8)
+    sizes = _powers_of_two(min(batch, 16))
+    if scenario.expert_defaults:
+        sizes += [size for size in (3, 6) if batch % size == 0]
+    return sizes
 
 
 def _auto_precision(scenario: Scenario) -> list[Value]:
@@ -134,6 +154,8 @@ _SYNONYMS = {"hybrid": "delayed", "tensorwise": "current", "bfloat16": "bf16", "
 KNOBS = {
     knob.name: knob
     for knob in (
+        # Whose values the switches have that a study leaves out.
+        Knob("switches", "choice", choices=("recipe", "nvidia")),
         _size("tp", "tensor_model_parallel_size", auto=_auto_tp),
         _size("pp", "pipeline_model_parallel_size", auto=_auto_pp),
         _size("cp", "context_parallel_size", auto=_auto_cp),
@@ -166,11 +188,12 @@ KNOBS = {
         _switch("embedding_as_layer", "account_for_embedding_in_pipeline_split"),
         _switch("loss_as_layer", "account_for_loss_in_pipeline_split"),
         # Megatron's layout string, such as Et*3|(tt|)*29,L.
-        Knob("pipeline_layout", "text", ("pipeline_model_parallel_layout",), nullable=True),
+        Knob("pipeline_layout", "text", ("pipeline_model_parallel_layout",), nullable=True,
+             tidy=_layout),
         _choice("moe_dispatcher", ("allgather", "alltoall", "flex"), "moe_token_dispatcher_type"),
         _switch("deepep", "moe_enable_deepep"),
         # With selective recompute: module names, joined by commas.
-        Knob("recompute_modules", "text"),
+        Knob("recompute_modules", "text", tidy=_names),
         Knob("offload_layers", "count", ("cpu_offloading_num_layers",),
              nullable=True, null=0, least=0),
         _choice("cp_comm_type", ("p2p", "all_gather", "a2a", "a2a+p2p"),
@@ -194,6 +217,8 @@ def knob_named(name: str, paths: RecipePaths) -> Knob:
     """A knob of the table, `env.NAME`, or a dotted recipe path. Raises ValueError, with the fix."""
     if knob := known_knob(name, paths):
         return knob
+    if name in paths.own:
+        return Knob(name, "any")
     if name.startswith("env."):
         if is_secret(variable_name(name.removeprefix("env."))):
             raise ValueError(

@@ -1,42 +1,38 @@
 """A study's space: every candidate, and for each that is refused the rule that refuses it."""
 
-import itertools
-import math
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from nemo_tune.errors import suggestion
 from nemo_tune.metrics import METRICS, STEP_TIME
 from nemo_tune.space import constraints as users
+from nemo_tune.space.batches import batch_advice
 from nemo_tune.space.candidate import Candidate, candidate_of
 from nemo_tune.space.choices import Choices, settings_of
+from nemo_tune.space.expert import Expert
+from nemo_tune.space.generation import (
+    MAX_CANDIDATES,
+    Listing,
+    Rejection,
+    TooManyError,
+    generate,
+    sift,
+)
 from nemo_tune.space.rule import Rule, first_broken
 from nemo_tune.space.scenario import Scenario
-from nemo_tune.space.settings import Settings
+from nemo_tune.space.settings import Settings, Value
 from nemo_tune.space.table import Row, read_table
 from nemo_tune.spec import Spec
+from nemo_tune.spec.document import KeyPath
 
-MAX_CANDIDATES = 500_000
-_EXAMPLES_OF_A_RULE = 50
+__all__ = ["Rejection", "Space"]
+
 # These change what is trained, so a baseline that is to compare takes the study's value.
 _WORKLOAD_KNOBS = ("nodes", "global_batch_size", "lora_rank", "lora_targets")
-
-
-@dataclass(frozen=True)
-class Rejection:
-    candidate: Candidate
-    rule: str
-    message: str
-
-
-@dataclass(frozen=True)
-class _Listing:
-    valid: list[Candidate]
-    rejected: Counter[str]
-    examples: list[Rejection]
 
 
 class Space:
@@ -46,11 +42,14 @@ class Space:
         scenario: Scenario,
         choices: Choices,
         rules: Sequence[Rule],
+        expert: Expert,
         constraints: Sequence[Callable[[Settings], object]] = (),
         notes: Sequence[str] = (),
     ) -> None:
         """`frameworks.build_space` makes one. `notes` are the framework's."""
         self.spec, self.scenario, self.choices, self._notes = spec, scenario, choices, notes
+        self._expert = expert
+        self._dropped: frozenset[str] = frozenset()
         self.rule_names = [rule.name for rule in rules]
         self._rules = [rule for rule in rules if rule.name not in spec.rules_off]
         self.rows: dict[Candidate, Row] | None = None
@@ -63,10 +62,15 @@ class Space:
             if name not in self.rule_names:
                 problem = f"{name} is not a rule. {suggestion(name, self.rule_names, 100)}"
                 raise spec.error(("rules_off", index), problem)
+        for index, name in enumerate(spec.search.best_for_each):
+            if name not in self.choices:
+                problem = f"{name} is not a knob of the space. {suggestion(name, self.choices)}"
+                raise spec.error(("search", "best_for_each", index), problem)
+        self._requested = list(dict.fromkeys(self._start_with()))
 
-    @property
+    @cached_property
     def valid(self) -> list[Candidate]:
-        return self._listing.valid
+        return list(dict.fromkeys(map(self._without_dropped, self._listing.valid)))
 
     @property
     def rejected(self) -> Counter[str]:
@@ -82,9 +86,12 @@ class Space:
         return candidate_of(settings, self.scenario)
 
     def rejection(self, candidate: Candidate) -> Rejection | None:
+        return self._rejection(candidate, self._rules)
+
+    def _rejection(self, candidate: Candidate, rules: Sequence[Rule]) -> Rejection | None:
         if self.rows is not None and candidate not in self.rows:
             return Rejection(candidate, "not_in_table", "the replay table has no such row")
-        if broken := first_broken(self._rules, candidate):
+        if broken := first_broken(rules, candidate):
             return Rejection(candidate, *broken)
         if self._constraints:
             names = users.names_for(candidate)
@@ -104,52 +111,65 @@ class Space:
         defaults = self.scenario.defaults
         if not self.spec.search.baseline or "tp" not in defaults:
             return None
-        settings = {}
-        for knob, values in self.choices.items():
-            if knob in _WORKLOAD_KNOBS:
-                own = defaults.get(knob, self.scenario.nodes if knob == "nodes" else None)
-                settings[knob] = own if own in values else values[0]
-            elif knob in defaults:
-                settings[knob] = defaults[knob]
-            elif len(values) == 1:
-                settings[knob] = values[0]
-        return self.judge(Settings(settings))
+        own = {k: defaults[k] for k in self.choices if k in defaults and k not in _WORKLOAD_KNOBS}
+        fixed = {k: v for k, v in self.fixed_settings().items() if k != "switches"}
+        values = fixed | own
+        return self.judge(Settings({k: values[k] for k in self.choices if k in values}))
 
     def recommended(self) -> Candidate | None:
         """NVIDIA's settings for this model and GPU, scaled to the study's GPUs."""
-        return None
+        return self._recommended and self._without_dropped(self._recommended)
 
     def requested(self) -> list[Candidate]:
         """The candidates of `search.start_with`, in order."""
-        return self._requested
+        return [self._without_dropped(candidate) for candidate in self._requested]
+
+    def completed(self, given: Mapping[str, Any], place: KeyPath = ()) -> Candidate:
+        """The candidate of a user's settings, valid or not. Raises InputError for a wrong one."""
+        settings = settings_of(self.spec, self.scenario, given, place)
+        if self.rows is not None:  # the table has no defaults, so its first such row stands in
+            rows = (c for c in self.rows if settings.items() <= c.resolved.items())
+            return next(rows, self.candidate(Settings(settings)))
+        return self.candidate(Settings(self.fixed_settings() | settings))
+
+    def fixed_settings(self) -> dict[str, Value]:
+        """What every starting point takes from the study: its single values, and its workload."""
+        fixed = {}
+        for knob, values in self.choices.items():
+            own = self.scenario.nodes if knob == "nodes" else self.scenario.defaults.get(knob)
+            if len(values) == 1 or knob in _WORKLOAD_KNOBS:
+                fixed[knob] = own if own in values else values[0]
+        return fixed
 
     def flips(self, candidate: Candidate) -> list[Candidate]:
-        """The valid candidates that differ from this one in one of NVIDIA's switches."""
-        return []
+        """The valid candidates that differ from this one in a switch that the study leaves open."""
+        flipped = (
+            self.judge(Settings(candidate.settings, **{knob: value}))
+            for knob, value in self._expert.flips(candidate)
+            if self._is_open(knob) and knob not in self._dropped
+        )
+        return list(dict.fromkeys(c for c in flipped if c and c != candidate))
+
+    def default_switches(self, candidate: Candidate) -> list[str]:
+        """The switches that are on only because NVIDIA sets them, the likeliest to crash first."""
+        return [knob for knob in self._expert.switched_on(candidate) if self._is_open(knob)]
+
+    def without(self, candidate: Candidate, *switches: str) -> Candidate | None:
+        """The same with these of its default switches off, if that is valid."""
+        return self.judge(Settings(candidate.settings, **self._expert.off(switches)))
+
+    def dropping(self, switches: Iterable[str]) -> "Space":
+        """The same study, whose candidates go without these default switches from now on."""
+        space = copy.copy(self)
+        space._dropped = frozenset(switches)
+        vars(space).pop("valid", None)
+        return space
 
     def holds(self, candidate: Candidate) -> bool:
-        """Whether it may win: it is valid, a starting point, or a flip of either."""
-        return candidate in self._members
-
-    @cached_property
-    def _members(self) -> set[Candidate | None]:
-        return {*self.valid, self.baseline(), self.recommended(), *self.requested()}
-
-    @cached_property
-    def _requested(self) -> list[Candidate]:
-        requested = []
-        single = {knob: values[0] for knob, values in self.choices.items() if len(values) == 1}
-        for index, given in enumerate(self.spec.search.start_with):
-            place = ("search", "start_with", index)
-            candidate = self.candidate(
-                Settings(single | settings_of(self.spec, self.scenario, given, place))
-            )
-            if rejection := self.rejection(candidate):
-                raise self.spec.error(
-                    place, f"cannot run: {rejection.message}. Change or remove it."
-                )
-            requested.append(candidate)
-        return list(dict.fromkeys(requested))
+        """Whether it may win: it is valid, a starting point, or either with other switches."""
+        if candidate in self._members:
+            return True
+        return not self.rejection(candidate) and self._unflipped(candidate) in self._members
 
     def require_candidates(self) -> None:
         if not self.valid:
@@ -160,6 +180,7 @@ class Space:
                 for rule, count in self.rejected.most_common()
             )
             fix = "Widen the lists, loosen a constraint, or name a rule in rules_off."
+            fix = " ".join([fix, *batch_advice(self)])
             raise self.spec.error(("space",), f"has no valid candidate. {fix} Rejected:{causes}")
         counts_tokens = any(METRICS[name].counts_tokens for name in self.spec.objective.metric)
         if counts_tokens and not self.valid[0].tokens_per_step:
@@ -168,7 +189,8 @@ class Space:
 
     def notes(self) -> list[str]:
         """What the user should know before the study runs."""
-        swept = [knob for knob, values in self.choices.items() if len(values) > 1]
+        swept = {knob for knob, values in self.choices.items() if len(values) > 1}
+        swept -= set(self.spec.search.best_for_each)
         notes = []
         sizes = [knob for knob in ("nodes", "global_batch_size") if knob in swept]
         if sizes and STEP_TIME.name in self.spec.objective.metric:
@@ -176,10 +198,49 @@ class Space:
                 f"The study sweeps {' and '.join(sizes)}, so its step times don't compare. "
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
-        return [*notes, *self._notes]
+        gpu = self.scenario.gpu
+        has_expert = self.scenario.expert_defaults and gpu and not gpu.is_cpu
+        if has_expert and "switches" not in self.choices:
+            notes.append(
+                "Switches left out of space keep the recipe's values. Add switches: nvidia "
+                "there to give each layout NVIDIA's overlaps."
+            )
+        return [*notes, *batch_advice(self), *self._notes]
+
+    def _is_open(self, knob: str) -> bool:
+        return knob not in self.choices and knob not in self.scenario.overridden
+
+    def _unflipped(self, candidate: Candidate) -> Candidate:
+        flipped = {knob for knob in self._expert.knobs(candidate) if self._is_open(knob)}
+        settings = {k: v for k, v in candidate.settings.items() if k not in flipped}
+        return self.candidate(Settings(settings)) if flipped else candidate
+
+    def _without_dropped(self, candidate: Candidate) -> Candidate:
+        on = self._dropped and self._dropped.intersection(self.default_switches(candidate))
+        return (on and self.without(candidate, *sorted(on))) or candidate
+
+    @cached_property
+    def _members(self) -> set[Candidate]:
+        starts = [c for c in (self.baseline(), self._recommended, *self._requested) if c]
+        return {*self._listing.valid, *starts, *map(self._unflipped, starts)}
+
+    @cached_property
+    def _recommended(self) -> Candidate | None:
+        wanted = self.spec.search.baseline or "nvidia" in self.choices.get("switches", ())
+        return self._expert.recommended(self) if wanted and self.spec.expert_defaults else None
+
+    def _start_with(self) -> Iterator[Candidate]:
+        for index, given in enumerate(self.spec.search.start_with):
+            place = ("search", "start_with", index)
+            candidate = self.completed(given, place)
+            if rejection := self.rejection(candidate):
+                problem = f"is not valid: {rejection.message}. Change it, or remove it."
+                raise self.spec.error(place, problem)
+            yield candidate
 
     def _take_rows(self, rows: list[Row]) -> None:
         """A table's rows are the space. A `space` section narrows it."""
+        self.choices.pop("switches", None)
         if missing := [knob for knob in self.choices if knob not in rows[0].settings]:
             raise self.spec.error(("space", missing[0]), "is no column of the table. Remove it.")
         rows = [r for r in rows if all(r.settings[k] in v for k, v in self.choices.items())]
@@ -194,25 +255,12 @@ class Space:
             for knob in rows[0].settings
         }
 
-    def _candidates(self) -> Iterator[Candidate]:
-        if self.rows is not None:
-            return iter(self.rows)
-        if (size := math.prod(map(len, self.choices.values()))) > MAX_CANDIDATES:
-            problem = f"has {size:,} candidates, over the limit of {MAX_CANDIDATES:,}."
-            raise self.spec.error(("space",), f"{problem} Shorten its lists.")
-        points = itertools.product(*self.choices.values())
-        return (self.candidate(Settings(dict(zip(self.choices, p, strict=True)))) for p in points)
-
     @cached_property
-    def _listing(self) -> _Listing:
-        valid: dict[Candidate, None] = {}
-        rejected: Counter[str] = Counter()
-        examples = []
-        for candidate in self._candidates():
-            if (rejection := self.rejection(candidate)) is None:
-                valid.setdefault(candidate)
-                continue
-            rejected[rejection.rule] += 1
-            if rejected[rejection.rule] <= _EXAMPLES_OF_A_RULE:
-                examples.append(rejection)
-        return _Listing(list(valid), rejected, examples)
+    def _listing(self) -> Listing:
+        if self.rows is not None:
+            return sift(self.rows, self._rules, self._rejection)
+        try:
+            return generate(self.choices, self.scenario, self._rules, self._rejection)
+        except TooManyError as count:
+            problem = f"has {count} than the limit of {MAX_CANDIDATES:,}. Shorten its lists."
+            raise self.spec.error(("space",), problem) from None

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 _MOST_LETTERS = 10_000
+_LOSS_LAYERS = 3  # the most layers that the last chunk gives up for the loss
 _LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
 _REPEAT = re.compile(r"(?:\(([^()]+)\)|([^()*\d]))\*(\d{1,3})(?!\d)")
 
@@ -23,6 +24,39 @@ def chunks_of(layout: str | list[Any]) -> tuple[str, ...]:
 def layers_per_rank(layout: str | list[Any], pp: int) -> list[int]:
     chunks = chunks_of(layout)
     return ["".join(chunks[rank::pp]).count("t") for rank in range(pp)]
+
+
+@lru_cache(maxsize=4096)
+def layout_misfit(layout: str, pp: int, vp: int, layers: int, mtp_layers: int) -> str | None:
+    """Why Megatron would refuse the layout, or None."""
+    chunks = chunks_of(layout)
+    letters = "".join(chunks)
+    if len(chunks) != pp * vp:
+        return f"the layout has {len(chunks)} chunks, and pp {pp} × vp {vp} is {pp * vp}"
+    if (count := letters.count("t")) != layers:
+        return f"the layout has {count} layers, and the model {layers}"
+    if not re.fullmatch(f"Et*m{{{mtp_layers}}}L", letters):
+        return f"the layout must start with its only E and end with {'m' * mtp_layers}L"
+    return None
+
+
+@lru_cache(maxsize=4096)
+def balanced_layout(layers: int, chunks: int, mtp_layers: int) -> str | None:
+    """Equal chunks, but for a short last one, which has the loss, and then short first ones.
+
+    None if more than a few layers' worth of time would be spent waiting for the longest.
+    """
+    size = -(-layers // chunks)
+    spare = size * chunks - layers
+    if size < 2 or spare > max(_LOSS_LAYERS, layers // 16):
+        return None
+    last = min(spare, _LOSS_LAYERS, size)
+    short = spare - last
+    if short >= chunks:
+        return None
+    runs = ((size - 1, short), (size, chunks - 1 - short))
+    middle = "".join(f"({'t' * length}|)*{count}" for length, count in runs if count)
+    return f"E{middle}{'t' * (size - last)}{'m' * mtp_layers}L"
 
 
 @lru_cache(maxsize=4096)

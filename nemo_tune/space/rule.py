@@ -13,6 +13,18 @@ class Rule:
     name: str
     check: Check  # says what is wrong with a candidate, with the arithmetic, or returns None
     ours: bool  # the framework would accept it, and then ignore it or get it wrong
+    upto: str | None = None  # no knob after this one in generation.ORDER changes its verdict
+
+
+class Rules(list[Rule]):
+    def add(self, upto: str | None = None, ours: bool = False) -> Callable[[Check], Check]:
+        """A decorator. The function's name is the rule's."""
+
+        def added(check: Check) -> Check:
+            self.append(Rule(check.__name__, check, ours, upto))
+            return check
+
+        return added
 
 
 def first_broken(rules: Iterable[Rule], candidate: Candidate) -> tuple[str, str] | None:

@@ -34,6 +34,10 @@ class Shape:
     window: int = 0  # sliding-window attention, in tokens. 0: none
     full_attention_every: int = 0  # with a window, every n-th layer sees the whole sequence
 
+    @property
+    def has_dense_layers(self) -> bool:
+        return not self.experts or (self.expert_layers or self.layers) < self.layers
+
 
 @dataclass(frozen=True)
 class Options:
@@ -89,6 +93,8 @@ class Release:
     name: str = "this release"  # as a message names it, such as NeMo 2.1
     core: tuple[int, int] = (0, 15)  # Megatron Core's
     lacks: frozenset[str] = frozenset()  # knobs that must stay off, and values: precision=nvfp4
+    # MXFP8 parameters share the gradients' buffer, which the training loop must fill again.
+    refills_mxfp8_params: bool = False
 
     def has(self, knob: str, value: Value) -> bool:
         return not (value and (knob in self.lacks or f"{knob}={value}" in self.lacks))
@@ -101,9 +107,15 @@ class RecipePaths:
     knobs: Mapping[str, str] = field(default_factory=dict)  # path: the knob's name
     sizes: Mapping[str, str] = field(default_factory=dict)  # path: a field of Shape, or seq_length
     options: Mapping[str, str] = field(default_factory=dict)  # path: a field of Options
+    own: frozenset[str] = frozenset()  # a command's names in braces that are no knob of the table
 
     def options_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {self.options[path]: values[path] for path in values if path in self.options}
+
+    def knobs_under(self, values: Mapping[str, Any]) -> set[str]:
+        """Those of OPTION_KNOBS that the paths among these values set."""
+        options = self.options_in(values)
+        return {knob for knob, option in OPTION_KNOBS.items() if option in options}
 
     def of_option(self, name: str) -> str | None:
         return next((path for path, option in self.options.items() if option == name), None)
@@ -116,7 +128,8 @@ Settle = Callable[[dict[str, Any], Settings, "Scenario"], None]
 @dataclass(frozen=True)
 class Scenario:
     shape: Shape | None = None
-    model: str = ""  # its name as NeMo's recipes have it, such as llama3_8b, where that is known
+    # The model's name as NeMo's recipes have it, such as llama3_8b, or its Hugging Face type.
+    model: str = ""
     release: Release = Release()
     seq_length: int | None = None
     task: str = "pretrain"
@@ -126,7 +139,7 @@ class Scenario:
     gpus_per_node: int = 8
     runs_worker: bool = False  # our worker applies the settings, not a command or a table
     fused_kernels: bool = False  # the job is known to run Megatron's fused kernels
-    expert_defaults: bool = False  # a knob left out gets NVIDIA's value, not the recipe's
+    expert_defaults: bool = False  # false for a study that began without the experts' knobs
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
     options: Options = field(default=Options(), hash=False)
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set
@@ -144,8 +157,11 @@ class Scenario:
             if isinstance(size := values.get(path), int) and size > 0
         }
         seq_length = sizes.pop("seq_length", self.seq_length)
+        stated = paths.knobs_under(values)
         return replace(
             self,
+            defaults=Settings({k: v for k, v in self.defaults.items() if k not in stated}),
+            overridden=self.overridden | stated,
             shape=self.shape and replace(self.shape, **sizes),
             seq_length=seq_length,
             options=replace(self.options, **paths.options_in(values)),

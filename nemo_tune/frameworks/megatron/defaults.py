@@ -1,59 +1,112 @@
 """The values of the knobs that a study leaves out, which follow from those that it chooses."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from nemo_tune.frameworks.megatron.pipeline import settle_pipeline
+from nemo_tune.frameworks.megatron.switches import nvidia_switches
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
-from nemo_tune.space.stages import STAGE_KNOBS, Stages, fitting_stages
 from nemo_tune.spec.gpus import Gpu
 
 FSDP_NEEDS = ("distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
-# These need CUDA, Transformer Engine or Apex.
-GPU_SWITCHES = ("tp_comm_overlap", "cuda_graphs", "fsdp", "defer_embedding_wgrad_compute")
-_USUAL = (
-    "tp",
-    "pp",
-    "cp",
-    "vp",
-    "ep",
-    "micro_batch_size",
-    "sequence_parallel",
-    "recompute",
-    "precision",
-)
+# These need CUDA, Transformer Engine or Apex. Each has the value that leaves it off.
+GPU_ONLY = {
+    **dict.fromkeys(("tp_comm_overlap", "cuda_graphs", "fsdp", "deepep"), False),
+    **dict.fromkeys(("defer_embedding_wgrad_compute", "precision_aware_optimizer"), False),
+    "offload_layers": 0,
+}
+# Releases of Megatron Core. From the first, a CUDA graph may cover only a part of a layer. From
+# the second, the flex dispatcher has kernels other than DeepEP's.
+SCOPED_GRAPHS = HYBRID_EP = (0, 16)
+_LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
+_WIDE_EXPERT = 8192  # NVIDIA splits no narrower expert over GPUs
+
+Follow = Callable[[str, Any], None]
 
 
 def usual_space(scenario: Scenario) -> dict[str, Any]:
-    has_experts = scenario.shape and scenario.shape.experts
-    return {name: "auto" for name in _USUAL if name != "ep" or has_experts}
+    """The space of a study that has none: layouts, recompute, FSDP and precision."""
+    shape, gpu, release = scenario.shape, scenario.gpu, scenario.release
+    layout = {name: "auto" for name in _LAYOUT if name != "ep" or (shape and shape.experts)}
+    if not scenario.expert_defaults or (gpu and gpu.is_cpu):
+        return layout | dict.fromkeys(("sequence_parallel", "recompute", "precision"), "auto")
+    space: dict[str, Any] = {"switches": "nvidia", **layout}
+    if shape and shape.experts:
+        is_wide = (shape.expert_ffn_hidden or shape.ffn_hidden) >= _WIDE_EXPERT
+        space["etp"] = [1, None] if is_wide else 1
+    space["recompute"] = "auto"
+    # NVIDIA fits a dense model by recomputing some of its layers, or by offloading them where
+    # the link to the CPU is a fast one.
+    if shape and not shape.experts and shape.layers >= 8:
+        quarter = shape.layers // 4
+        space["recompute_layers"] = [None, quarter, quarter // 2]
+        if gpu and gpu.link_domain and release.has("offload_layers", quarter):
+            space["offload_layers"] = [0, quarter, 2 * quarter, 3 * quarter]
+    if scenario.task == "pretrain" and release.has("fsdp", True):
+        space["fsdp"] = "auto"
+    is_fp16_or_fp32 = "tp" in scenario.defaults and "precision" not in scenario.defaults
+    return space if is_fp16_or_fp32 else space | {"precision": "auto"}
 
 
 def settle(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
-    _settle_left_out(values, chosen, scenario)
-    if scenario.runs_worker and scenario.shape:
-        _settle_stages(values, chosen, scenario, scenario.shape.layers)
-    _drop_idle(values, scenario)
-    if "etp" in values and values["etp"] is None:
-        values["etp"] = values.get("tp", 1)  # as Megatron takes it
-
-
-def _settle_left_out(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
-    """Change the recipe's values that the chosen settings rule out."""
+    """Change the recipe's values that the chosen settings rule out, or that NVIDIA would."""
 
     def follow(knob: str, value: Any) -> None:
         if knob in values and knob not in chosen:
             values[knob] = value
 
+    if values.get("pp", 1) == 1:
+        follow("vp", 1)
+    if scenario.runs_worker and scenario.shape:
+        settle_pipeline(values, chosen, scenario, scenario.shape)
+    if "etp" in values and values["etp"] is None:
+        values["etp"] = values.get("tp", 1)  # as Megatron takes it
+    _follow_memory(values, chosen, scenario, follow)
+    if values.get("switches") == "nvidia" and scenario.runs_worker:
+        for knob, value in nvidia_switches(values, scenario):
+            is_open = knob not in chosen and knob not in scenario.overridden
+            if is_open and scenario.release.has(knob, value):
+                values[knob] = value
+    _follow_overlap(values, chosen, scenario, follow)
+    _follow_experts(values, chosen, scenario)
+    _follow_precision(values, scenario, follow)
+    if scenario.gpu and scenario.gpu.is_cpu:
+        follow("precision", "bf16")
+        for knob, off in GPU_ONLY.items():
+            follow(knob, off)
+        if values.get("moe_dispatcher") == "flex":
+            follow("moe_dispatcher", "alltoall")
+    _drop_idle(values, scenario)
+
+
+def _follow_memory(
+    values: dict[str, Any], chosen: Settings, scenario: Scenario, follow: Follow
+) -> None:
+    if chosen.get("recompute_layers"):
+        follow("recompute", "full")
+    elif chosen.get("recompute_modules"):
+        follow("recompute", "selective")
+    if chosen.get("offload_layers"):
+        follow("recompute", "none")
+    if chosen.get("cuda_graphs") and graphs_refuse(values.get("recompute"), scenario):
+        follow("recompute", "none")
+    if values.get("pp", 1) > 1 or values.get("recompute", "none") != "none":
+        follow("offload_layers", 0)
+    moves_memory = values.get("offload_layers") or (values.get("fsdp") and scenario.expert_defaults)
+    if moves_memory or graphs_refuse(values.get("recompute"), scenario):
+        follow("cuda_graphs", False)
+
+
+def _follow_overlap(
+    values: dict[str, Any], chosen: Settings, scenario: Scenario, follow: Follow
+) -> None:
     if values.get("tp", 1) == 1:
         follow("sequence_parallel", False)
     elif scenario.shape and scenario.shape.experts:
         follow("sequence_parallel", True)  # Megatron trains experts under TP only with it
     if not values.get("sequence_parallel"):
         follow("tp_comm_overlap", False)
-
-    if values.get("pp", 1) == 1:
-        follow("vp", 1)
     if values.get("vp", 1) == 1:
         follow("overlap_p2p_comm", False)
     if values.get("pp", 1) == 1 or values.get("fsdp"):
@@ -62,29 +115,56 @@ def _settle_left_out(values: dict[str, Any], chosen: Settings, scenario: Scenari
     if values.get("fsdp"):
         for knob in FSDP_NEEDS:
             follow(knob, True)
+    if chosen.get("precision_aware_optimizer"):
+        follow("distributed_optimizer", True)
+    if values.get("distributed_optimizer") is False:
+        follow("precision_aware_optimizer", False)
     if chosen.get("overlap_param_gather"):
         follow("overlap_grad_reduce", True)
     if not (values.get("distributed_optimizer") and values.get("overlap_grad_reduce")):
         follow("overlap_param_gather", False)
 
-    if chosen.get("recompute_layers"):
-        follow("recompute", "full")
-    if chosen.get("cuda_graphs"):
-        follow("recompute", "none")
-    elif values.get("recompute", "none") != "none":
-        follow("cuda_graphs", False)
 
-    if values.get("precision") == "fp8":
-        if values.get("fp8_recipe") == "delayed" and recomputes_norms(values, scenario):
-            follow("fp8_recipe", "current")
-        unsharded = not values.get("distributed_optimizer") and scenario.task != "lora"
-        if unsharded or values.get("fp8_recipe") == "blockwise":
-            follow("fp8_params", False)
+def _follow_experts(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
+    """The dispatcher and DeepEP are set together, though a recipe's defaults may name neither."""
+    if not (scenario.expert_defaults and scenario.shape and scenario.shape.experts):
+        return
+    dispatcher = values.get("moe_dispatcher", scenario.options.moe_token_dispatcher_type)
+    deepep = values.get("deepep", scenario.options.moe_enable_deepep)
+    needs_deepep = scenario.release.core < HYBRID_EP
+    if "moe_dispatcher" in chosen:
+        pair = dispatcher, dispatcher == "flex" and bool(deepep or needs_deepep)
+    elif chosen.get("deepep"):
+        pair = "flex", True
+    elif not (deepep or dispatcher == "flex"):
+        return
+    elif values.get("ep", 1) * values.get("etp", values.get("tp", 1)) == 1:
+        pair = "alltoall", False
+    elif deepep and not (scenario.gpu and scenario.gpu.link_domain):
+        pair = "flex", True
+    else:
+        pair = "alltoall" if needs_deepep else dispatcher, False
+    for knob, value in zip(("moe_dispatcher", "deepep"), pair, strict=True):
+        if knob not in chosen and knob not in scenario.overridden:
+            values[knob] = value
 
-    if scenario.gpu and scenario.gpu.is_cpu:
-        follow("precision", "bf16")
-        for knob in GPU_SWITCHES:
-            follow(knob, False)
+
+def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow) -> None:
+    if values.get("precision") != "fp8":
+        return
+    if values.get("fp8_recipe") == "delayed" and recomputes_norms(values, scenario):
+        follow("fp8_recipe", "current")
+    unsharded = not values.get("distributed_optimizer") and scenario.task != "lora"
+    if unsharded or values.get("fp8_recipe") == "blockwise":
+        follow("fp8_params", False)
+    if not scenario.expert_defaults:
+        return
+    if values.get("fp8_recipe") == "blockwise":
+        follow("tp_comm_overlap", False)
+    if loses_mxfp8_params(values, scenario) and not values.get("fsdp"):
+        follow("overlap_param_gather", False)  # as NVIDIA does
+    if loses_mxfp8_params(values, scenario):
+        follow("fp8_params", False)
 
 
 def implied_env(resolved: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
@@ -95,40 +175,34 @@ def implied_env(resolved: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
     return {"CUDA_DEVICE_MAX_CONNECTIONS": "32" if gpu.mxfp8 else "1"}  # Blackwell, or older
 
 
+def graphs_refuse(recompute: str | None, scenario: Scenario) -> bool:
+    """Whether CUDA graphs rule out this kind of recompute."""
+    is_scoped = scenario.release.core >= SCOPED_GRAPHS
+    return recompute == "full" or (recompute == "selective" and not is_scoped)
+
+
+def loses_mxfp8_params(values: Mapping[str, Any], scenario: Scenario) -> bool:
+    """Whether the parameters would be gathered from a buffer that nothing fills again."""
+    return bool(
+        values.get("fp8_recipe") == "mxfp8"
+        and values.get("fp8_params")
+        and values.get("overlap_param_gather")
+        and scenario.runs_worker
+        and not scenario.release.refills_mxfp8_params
+    )
+
+
 def recomputes_norms(values: Mapping[str, Any], scenario: Scenario) -> bool:
     """Whether a norm or an activation is recomputed, which FP8's delayed scaling cannot follow."""
-    modules = str(scenario.options.recompute_modules)
-    return values.get("recompute") == "selective" and (
-        "layernorm" in modules or "moe_act" in modules
-    )
-
-
-def _settle_stages(
-    values: dict[str, Any], chosen: Settings, scenario: Scenario, layers: int
-) -> None:
-    """Split the layers over the pipeline in a way that fits, where the study leaves it open."""
-    pp, vp, defaults = values.get("pp", 1), values.get("vp", 1), scenario.defaults
-    recipes_pipeline = pp == defaults.get("pp") and vp == defaults.get("vp")
-    has_layout = scenario.options.pipeline_model_parallel_layout
-    path = scenario.paths.of_option("pipeline_model_parallel_layout")
-    studys_layout = path in chosen or path in scenario.overridden
-    if has_layout and (recipes_pipeline or studys_layout):
-        values.update(zip(STAGE_KNOBS, Stages.of(chosen), strict=True))
-        return
-    if has_layout and path:
-        values[path] = None
-    fixed = tuple(
-        (place, values[knob])
-        for place, knob in enumerate(STAGE_KNOBS)
-        if knob in chosen or (pp > 1 and knob in scenario.overridden)
-    )
-    preferred = Stages.of(defaults) if recipes_pipeline else Stages()
-    values.update(zip(STAGE_KNOBS, fitting_stages(layers, pp, vp, preferred, fixed), strict=True))
+    if values.get("recompute") != "selective":
+        return False
+    modules = str(values.get("recompute_modules", scenario.options.recompute_modules))
+    return "layernorm" in modules or "moe_act" in modules
 
 
 def _drop_idle(values: dict[str, Any], scenario: Scenario) -> None:
     """Forget the knobs that do nothing here, so that their values make no new candidates."""
-    if values.get("precision") == "bf16":
+    if values.get("precision") in ("bf16", "nvfp4"):
         values.pop("fp8_recipe", None)
         values.pop("fp8_params", None)
     if values.get("recompute") == "full" and (count := values.get("recompute_layers")) is not None:
@@ -140,3 +214,10 @@ def _drop_idle(values: dict[str, Any], scenario: Scenario) -> None:
             values["recompute_layers"] = count if uneven else None
     if values.get("recompute") in ("none", "selective"):
         values.pop("recompute_layers", None)
+    if values.get("recompute") in ("none", "full"):
+        values.pop("recompute_modules", None)
+    if values.get("cp") == 1:
+        values.pop("cp_comm_type", None)
+    if scenario.shape and not scenario.shape.experts:
+        values.pop("moe_dispatcher", None)
+        values.pop("deepep", None)

@@ -34,15 +34,17 @@ def scenario_of(
     defaults = dict(known.get("defaults", {}))
     if has_worker and cluster.table:  # a table's rows did not run with the recipe's values
         defaults = {knob: defaults[knob] for knob in defaults.keys() & {"global_batch_size"}}
-    if not spec.expert_defaults:  # the study's stored trials do not name these
-        defaults = {knob: value for knob, value in defaults.items() if knob not in OPTION_KNOBS}
+    stated = paths.knobs_under(overrides)
+    # A study that began without the experts' knobs has trials that do not name them.
+    for knob in stated if spec.expert_defaults else OPTION_KNOBS:
+        defaults.pop(knob, None)
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
     sizes = _sizes(spec, paths.sizes)
     seq_length = sizes.pop("seq_length", None) or workload.seq_length
     return Scenario(
         shape=_shape(spec, known.get("shape", {}), sizes),
-        model=model or workload.recipe or "",
+        model=model or workload.recipe or (workload.model.config or {}).get("model_type", ""),
         release=release or Release(),
         seq_length=seq_length or known.get("data", {}).get("seq_length"),
         task=workload.task,
@@ -55,7 +57,7 @@ def scenario_of(
         expert_defaults=runs_worker and spec.expert_defaults,
         defaults=Settings({**defaults, **overridden}),
         options=Options(**paths.options_in(known.get("options", {}) | overrides)),
-        overridden=frozenset((*overridden, *overrides)),
+        overridden=frozenset((*overridden, *overrides, *stated)),
         paths=paths,
         settle=settle,
     )

@@ -1,0 +1,48 @@
+"""NVIDIA as a space's expert: its starting point, and the switches that are tried on a leader."""
+
+from collections.abc import Iterable, Iterator
+
+from nemo_tune.frameworks.megatron.recommended import recommended_candidate
+from nemo_tune.space import Space
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.settings import Value
+
+# Each switch's safest value. The first are the likeliest to crash on an image or a cluster.
+_OFF: dict[str, Value] = {
+    "tp_comm_overlap": False,
+    "cuda_graphs": False,
+    "deepep": False,
+    "defer_embedding_wgrad_compute": False,
+    "precision_aware_optimizer": False,
+    "fp8_params": False,
+    "fp8_recipe": "delayed",
+    "overlap_p2p_comm": False,
+    "overlap_param_gather": False,
+}
+
+
+class Nvidia:
+    def recommended(self, space: Space) -> Candidate | None:
+        return recommended_candidate(space)
+
+    def knobs(self, candidate: Candidate) -> Iterable[str]:
+        return _OFF if candidate.settings.get("switches") == "nvidia" else ()
+
+    def flips(self, candidate: Candidate) -> Iterator[tuple[str, Value]]:
+        for knob in self.knobs(candidate):
+            if knob == "fp8_recipe":
+                yield from ((knob, recipe) for recipe in ("current", "delayed", "mxfp8"))
+            else:
+                yield knob, not candidate.value(knob)
+
+    def switched_on(self, candidate: Candidate) -> list[str]:
+        scenario, resolved = candidate.scenario, candidate.resolved
+        return [
+            knob
+            for knob in self.knobs(candidate)
+            if resolved.get(knob, _OFF[knob]) != _OFF[knob]
+            and not (knob == "overlap_param_gather" and scenario.defaults.get(knob))
+        ]
+
+    def off(self, switches: Iterable[str]) -> dict[str, Value]:
+        return {knob: _OFF[knob] for knob in switches}

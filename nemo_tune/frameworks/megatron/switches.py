@@ -1,0 +1,87 @@
+"""The switches that NVIDIA gives a layout on a GPU.
+
+Read from `scripts/performance` and the recipes' `performance_mode` in NeMo 2.7, and from
+`perf_recipes` in Megatron-Bridge 0.8.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nemo_tune.frameworks.megatron.families import family_of
+from nemo_tune.space.scenario import Scenario, Shape
+from nemo_tune.space.settings import Value
+from nemo_tune.spec import Gpu
+
+_GC_INTERVAL = 100
+_DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients the last stage keeps
+_DEFERRED_SHARE = 1 / 6  # of a GPU's memory: the most that they take in NVIDIA's own runs
+_SWITCHED_LINK_GB_PER_S = 200  # TP's buffers multicast, which needs an NVSwitch
+
+Switches = Iterator[tuple[str, Value]]
+
+
+def nvidia_switches(values: Mapping[str, Any], scenario: Scenario) -> Switches:
+    """Each is set in `values` before the next is asked for, unless the study decides it."""
+    tp, length = values.get("tp", 1), scenario.seq_length or 0
+    yield "sequence_parallel", tp > 1 and length % (tp * values.get("cp", 1)) == 0
+    yield "overlap_p2p_comm", values.get("vp", 1) > 1
+    if not values.get("gc_interval"):
+        yield "gc_interval", _GC_INTERVAL
+    if scenario.task == "pretrain":
+        yield "distributed_optimizer", True
+        yield "overlap_grad_reduce", True
+        yield "overlap_param_gather", True
+    if (gpu := scenario.gpu) and not gpu.is_cpu and (shape := scenario.shape):
+        yield from _for_precision(values, scenario, gpu)
+        yield from _for_experts(values, scenario, gpu, shape)
+        if scenario.task == "pretrain":  # fine-tuning's sequences may differ in length
+            yield from _for_fixed_shapes(values, scenario, gpu, shape)
+
+
+def _for_precision(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu) -> Switches:
+    if values.get("precision") == "fp8":
+        # The last that the release has stands.
+        yield "fp8_recipe", "delayed"
+        yield "fp8_recipe", "current"
+        if gpu.mxfp8 and not values.get("fsdp"):
+            yield "fp8_recipe", "mxfp8"
+        yield "fp8_params", True
+    elif values.get("precision") == "bf16" and scenario.task != "lora":
+        yield "precision_aware_optimizer", bool(values.get("distributed_optimizer"))
+
+
+def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape: Shape) -> Switches:
+    if not shape.experts:
+        return
+    own_modules = values.get("recompute_modules", scenario.options.of_knob("recompute_modules"))
+    if own_modules in (None, "core_attn"):  # fused attention leaves nothing to save there
+        if shape.kv_lora_rank:
+            yield "recompute_modules", "mla_up_proj"
+        elif shape.expert_ffn_hidden and shape.experts > 8:  # these run as grouped matmuls
+            yield "recompute_modules", "layernorm,moe_act"
+    is_hopper = gpu.fp8_tflops and not gpu.mxfp8
+    if is_hopper and shape.kv_lora_rank and values.get("ep", 1) % 8 == 0:
+        yield "deepep", True
+
+
+def _for_fixed_shapes(
+    values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape: Shape
+) -> Switches:
+    tp, pp, fsdp = values.get("tp", 1), values.get("pp", 1), values.get("fsdp")
+    has_buffers = gpu.fp8_tflops and gpu.link_gb_per_s >= _SWITCHED_LINK_GB_PER_S
+    is_on_one_link = (gpu.link_domain or scenario.gpus_per_node) >= tp
+    has_rival = fsdp or shape.kv_lora_rank or values.get("precision") == "nvfp4"
+    yield "tp_comm_overlap", bool(has_buffers and is_on_one_link and not has_rival)
+    if shape.experts:
+        return
+    tokens = values.get("micro_batch_size", 1) * (scenario.seq_length or 0) / values.get("cp", 1)
+    deferred_gb = _DEFERRED_MICRO_BATCHES * 2 * tokens * shape.vocab / tp / 2**30
+    can_defer = (
+        family_of(scenario).is_gpt and scenario.options.gradient_accumulation_fusion is not False
+    )
+    has_room = deferred_gb <= _DEFERRED_SHARE * gpu.memory_gb
+    yield "defer_embedding_wgrad_compute", can_defer and has_room
+    # Blackwell outruns its host. In a pipeline, each micro batch in flight needs its own graphs.
+    moves_memory = fsdp or values.get("offload_layers") or values.get("recompute", "none") != "none"
+    if gpu.mxfp8 and pp == 1 and not moves_memory:
+        yield "cuda_graphs", True

@@ -1,0 +1,27 @@
+"""What a space asks of those who know its framework best."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol
+
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.settings import Value
+
+if TYPE_CHECKING:
+    from nemo_tune.space.listing import Space
+
+
+class Expert(Protocol):
+    def recommended(self, space: "Space") -> Candidate | None:
+        """Their settings for this model and GPU, made valid for the study."""
+
+    def knobs(self, candidate: Candidate) -> Iterable[str]:
+        """The switches that they set for this candidate. Empty if it has the recipe's."""
+
+    def flips(self, candidate: Candidate) -> Iterable[tuple[str, Value]]:
+        """Each other value of those that they would try on a leader."""
+
+    def switched_on(self, candidate: Candidate) -> Iterable[str]:
+        """Those that they turned on, the likeliest to crash first."""
+
+    def off(self, switches: Iterable[str]) -> dict[str, Value]:
+        """The value of each that is safest."""
