@@ -52,6 +52,10 @@ class Diagnosis:
             self._take_sign(self._hint)
         elif message.kind in _WEIGHTS:
             self._take_error(message, line)
+        elif message.kind == Kind.ECHO and message.cause == "network" and self._has_traceback:
+            # Unless another error explains it, the peer was lost without a word.
+            echo = _Error(fault("network", line), message.rank, False, _NETWORK_WEIGHT)
+            self._error = self._error or echo
 
     def _take_sign(self, sign: Fault) -> None:
         error = self._error

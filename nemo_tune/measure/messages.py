@@ -35,7 +35,6 @@ def _table(**patterns: str) -> dict[str, re.Pattern[str]]:
 
 _SIGNS = _table(
     void=r"nemo-tune void:",
-    setup=r"nemo-tune error:",
     host_memory=r"oom[-_]kill(?:er| event|ed)|task \d[\d,-]*: Out Of Memory"
     r"|DefaultCPUAllocator: (?:can't allocate|not enough)|exceeded (?:job )?memory limit",
     out_of_memory=r"\b(?:cuda|hip|cudnn|triton)\b.{0,40}\bout of memory|OutOfMemoryError\b"
@@ -54,6 +53,7 @@ _SIGNS = _table(
     image=r"pyxis: (?:failed to import|couldn't start container|container start failed"
     r"|container was not started)|enroot could not import",
     model_access=r"GatedRepoError|access a gated repo",
+    setup=r"nemo-tune error:",
 )
 _SETTING = (
     r"parallel|\b[tpcev]p\b|pipeline|micro.?batch|batch.size|fp[48]|recompute|overlap|cuda.?graph"
@@ -89,7 +89,9 @@ _LOW_LEVEL = re.compile(
     r"Warning\b|\bwarning\b|\bWARN(?:ING)?\b|(?<!=)\b(?:INFO|DEBUG)\b|\[NeMo [WID] "
     r"|(?:^|[\[ ])[WI]\d{3,4} |\[[WI] "
 )
-_CARRIES_ON = re.compile(r"\b(?:retrying|will retry|falling back|ignoring)\b|\blspci: ", re.I)
+_CARRIES_ON = re.compile(
+    r"\b(?:retrying|will retry|falling back|ignoring|skipping)\b|\blspci: ", re.I
+)
 # A sentence that speaks of an error: advice, or a notice of an optional import.
 _MENTION = re.compile(
     r"\b(?:if|avoid|prevent|in case of|(?:could not|cannot|failed to|unable to) import)\b", re.I
@@ -104,7 +106,7 @@ _ECHO = re.compile(
 # Lines that are no exception of Python's. The first that fits holds.
 _FORMS = {
     Kind.CHAIN: re.compile(r"^During handling of the above|^The above exception was"),
-    Kind.ABORT: re.compile(r"\bwhat\(\): |Assertion `.*[`'] failed|UB_SKIPMC|MPI_Init_thread"),
+    Kind.ABORT: re.compile(r"\bwhat\(\): |Assertion `.*[`'] failed|with UB_SKIPMC|MPI_Init_thread"),
     Kind.SIGNAL: re.compile(
         r"\bSIG(?:SEGV|BUS|ILL|FPE)\b|Segmentation fault|Bus error|Illegal instruction"
         r"|Floating point exception"
@@ -139,7 +141,7 @@ def message_in(line: str) -> Message:
 
 def _kind_and_cause(text: str, exception: re.Match[str] | None) -> tuple[Kind, str]:
     cause, sign = _first_fit(_SIGNS, text)
-    if sign and sign[0].startswith("nemo-tune"):
+    if "nemo-tune void:" in text or "nemo-tune error:" in text:
         return Kind.SIGN, cause
     # A log level counts only before the error's own words, which may speak of warnings.
     lead = text[: min((found.start() for found in (exception, sign) if found), default=None)]
@@ -156,7 +158,7 @@ def _kind_and_cause(text: str, exception: re.Match[str] | None) -> tuple[Kind, s
     if sign:
         return Kind.SIGN, cause
     if _ECHO.search(text):
-        return Kind.ECHO, cause
+        return Kind.ECHO, "network" if "Connection" in text else cause
     if exception:
         return Kind.ERROR, _first_fit(_MEANINGS, text[exception.start() :])[0]
     kind = next((kind for kind, form in _FORMS.items() if form.search(text)), Kind.HARMLESS)

@@ -116,9 +116,11 @@ CHAIN = "[rank0]: The above exception was the direct cause of the following exce
         (raised(NETWORK, 3) + TIMEOUT, "collective_timeout", "Watchdog"),
         ("NCCL WARN Cuda failure 'out of memory'\n" + raised(VAGUE), "out_of_memory", "failure"),
         ("NCCL WARN Cuda failure 'out of memory'\n" + raised("KeyError: 1"), "crash", "KeyError"),
+        (raised("RuntimeError: Connection reset by peer"), "network", "reset"),
+        ("nemo-tune error: GatedRepoError: 401\n", "model_access", "401"),
         ("sh: ibstat: not found\none\ntwo\nthree\n", "short_log", "no step timing"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_which_error_ended_the_job(log_of, text, cause, quoted):
     found = measure(log_of(text)).fault
@@ -145,6 +147,7 @@ HARMLESS = [
     "[rank2]:[W301 10:00:00.1 CUDACachingAllocator.cpp:1] CUDA out of memory, freeing the cache",
     "[rank2]:     except torch.OutOfMemoryError:",
     "Lower the batch size if you see CUDA out of memory",
+    "+ export UB_SKIPMC=1",
     "Caught OutOfMemoryError: retrying with a smaller workspace",
     "Exception ignored in: <function A.__del__>\n" + raised("OSError: [Errno 9] Bad file"),
 ]
