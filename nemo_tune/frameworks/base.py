@@ -53,6 +53,15 @@ class Framework(ABC):
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
         """What each task runs. The job's folder has its `files`, and `job` as job.json."""
 
+    @property
+    def program(self) -> str | None:
+        """The program that a job starts, where the study names one."""
+        return self.spec.workload.command[0] if self.spec.workload.command else None
+
+    def mismatches(self, settings: Mapping[str, Any], arguments: Mapping[str, str]) -> list[str]:
+        """How the arguments that a job printed differ from its settings. Any voids the trial."""
+        return []
+
     def files(self) -> dict[str, bytes]:
         return {}
 

@@ -62,7 +62,7 @@ def _paths(space: Space, site: Site) -> str:
         raise spec.error(("output",), f"{existing} cannot be written. Choose another folder.")
     if missing := site.missing([mount.split(":")[0] for mount in spec.cluster.mounts]):
         raise spec.error(("cluster", "mounts"), f"{missing[0]} does not exist. Check the path.")
-    program = (spec.workload.command or [site.python])[0]
+    program = site.framework.program or site.python
     is_here = launcher_for(site, space).runs_here and "PATH" not in spec.cluster.env
     if is_here and not shutil.which(spec.folder / program if "/" in program else program):
         key = ("workload", "command") if spec.workload.command else ("cluster", "python")
@@ -105,7 +105,7 @@ def _job(space: Space, site: Site) -> str | None:
         None,
         Action.DESCRIBE,
         limit_s,
-        prelude=_prelude(spec),
+        prelude=_prelude(spec, site.framework.program),
     )
     with Monitor(spec, launcher_for(site, space)) as monitor:
         watch = monitor.run(job)
@@ -115,12 +115,12 @@ def _job(space: Space, site: Site) -> str | None:
     return f"A test job ran{_gpu_found(spec, log)}{_versions(watch)}."
 
 
-def _prelude(spec: Spec) -> tuple[str, ...]:
+def _prelude(spec: Spec, program: str | None) -> tuple[str, ...]:
     def require(test: str, problem: str) -> str:
         return f"{test} || {{ echo {quote(f'nemo-tune error: {problem}')}; exit 1; }}"
 
     mounted = [m.split(":")[1] for m in spec.cluster.mounts if spec.cluster.image]
-    programs = (spec.workload.command or ())[:1]
+    programs = [program] if program else []
     return (
         f"{_GPU_QUERY} 2>/dev/null | sed 's/^/GPU: /'",
         *(
@@ -158,6 +158,6 @@ def _gpu_found(spec: Spec, log: Path) -> str:
 
 def _versions(watch: Watch) -> str:
     found = watch.log.notes.get("environment", {})
-    names = {"nemo": "NeMo", "megatron_core": "Megatron Core"}
+    names = {"nemo": "NeMo", "bridge": "Megatron-Bridge", "megatron_core": "Megatron Core"}
     versions = [f"{title} {found[key]}" for key, title in names.items() if found.get(key)]
     return f", with {' and '.join(versions)}" if versions else ""

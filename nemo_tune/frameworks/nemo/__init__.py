@@ -6,14 +6,15 @@ from typing import Any
 
 from nemo_tune.frameworks.archive import worker_command, worker_files
 from nemo_tune.frameworks.base import Description, Framework
-from nemo_tune.frameworks.megatron.defaults import implied_env, usual_space
+from nemo_tune.frameworks.megatron.defaults import usual_space
+from nemo_tune.frameworks.megatron.environment import job_environment
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.nemo import preparation
 from nemo_tune.frameworks.nemo.catalogue import catalogued, description_of
 from nemo_tune.frameworks.nemo.paths import PATHS, overridden_knobs
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
-from nemo_tune.frameworks.nemo.worker.job import RecipeJob
+from nemo_tune.frameworks.nemo.worker.job import NemoJob
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Scenario
@@ -47,7 +48,7 @@ class Nemo(Framework):
         return worker_files("nemo")
 
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
-        return implied_env(settings, gpu)
+        return job_environment(settings, gpu, expert_defaults=self.spec.expert_defaults)
 
     def cache_folders(self, variables: Mapping[str, str]) -> dict[str, str]:
         return preparation.cache_folders(self.spec, variables)
@@ -64,6 +65,6 @@ class Nemo(Framework):
         return as_overrides(_described(job, description))
 
 
-def _described(job: JobSpec, description: Description | None) -> RecipeJob:
+def _described(job: JobSpec, description: Description | None) -> NemoJob:
     description = description or description_of(job.workload["recipe"], job.workload["task"])
-    return RecipeJob.of(dataclasses.asdict(job) | {"description": description})
+    return NemoJob.of(dataclasses.asdict(job) | {"description": description})

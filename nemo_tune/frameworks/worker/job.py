@@ -70,6 +70,7 @@ class JobSpec:
     cpu: bool = False
     steps: int = 101
     seed: int = 0
+    expert_defaults: bool = False  # also do what NVIDIA's benchmark scripts do beyond the knobs
     folder: str = "."
     prepared: Mapping[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     output: str = ""  # the folder that a preparation job fills

@@ -10,10 +10,10 @@ from nemo.lightning import NeMoLogger
 from nemo.lightning.pytorch.callbacks import NsysCallback, PreemptionCallback
 from nemo.utils.exp_manager import TimingCallback
 
-from .job import RecipeJob
+from .job import NemoJob
 
 
-def adapt(recipe: Any, job: RecipeJob) -> None:
+def adapt(recipe: Any, job: NemoJob) -> None:
     trainer = recipe.trainer
     trainer.max_steps = job.steps
     trainer.limit_val_batches = trainer.limit_test_batches = trainer.num_sanity_val_steps = 0

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from .job import RecipeJob
+from .job import NemoJob
 
 FILE_NAME = "{model_name}--{val_loss:.2f}-{step}-{consumed_samples}"
 
 
-def latest(job: RecipeJob) -> tuple[int, Path] | None:
+def latest(job: NemoJob) -> tuple[int, Path] | None:
     """The experiment's whole checkpoint with the most steps done, and their number."""
     found = []
     for path in Path(job.train.checkpoint_folder).glob("*-step=*"):
@@ -21,6 +21,6 @@ def latest(job: RecipeJob) -> tuple[int, Path] | None:
     return max(found, default=None)
 
 
-def is_finished(job: RecipeJob) -> bool:
+def is_finished(job: NemoJob) -> bool:
     steps, newest = job.train.steps, latest(job)
     return bool(steps and newest and newest[0] >= steps)

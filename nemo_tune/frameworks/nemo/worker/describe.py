@@ -6,8 +6,10 @@ from typing import Any
 
 import fiddle
 
+from ...megatron.worker.knobs import is_remarkable, recompute_in
+from ...megatron.worker.shape import PER_LAYER, shape_of
 from .knobs import FP8_RECIPES, GC_CALLBACK, OVERLAP_CALLBACK
-from .paths import DIRECT_PATHS, OPTION_PATHS, SHAPE_FIELDS
+from .paths import DIRECT_PATHS, OPTION_PATHS
 from .workload import MOCK_DATA
 
 # Most recipes leave the vocabulary to the tokenizer. These are the published models' sizes,
@@ -42,9 +44,6 @@ _VOCABULARIES = {
     "BertEmbedding": 30522,
     "": 50257,  # GPT-2's, which NeMo's mock data falls back on
 }
-# An option that is unset or has this value is left out of a description.
-_UNREMARKABLE = {"num_distributed_optimizer_instances": 1, "gradient_accumulation_fusion": True}
-_PER_LAYER = ("moe_layer_freq", "hybrid_override_pattern")
 
 
 def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,12 +57,8 @@ def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _options(recipe: Any) -> dict[str, Any]:
-    options = {}
-    for path in OPTION_PATHS:
-        name, value = path.rpartition(".")[2], _at(recipe, path)
-        if value and value != _UNREMARKABLE.get(name) and name not in _PER_LAYER:
-            options[path] = value
-    return options
+    options = {path: _at(recipe, path) for path in OPTION_PATHS}
+    return {path: value for path, value in options.items() if is_remarkable(path, value)}
 
 
 def _at(owner: Any, path: str) -> Any:
@@ -95,20 +90,12 @@ def _lineage(part: Any) -> list[str]:
 
 
 def _shape(config: Any) -> dict[str, Any]:
-    shape = {name: _at(config, field) for name, field in SHAPE_FIELDS.items()}
+    shape = shape_of(lambda field: _at(config, field))
     families = [
         start for name in _lineage(config) for start in _VOCABULARIES if name.startswith(start)
     ]
     shape["vocab"] = shape["vocab"] or _VOCABULARIES[next(filter(None, families), "")]
-    pattern, expert_layers = _at(config, "moe_layer_freq"), None
-    if shape["experts"] and pattern != 1:
-        expert_layers = sum(pattern) if isinstance(pattern, list) else shape["layers"] // pattern
-    return shape | {
-        "head_size": _at(config, "kv_channels"),
-        "expert_ffn_hidden": _at(config, "moe_ffn_hidden_size"),
-        "shared_expert_ffn_hidden": _at(config, "moe_shared_expert_intermediate_size"),
-        "expert_layers": expert_layers,
-    }
+    return shape
 
 
 def _data(recipe: Any) -> dict[str, Any]:
@@ -146,7 +133,7 @@ def _callback(recipe: Any, name: str) -> tuple[str | None, Any]:
 
 def _parts(recipe: Any) -> dict[str, Any]:
     config = recipe.model.config
-    patterns = {name: _at(config, name) for name in _PER_LAYER}
+    patterns = {name: _at(config, name) for name in PER_LAYER}
     return {
         "plugin": _plugin(recipe)[0],
         "overlap_callback": _callback(recipe, OVERLAP_CALLBACK)[0],
@@ -177,12 +164,10 @@ def _defaults(recipe: Any) -> dict[str, Any]:
         vp = len(layout) // values["pp"]
     values["vp"] = vp if vp and values["pp"] > 1 else 1
     values["sequence_parallel"] = bool(values["sequence_parallel"] and values["tp"] > 1)
-    in_blocks = _at(config, "recompute_method") == "block"
     graphs = _at(config, "cuda_graph_impl") not in (None, "none")
     return {
         **values,
-        "recompute": _at(config, "recompute_granularity") or "none",
-        "recompute_layers": _at(config, "recompute_num_layers") if in_blocks else None,
+        **recompute_in(lambda field: _at(config, field)),
         **_precision(_plugin(recipe)[1]),
         **_overlap(recipe, values),
         "gc_interval": _at(_callback(recipe, GC_CALLBACK)[1], "gc_interval_train"),

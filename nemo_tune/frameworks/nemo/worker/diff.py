@@ -1,13 +1,11 @@
-"""What a job changed in its base recipe, as a unified diff."""
+"""A recipe as lines of text, for the diff of what a job changed in it."""
 
-import difflib
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import fiddle
 
-_SECRET = re.compile(r"(\b|_)(token|secret|password|api_?key)\b[^.]*$", re.I)
+from ...worker.diff import line_of
 
 
 def lines_of(value: Any, path: str = "recipe") -> Iterator[str]:
@@ -23,12 +21,5 @@ def lines_of(value: Any, path: str = "recipe") -> Iterator[str]:
     elif isinstance(value, dict) and value:
         for name, item in value.items():
             yield from lines_of(item, f"{path}.{name}")
-    elif isinstance(value, str) and _SECRET.search(path):
-        yield f"{path} = (hidden)"
     else:
-        yield f"{path} = {value!r}"
-
-
-def diff(base: list[str], tuned: list[str]) -> str:
-    lines = difflib.unified_diff(base, tuned, "base recipe", "this job", lineterm="", n=0)
-    return "".join(f"{line}\n" for line in lines if not line.startswith("@@"))
+        yield line_of(path, value)

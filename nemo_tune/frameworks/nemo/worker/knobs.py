@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...megatron.worker.knobs import model_changes, names_in
+from ...worker.edits import Change, New
 from ...worker.messages import SetupError
-from .job import RecipeJob
-from .paths import DDP, DIRECT_PATHS, KNOB_PATHS, MODEL, STRATEGY
-from .recipe_edits import Change, New
+from .job import NemoJob
+from .paths import DDP, DIRECT_PATHS, KNOB_PATHS, LAYOUT, MODEL, PRECISION_AWARE, STRATEGY
 
 _CALLBACKS = "nemo.lightning.pytorch.callbacks"
 OVERLAP_CALLBACK = f"{_CALLBACKS}.megatron_comm_overlap.MegatronCommOverlapCallback"
 GC_CALLBACK = f"{_CALLBACKS}.garbage_collection.GarbageCollectionCallback"
+_TRACK_FROZEN_INPUT = ".nemo.worker.frozen_input.TrackFrozenInput"
 
 _ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "global_batch_size")
 
@@ -34,11 +36,14 @@ FP8_RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def knob_changes(job: RecipeJob) -> Iterator[Change]:
+def knob_changes(job: NemoJob) -> Iterator[Change]:
     for function in (
         direct,
         virtual_pipeline,
-        recompute,
+        pipeline_layout,
+        model_changes,
+        frozen_input,
+        precision_aware_optimizer,
         precision,
         overlap,
         gc_interval,
@@ -49,7 +54,7 @@ def knob_changes(job: RecipeJob) -> Iterator[Change]:
         yield from function(job)
 
 
-def direct(job: RecipeJob) -> Iterator[Change]:
+def direct(job: NemoJob) -> Iterator[Change]:
     for knob, path in DIRECT_PATHS.items():
         follows_tp = knob == "etp" and job.description["defaults"]["etp"] is None
         if follows_tp and job.knob("etp") == job.knob("tp"):
@@ -58,26 +63,32 @@ def direct(job: RecipeJob) -> Iterator[Change]:
             yield Change(path, job.knob(knob))
 
 
-def virtual_pipeline(job: RecipeJob) -> Iterator[Change]:
+def virtual_pipeline(job: NemoJob) -> Iterator[Change]:
     yield Change(KNOB_PATHS["vp"], job.knob("vp") if job.knob("vp") > 1 else None)
     if job.knob("vp") > 1 and job.knob("pp") == 2:
         why = "both neighbours are one rank at pp 2, and batched sends then get mixed up"
         yield Change(f"{MODEL}.batch_p2p_comm", False, why=why)
 
 
-def recompute(job: RecipeJob) -> Iterator[Change]:
-    kind, count = job.knob("recompute"), job.knob("recompute_layers")
-    if job.changes("recompute", "recompute_layers"):
-        method = "block" if count else "uniform"
-        yield Change(KNOB_PATHS["recompute"], None if kind == "none" else kind)
-        yield Change(f"{MODEL}.recompute_method", method if kind == "full" else None)
-        yield Change(KNOB_PATHS["recompute_layers"], (count or 1) if kind == "full" else None)
-    if kind == "full" and job.workload["task"] == "lora":
+def pipeline_layout(job: NemoJob) -> Iterator[Change]:
+    layout = job.settings.get("pipeline_layout")
+    if layout or ("pipeline_layout" in job.settings and LAYOUT in job.description["options"]):
+        yield Change(LAYOUT, layout)
+
+
+def precision_aware_optimizer(job: NemoJob) -> Iterator[Change]:
+    was = PRECISION_AWARE in job.description["options"]
+    if job.settings.get("precision_aware_optimizer", was) != was:
+        yield Change(PRECISION_AWARE, not was)
+
+
+def frozen_input(job: NemoJob) -> Iterator[Change]:
+    if job.knob("recompute") == "full" and job.workload["task"] == "lora":
         why = "without it, full recompute gives the adapters no gradients"
-        yield Change("trainer.callbacks", New(".frozen_input.TrackFrozenInput"), True, why)
+        yield Change("trainer.callbacks", New(_TRACK_FROZEN_INPUT), True, why)
 
 
-def precision(job: RecipeJob) -> Iterator[Change]:
+def precision(job: NemoJob) -> Iterator[Change]:
     """Edit the recipe's plugin: a new one would lose what else the recipe set on it."""
     is_fp8, was = job.knob("precision") == "fp8", job.description["defaults"].get("precision")
     if not job.changes("precision", *(("fp8_recipe", "fp8_params") if is_fp8 else ())):
@@ -100,7 +111,7 @@ def precision(job: RecipeJob) -> Iterator[Change]:
         yield Change(f"{job.parts['plugin']}.{name}", value)
 
 
-def overlap(job: RecipeJob) -> Iterator[Change]:
+def overlap(job: NemoJob) -> Iterator[Change]:
     """Set the flags on the configs, and on the overlap callback, which would overwrite them."""
     model: dict[str, Any] = {}
     if job.changes("overlap_p2p_comm"):
@@ -137,7 +148,7 @@ def overlap(job: RecipeJob) -> Iterator[Change]:
         yield from (Change(f"{MODEL}.{knob}", False) for knob in switched_off if job.changes(knob))
 
 
-def gc_interval(job: RecipeJob) -> Iterator[Change]:
+def gc_interval(job: NemoJob) -> Iterator[Change]:
     if not job.changes("gc_interval"):
         return
     interval, callback = job.knob("gc_interval"), job.parts["gc_callback"]
@@ -151,7 +162,7 @@ def gc_interval(job: RecipeJob) -> Iterator[Change]:
         yield Change("trainer.callbacks", New(GC_CALLBACK, intervals), append=True)
 
 
-def cuda_graphs(job: RecipeJob) -> Iterator[Change]:
+def cuda_graphs(job: NemoJob) -> Iterator[Change]:
     if not job.changes("cuda_graphs"):
         return
     on = job.knob("cuda_graphs")
@@ -164,7 +175,7 @@ def cuda_graphs(job: RecipeJob) -> Iterator[Change]:
         yield Change(f"{STRATEGY}.use_te_rng_tracker", True)
 
 
-def fsdp(job: RecipeJob) -> Iterator[Change]:
+def fsdp(job: NemoJob) -> Iterator[Change]:
     if not job.changes("fsdp"):
         return
     on = job.knob("fsdp")
@@ -180,10 +191,6 @@ def fsdp(job: RecipeJob) -> Iterator[Change]:
         yield Change(f"{MODEL}.gradient_accumulation_fusion", False)
 
 
-def lora_targets(job: RecipeJob) -> Iterator[Change]:
+def lora_targets(job: NemoJob) -> Iterator[Change]:
     if job.changes("lora_targets"):
-        yield Change(KNOB_PATHS["lora_targets"], target_names(job.knob("lora_targets")))
-
-
-def target_names(targets: str) -> list[str]:
-    return [name.strip() for name in targets.split(",") if name.strip()]
+        yield Change(KNOB_PATHS["lora_targets"], names_in(job.knob("lora_targets")))

@@ -1,6 +1,11 @@
 """Where a NeMo recipe keeps each knob, size and option."""
 
+from ...megatron.worker.knobs import MODEL_OPTIONS
+
 STRATEGY, MODEL, DDP = "trainer.strategy", "model.config", "trainer.strategy.ddp"
+SEQ_LENGTH_PATHS = ("data.seq_length", f"{MODEL}.seq_length")
+LAYOUT = f"{STRATEGY}.pipeline_model_parallel_layout"
+PRECISION_AWARE = "optim.config.use_precision_aware_optimizer"
 
 # The knobs whose value is that of one attribute. Sizes go on the strategy, which overwrites
 # those on the model's config.
@@ -37,30 +42,11 @@ KNOB_PATHS = DIRECT_PATHS | {
     "lora_targets": "peft.target_modules",
 }
 
-SHAPE_FIELDS = {
-    "layers": "num_layers",
-    "hidden": "hidden_size",
-    "ffn_hidden": "ffn_hidden_size",
-    "heads": "num_attention_heads",
-    "kv_heads": "num_query_groups",
-    "vocab": "vocab_size",
-    "gated_mlp": "gated_linear_unit",
-    "tied_embeddings": "share_embeddings_and_output_weights",
-    "experts": "num_moe_experts",
-    "top_k": "moe_router_topk",
-}
-
 # The options that a rule or an estimate reads. Each ends in the name of a field of `Options`.
 OPTION_PATHS = (
-    f"{MODEL}.add_bias_linear",
-    f"{MODEL}.cpu_offloading",
-    f"{MODEL}.distribute_saved_activations",
-    f"{MODEL}.gradient_accumulation_fusion",
-    f"{MODEL}.hybrid_override_pattern",
-    f"{MODEL}.overlap_moe_expert_parallel_comm",
-    f"{MODEL}.recompute_modules",
-    "optim.config.use_precision_aware_optimizer",
+    *(f"{MODEL}.{name}" for name in MODEL_OPTIONS),
     f"{STRATEGY}.microbatch_group_size_per_vp_stage",
     f"{STRATEGY}.num_distributed_optimizer_instances",
-    f"{STRATEGY}.pipeline_model_parallel_layout",
+    LAYOUT,
+    PRECISION_AWARE,
 )

@@ -1,30 +1,25 @@
 """The jobs that run once before the trials: import a checkpoint, and prepare fine-tuning data."""
 
-import contextlib
 import json
-import os
-import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import fiddle
 
+from ...megatron.worker.shape import SHAPE_FIELDS
+from ...worker.folders import whole
 from ...worker.hub import hub_errors
 from ...worker.messages import SetupError
-from .job import RecipeJob
-from .paths import SHAPE_FIELDS
-from .recipe_edits import real
+from ...worker.sft_data import examples_of, splits_of
+from .job import NemoJob
+from .recipe_edits import EDITOR
 from .running import described
-from .sft_data import examples_in, splits_of, squad_example
 from .workload import PACKED_FILES, SHAPE_FILE, tokenizer_of
 
-WHOLE_FILE = "whole.json"
-_SQUAD = "rajpurkar/squad"
 _CHECKED_SIZES = ("layers", "hidden", "ffn_hidden", "heads", "kv_heads", "tied_embeddings")
 
 
-def import_checkpoint(job: RecipeJob) -> None:
+def import_checkpoint(job: NemoJob) -> None:
     recipe, job = described(job)
     source, model_class = str(job.workload["checkpoint"]), fiddle.get_callable(recipe.model)
     if source.startswith("/") and not Path(source, "config.json").is_file():
@@ -39,7 +34,7 @@ def import_checkpoint(job: RecipeJob) -> None:
             f"NeMo cannot import Hugging Face checkpoints as a {model_class.__name__}. "
             "Remove workload.checkpoint, or choose the checkpoint's recipe."
         ) from None
-    with _whole(Path(job.output)) as output, tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+    with whole(Path(job.output)) as output, tempfile.TemporaryDirectory(dir=job.folder) as scratch:
         # NeMo's default is one folder in /tmp for every model and user of a node.
         save_tokenizer = type(importer).save_hf_tokenizer_assets
         type(importer).save_hf_tokenizer_assets = lambda self, name, *_: save_tokenizer(
@@ -52,17 +47,17 @@ def import_checkpoint(job: RecipeJob) -> None:
         (output / SHAPE_FILE).write_text(json.dumps(shape))
 
 
-def prepare_data(job: RecipeJob) -> None:
+def prepare_data(job: NemoJob) -> None:
     from nemo.collections.llm.gpt.data.core import create_sft_dataset
     from nemo.collections.llm.gpt.data.packed_sequence import prepare_packed_sequence_data
 
     job = described(job)[1]
     source = job.workload["data"]["source"]
-    splits = splits_of(list(_squad() if source == "squad" else examples_in(Path(source))), source)
+    splits = splits_of(examples_of(source), source)
     wanted = tokenizer_of(job)
     with hub_errors(next(iter(wanted.arguments.values()))):
-        tokenizer = fiddle.build(real(wanted))
-    with _whole(Path(job.output)) as output:
+        tokenizer = fiddle.build(EDITOR.real(wanted))
+    with whole(Path(job.output)) as output:
         for name, examples in splits.items():
             file = output / f"{name}.jsonl"
             file.write_text("".join(f"{json.dumps(example)}\n" for example in examples))
@@ -78,28 +73,3 @@ def prepare_data(job: RecipeJob) -> None:
                     max_seq_length=job.seq_length,
                     dataset_kwargs={"memmap_workers": 1},
                 )
-
-
-def _squad() -> Iterator[dict[str, str]]:
-    import datasets
-
-    with hub_errors(_SQUAD):
-        rows = datasets.load_dataset(
-            _SQUAD, split="train", cache_dir=os.environ.get("NEMO_DATASETS_CACHE")
-        )
-    for row in rows:
-        yield squad_example(row["context"], row["question"], row["answers"]["text"][0])
-
-
-@contextlib.contextmanager
-def _whole(output: Path) -> Iterator[Path]:
-    """An empty folder, which gets the list of its files only once they are all written."""
-    (output / WHOLE_FILE).unlink(missing_ok=True)
-    shutil.rmtree(output, ignore_errors=True)
-    output.mkdir(parents=True, exist_ok=True)
-    yield output
-    files = sorted(path for path in output.rglob("*") if path.is_file())
-    sizes = {str(path.relative_to(output)): path.stat().st_size for path in files}
-    partial = output / f"{WHOLE_FILE}.partial"
-    partial.write_text(json.dumps(sizes, indent=1))
-    partial.replace(output / WHOLE_FILE)

@@ -1,25 +1,24 @@
 """Read the settings in effect from the live Megatron objects, and void a job that differs."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback
 from nemo.collections.llm.gpt.model.base import HAVE_TE
 
-from ...megatron.worker.readback import core_settings, mismatches
+from ...megatron.worker.proof import TrainingProof
+from ...megatron.worker.readback import adapter_settings, core_settings, mismatches
 from ...worker.messages import VoidError, say
 from .build_recipe import stated_changes
-from .job import RecipeJob
-from .knobs import target_names
+from .job import NemoJob
 from .paths import DDP, MODEL
 
 
 class CheckSettings(Callback):
     """Checks before the first step, when NeMo has finished overwriting the configs."""
 
-    def __init__(self, job: RecipeJob) -> None:
+    def __init__(self, job: NemoJob) -> None:
         self._job = job
         self._checked = False
 
@@ -29,7 +28,9 @@ class CheckSettings(Callback):
         self._checked = True
         effect = settings_in_effect(trainer) | dict(_stated_in_effect(trainer, self._job))
         if self._job.workload["task"] == "lora":
-            effect |= _adapters(trainer, self._job)
+            effect |= adapter_settings(
+                trainer.strategy.megatron_parallel.named_modules(), self._job
+            )
         wanted = {c.path: c.value for c in stated_changes(self._job)} | dict(self._job.settings)
         wrong = mismatches(wanted, effect)
         if trainer.is_global_zero:
@@ -41,9 +42,27 @@ class CheckSettings(Callback):
             raise VoidError
 
 
+class ProveTraining(Callback):
+    """It comes before the timer among the callbacks, so its time falls between two steps."""
+
+    def __init__(self, steps: int) -> None:
+        self._proof = TrainingProof(steps)
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._proof.before_step(trainer.global_step, _wrappers(trainer), _optimizer(trainer))
+
+
+def _wrappers(trainer: Any) -> list[Any]:
+    """Megatron's DDP or FSDP, around each chunk of the model."""
+    return [chunk.module for chunk in trainer.strategy.megatron_parallel]
+
+
+def _optimizer(trainer: Any) -> Any:
+    return getattr(trainer.optimizers[0], "mcore_optimizer", None)
+
+
 def _configs(trainer: Any) -> dict[str, Any]:
-    wrapper = trainer.strategy.megatron_parallel[0].module  # Megatron's DDP or FSDP
-    optimizer = getattr(trainer.optimizers[0], "mcore_optimizer", None)
+    wrapper, optimizer = _wrappers(trainer)[0], _optimizer(trainer)
     return {
         MODEL: wrapper.config,
         DDP: getattr(wrapper, "ddp_config", None),
@@ -53,17 +72,15 @@ def _configs(trainer: Any) -> dict[str, Any]:
 
 
 def settings_in_effect(trainer: Any) -> dict[str, Any]:
-    wrappers = [chunk.module for chunk in trainer.strategy.megatron_parallel]
-    optimizer = getattr(trainer.optimizers[0], "mcore_optimizer", None)
     collectors = [c.gc_interval_train for c in trainer.callbacks if hasattr(c, "gc_interval_train")]
     return {
         "nodes": trainer.num_nodes,
-        **core_settings(wrappers, optimizer, HAVE_TE),
+        **core_settings(_wrappers(trainer), _optimizer(trainer), HAVE_TE),
         "gc_interval": collectors[0] if collectors and not gc.isenabled() else None,
     }
 
 
-def _stated_in_effect(trainer: Any, job: RecipeJob) -> Iterator[tuple[str, Any]]:
+def _stated_in_effect(trainer: Any, job: NemoJob) -> Iterator[tuple[str, Any]]:
     """The plain values that were set by path on a config that NeMo may overwrite."""
     configs = _configs(trainer)
     for change in stated_changes(job):
@@ -71,21 +88,3 @@ def _stated_in_effect(trainer: Any, job: RecipeJob) -> Iterator[tuple[str, Any]]
         live = getattr(configs.get(owner), name, None)
         if all(type(value) in (bool, int, float, str) for value in (live, change.value)):
             yield change.path, live
-
-
-def _adapters(trainer: Any, job: RecipeJob) -> Mapping[str, Any]:
-    """The adapters' rank and targets over all ranks, as a pipeline stage may hold none."""
-    modules = trainer.strategy.megatron_parallel.named_modules()
-    own = {name: getattr(m.adapter, "dim", None) for name, m in modules if "adapter" in m._modules}
-    everyones: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(everyones, own)
-    adapted = {name: rank for part in everyones for name, rank in part.items()}
-    kinds = sorted({name.rpartition(".")[2] for name in adapted})
-    effect = {"lora_targets": ",".join(kinds) or None}
-    # A pattern, or a target of the recipe's that this model lacks, is NeMo's business.
-    targets = job.knob("lora_targets") or ""
-    missing = [name for name in target_names(targets) if "*" not in name and name not in kinds]
-    if adapted and not (missing and job.changes("lora_targets")):
-        effect["lora_targets"] = targets
-    rank = next(filter(None, adapted.values()), None)
-    return effect | ({"lora_rank": rank} if rank else {})

@@ -1,15 +1,14 @@
 """Find and call the function that makes the base recipe."""
 
 import importlib
-import importlib.util
-import inspect
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ...worker.edits import Change, New
+from ...worker.functions import function_in, users_module
 from ...worker.messages import SetupError
-from .recipe_edits import Change, New, apply
+from .recipe_edits import EDITOR
 
 RECIPES = "nemo.collections.llm.recipes"
 
@@ -42,13 +41,8 @@ def call_of(workload: Mapping[str, Any]) -> tuple[str, str, dict[str, Any]]:
 def base_recipe(workload: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The recipe, and the arguments that it needed beyond those of `call_of`."""
     source, name, arguments = call_of(workload)
-    function = _function(source, name)
-    try:
-        inspect.signature(function).bind(**arguments)
-    except TypeError as error:
-        raise SetupError(
-            f"{workload['recipe']} cannot be called: {error}. Correct workload.arguments."
-        ) from None
+    module = _nemo_module(source) if source.startswith(RECIPES) else users_module(Path(source))
+    function = function_in(module, name, arguments)
     try:
         recipe, needed = _call(function, arguments, is_nemos=source.startswith(RECIPES))
     except Exception as error:
@@ -58,7 +52,7 @@ def base_recipe(workload: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         ) from error
     _check(recipe, workload)
     if workload["recipe"] in BORROWED:
-        apply(recipe, BORROWED[workload["recipe"]][1])
+        EDITOR.apply(recipe, BORROWED[workload["recipe"]][1])
     return recipe, needed
 
 
@@ -75,14 +69,6 @@ def _call(
     return function(**arguments, **needed), needed
 
 
-def _function(source: str, name: str) -> Callable[..., Any]:
-    module = _nemo_module(source) if source.startswith(RECIPES) else _users_module(Path(source))
-    function: Callable[..., Any] | None = getattr(module, name, None)
-    if not callable(function):
-        raise SetupError(f"{source} has no function {name}. Correct workload.recipe or task.")
-    return function
-
-
 def _nemo_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
@@ -93,20 +79,6 @@ def _nemo_module(name: str) -> Any:
             f"the job's NeMo has no recipe {name.rpartition('.')[2]}. "
             "Correct workload.recipe, or use an image with a NeMo that has it."
         ) from None
-
-
-def _users_module(file: Path) -> Any:
-    spec = importlib.util.spec_from_file_location(file.stem, file)
-    if not (file.is_file() and spec and spec.loader):
-        raise SetupError(f"the job cannot see the Python file {file}. Check its path and mounts.")
-    module = importlib.util.module_from_spec(spec)
-    sys.path.append(str(file.parent))  # for the modules beside it
-    sys.modules.setdefault(file.stem, module)  # checkpoints name the classes that it defines
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise SetupError(f"importing {file} raised {error!r}. Correct the file.") from error
-    return module
 
 
 def _check(recipe: Any, workload: Mapping[str, Any]) -> None:

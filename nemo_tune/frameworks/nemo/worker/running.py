@@ -1,11 +1,8 @@
 """Build a job's recipe, and run it."""
 
-import contextlib
 import dataclasses
-import fcntl
 import functools
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +10,41 @@ import fiddle
 import torch
 from nemo.lightning import _strategy_lib
 
+from ...megatron.worker.environment import require_gpus
+from ...megatron.worker.shape import size_of
+from ...worker.diff import diff
+from ...worker.folders import one_job_at_a_time
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
 from . import benchmark, training
 from .build_recipe import tuning_changes
 from .describe import describe
-from .diff import diff, lines_of
-from .environment import require_gpus
-from .job import RecipeJob
+from .diff import lines_of
+from .job import NemoJob
 from .memory import LogPeakMemory
-from .readback import CheckSettings
-from .recipe_edits import apply
+from .readback import CheckSettings, ProveTraining
+from .recipe_edits import EDITOR
 from .recipes import base_recipe
-from .workload import SHAPE_FILE, size_of
+from .workload import SHAPE_FILE
 
 
-def described(job: RecipeJob) -> tuple[Any, RecipeJob]:
+def described(job: NemoJob) -> tuple[Any, NemoJob]:
     """The base recipe, and the job with that recipe's description."""
     recipe, needed = base_recipe(job.workload)
     return recipe, dataclasses.replace(job, description=describe(recipe, needed))
 
 
-def job_recipe(job: RecipeJob) -> tuple[Any, RecipeJob, str]:
+def job_recipe(job: NemoJob) -> tuple[Any, NemoJob, str]:
     """The recipe that the job runs, the described job, and the diff from the base recipe."""
     recipe, job = described(job)
     base = list(lines_of(recipe))
-    apply(recipe, tuning_changes(job))
+    EDITOR.apply(recipe, tuning_changes(job))
     (benchmark if job.action == Action.BENCHMARK else training).adapt(recipe, job)
     return recipe, job, diff(base, list(lines_of(recipe)))
 
 
-def run(job: RecipeJob, started: float) -> None:
+def run(job: NemoJob, started: float) -> None:
     recipe, job, changed = job_recipe(job)
     if is_first_rank():
         Path(job.folder, "config.diff").write_text(changed, "utf-8")
@@ -61,11 +61,15 @@ def run(job: RecipeJob, started: float) -> None:
     with hub_errors("the recipe's tokenizer" if tokenizer == "null" else tokenizer):
         start = fiddle.build(recipe)
     trainer, data = start.keywords["trainer"], start.keywords["data"]
-    trainer.callbacks[:0] = [*map(fiddle.build, ours), CheckSettings(job), LogPeakMemory(job.cpu)]
-    if job.action == Action.TRAIN:
-        trainer.callbacks[:0] = training.callbacks(job, started)
+    is_long = job.action == Action.TRAIN
+    trainer.callbacks[:0] = [
+        *(training.callbacks(job, started) if is_long else [ProveTraining(job.steps)]),
+        *map(fiddle.build, ours),
+        CheckSettings(job),
+        LogPeakMemory(job.cpu),
+    ]
     if (index := getattr(data, "index_mapping_dir", None)) and is_first_rank():
-        data.setup = _one_job_at_a_time(data.setup, Path(index))
+        data.setup = one_job_at_a_time(Path(index))(data.setup)
     # NeMo's strategy has no argument for the seed.
     seeded = functools.partial(_strategy_lib.init_parallel_ranks, seed=job.nemo_seed)
     _strategy_lib.init_parallel_ranks = seeded
@@ -81,20 +85,7 @@ def _is_ours(callback: Any) -> bool:
     return is_config and fiddle.get_callable(callback).__module__.startswith(f"{__package__}.")
 
 
-def _one_job_at_a_time(setup: Callable[..., None], index: Path) -> Callable[..., None]:
-    """Megatron writes its index files in place, so another trial could read half of one."""
-
-    def locked(*args: Any, **kwargs: Any) -> None:
-        index.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):  # a read-only folder, or no locks there
-                fcntl.flock(stack.enter_context((index / "lock").open("a")), fcntl.LOCK_EX)
-            setup(*args, **kwargs)
-
-    return locked
-
-
-def _check_inputs(job: RecipeJob) -> None:
+def _check_inputs(job: NemoJob) -> None:
     """Name the faults that NeMo would meet late, or pass over in silence."""
     tokenizer = job.workload["tokenizer"]
     files = [f"{stem}.{end}" for stem in job.workload["data"]["files"] for end in ("bin", "idx")]

@@ -15,12 +15,12 @@ from nemo.utils.exp_manager import TimingCallback
 from ...worker.messages import SetupError
 from . import checkpoints
 from .benchmark import is_one_of
-from .job import RecipeJob
+from .job import NemoJob
 
 _MOST_TIME_TO_SAVE_S = 600
 
 
-def adapt(recipe: Any, job: RecipeJob) -> None:
+def adapt(recipe: Any, job: NemoJob) -> None:
     trainer, train = recipe.trainer, job.train
     if train.steps:
         trainer.max_steps = train.steps
@@ -47,7 +47,7 @@ def adapt(recipe: Any, job: RecipeJob) -> None:
     _resume(recipe, job)
 
 
-def _resume(recipe: Any, job: RecipeJob) -> None:
+def _resume(recipe: Any, job: NemoJob) -> None:
     train, newest = job.train, checkpoints.latest(job)
     start = str(newest[1]) if newest else train.start_from
     if not start:
@@ -73,7 +73,7 @@ def _resume(recipe: Any, job: RecipeJob) -> None:
         recipe.resume = nemo_run.Config(AutoResume, resume_from_path=start)
 
 
-def callbacks(job: RecipeJob, started: float) -> list[Callback]:
+def callbacks(job: NemoJob, started: float) -> list[Callback]:
     train = job.train
     limit_s = train.max_time_s
     deadline = limit_s and started + limit_s - min(limit_s / 10, _MOST_TIME_TO_SAVE_S)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...megatron.worker.shape import shape_changes, size_of
+from ...worker.edits import Change, New
 from ...worker.job import Action
-from .job import RecipeJob
-from .paths import DDP, MODEL, SHAPE_FIELDS
-from .recipe_edits import Change, New
+from .job import NemoJob
+from .paths import DDP, MODEL
 
 MOCK_DATA = "nemo.collections.llm.MockDataModule"
 # The files of prepared data.
@@ -19,10 +20,11 @@ SHAPE_FILE = "shape.json"  # beside an imported checkpoint
 _TOKENIZERS = "nemo.collections.common.tokenizers"
 
 
-def workload_changes(job: RecipeJob) -> Iterator[Change]:
+def workload_changes(job: NemoJob) -> Iterator[Change]:
     yield Change("trainer.num_nodes", job.settings.get("nodes", job.nodes))
     yield Change("trainer.devices", job.gpus_per_node)
-    yield from _shape(job)
+    yield from shape_changes(job)
+    yield from _vocab(job)
     if not keeps_own_data(job):
         yield from _data(job)
         yield from _weights(job)
@@ -39,13 +41,7 @@ def workload_changes(job: RecipeJob) -> Iterator[Change]:
         yield from _on_cpu()
 
 
-def size_of(job: RecipeJob, name: str) -> Any:
-    """One of the model's sizes, under its name in `workload.model`."""
-    sizes = (job.stated(f"{MODEL}.{SHAPE_FIELDS[name]}"), job.workload["model"][name])
-    return next((size for size in sizes if size is not None), job.description["shape"][name])
-
-
-def keeps_own_data(job: RecipeJob) -> bool:
+def keeps_own_data(job: NemoJob) -> bool:
     """A real run keeps a recipe's real data and weights, unless the study replaces them."""
     workload, data = job.workload, job.description["data"]
     if workload["data"]["files"] or workload["data"]["source"]:
@@ -59,18 +55,7 @@ def keeps_own_data(job: RecipeJob) -> bool:
     return is_real or job.action == Action.OVERRIDES
 
 
-def _shape(job: RecipeJob) -> Iterator[Change]:
-    for name, size in job.workload["model"].items():
-        if size is not None and name != "vocab":
-            yield Change(
-                f"{MODEL}.{SHAPE_FIELDS[name]}", size or (None if name == "experts" else size)
-            )
-    if job.workload["model"]["top_k"] == 1:
-        why = "a softmax after choosing one expert would give the router no gradient"
-        yield Change(f"{MODEL}.moe_router_pre_softmax", True, why=why)
-    if (layers := size_of(job, "layers")) != job.description["shape"]["layers"]:
-        for name, pattern in job.parts["per_layer"].items():
-            yield Change(f"{MODEL}.{name}", (pattern + pattern[-1:] * layers)[:layers])
+def _vocab(job: NemoJob) -> Iterator[Change]:
     is_null = tokenizer_of(job).name.endswith("NullTokenizer") and not keeps_own_data(job)
     stated = job.workload["model"]["vocab"] or job.stated(f"{MODEL}.vocab_size")
     if is_null or stated or job.parts["sets_vocab"]:
@@ -80,7 +65,7 @@ def _shape(job: RecipeJob) -> Iterator[Change]:
         yield Change(f"{MODEL}.vocab_size", -(-vocab // multiple) * multiple)
 
 
-def tokenizer_of(job: RecipeJob) -> New:
+def tokenizer_of(job: NemoJob) -> New:
     name, checkpoint = job.workload["tokenizer"], job.workload["checkpoint"]
     if name == "null" and checkpoint:
         imported = job.prepared.get("checkpoint")
@@ -93,7 +78,7 @@ def tokenizer_of(job: RecipeJob) -> New:
     return New(f"{_TOKENIZERS}.AutoTokenizer", {"pretrained_model_name": name, "use_fast": True})
 
 
-def _data(job: RecipeJob) -> Iterator[Change]:
+def _data(job: NemoJob) -> Iterator[Change]:
     data = job.workload["data"]
     if data["files"]:
         yield Change("data", _pretraining_data(job))
@@ -109,7 +94,7 @@ def _data(job: RecipeJob) -> Iterator[Change]:
         yield Change("tokenizer", "data")
 
 
-def _pretraining_data(job: RecipeJob) -> New:
+def _pretraining_data(job: NemoJob) -> New:
     data = job.workload["data"]
     blend = [str(word) for file, weight in data["files"].items() for word in (weight, file)]
     arguments = {
@@ -121,7 +106,7 @@ def _pretraining_data(job: RecipeJob) -> New:
     return New("nemo.collections.llm.PreTrainingDataModule", arguments)
 
 
-def _fine_tuning_data(job: RecipeJob) -> New:
+def _fine_tuning_data(job: NemoJob) -> New:
     root, packed = job.prepared["data"], job.workload["data"]["packed"]
     arguments: dict[str, Any] = {"dataset_root": root, "seed": job.nemo_seed}
     options: dict[str, Any] = {}
@@ -140,7 +125,7 @@ def _fine_tuning_data(job: RecipeJob) -> New:
     return New("nemo.collections.llm.FineTuningDataModule", arguments | {"dataset_kwargs": options})
 
 
-def _weights(job: RecipeJob) -> Iterator[Change]:
+def _weights(job: NemoJob) -> Iterator[Change]:
     if job.workload["checkpoint"]:
         yield Change("resume", New("nemo.lightning.AutoResume"))
         yield Change("resume.restore_config", restore_config(job.prepared["checkpoint"]))

@@ -140,7 +140,7 @@ def _run_ranks(function, arguments, ranks, env, log, timeout_s):
 def _serve():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    from nemo_tune.frameworks.nemo.worker.environment import load_nemo
+    from nemo_tune.frameworks.nemo.worker.loading import load_nemo
 
     load_nemo(cpu=True)
     importlib.import_module("nemo_tune.frameworks.nemo.worker.preparing")

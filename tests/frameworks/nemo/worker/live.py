@@ -15,7 +15,7 @@ from nemo.collections.llm import api
 from nemo_run.cli.cli_parser import parse_cli_args
 
 from nemo_tune.frameworks.nemo.worker import running
-from nemo_tune.frameworks.nemo.worker.job import RecipeJob
+from nemo_tune.frameworks.nemo.worker.job import NemoJob
 from nemo_tune.frameworks.nemo.worker.main import main
 from nemo_tune.frameworks.nemo.worker.readback import settings_in_effect
 from nemo_tune.frameworks.nemo.worker.recipes import base_recipe
@@ -26,7 +26,7 @@ _FP8_NAMES = {"tensorwise": "current"}
 
 def built(jobs):
     """For each job, the knobs' values on the objects that NeMo builds and checks."""
-    return [_knobs_of(running.job_recipe(RecipeJob.of(job))[0]) for job in jobs]
+    return [_knobs_of(running.job_recipe(NemoJob.of(job))[0]) for job in jobs]
 
 
 def overridden(workload, line, tokenizer):

@@ -4,7 +4,7 @@ import pytest
 
 from nemo_tune.frameworks.nemo.catalogue import description_of
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
-from nemo_tune.frameworks.nemo.worker.job import RecipeJob
+from nemo_tune.frameworks.nemo.worker.job import NemoJob
 
 from .jobs import LEARNS, Ran, job_of, spec_of, tiny_job
 
@@ -24,7 +24,7 @@ def described(job):
 
 def assert_trains_as_the_job(nemo, run, job, folder):
     job["workload"]["overrides"] = BRIEF | {"log.log_dir": str(folder)}
-    source = as_recipe(RecipeJob.of(described(job)))
+    source = as_recipe(NemoJob.of(described(job)))
     assert "import nemo_tune" not in source and "from nemo_tune" not in source
     (file := folder / "recipe.py").write_text(source)
     ended = nemo.run(".live:run_script", file, ranks=job["gpus_per_node"])
@@ -67,7 +67,7 @@ def test_lora_on_imported_weights_with_its_mend_for_recompute(nemo, run, fine_tu
 )  # fmt: skip
 def test_overrides_apply_to_the_real_recipe(nemo, sample, workload, settings):
     job = job_of(spec_of(workload | {"global_batch_size": 64}, 8, "h100", nodes=2), settings)
-    [line] = as_overrides(RecipeJob.of(described(job))).splitlines()
+    [line] = as_overrides(NemoJob.of(described(job))).splitlines()
     result = nemo.value(".live:overridden", job["workload"], line, sample("hf_tokenizer"))
     assert {knob: result[knob] for knob in job["settings"]} == job["settings"]
 
@@ -75,7 +75,7 @@ def test_overrides_apply_to_the_real_recipe(nemo, sample, workload, settings):
 def test_what_overrides_cannot_say_is_named_in_a_comment():
     spec = spec_of({"recipe": "llama3_8b", "task": "lora"}, 8, "h100")
     job = job_of(spec, {"recompute": "full", "lora_rank": 16})
-    line, *comments = as_overrides(RecipeJob.of(described(job))).splitlines()
+    line, *comments = as_overrides(NemoJob.of(described(job))).splitlines()
     assert "model.config.recompute_granularity=full" in line.split()
     assert all(comment.startswith("#") for comment in comments)
     assert "#   recipe.peft.dim = 16" in comments

@@ -29,7 +29,7 @@ def assert_built_as_set(nemo, jobs):
 
 
 def test_the_catalogue_is_what_the_installed_recipes_say(nemo):
-    kept = resources.files("nemo_tune.space").joinpath("catalogue.json").read_text()
+    kept = resources.files("nemo_tune.frameworks.nemo").joinpath("catalogue.json").read_text()
     assert json.loads(
         nemo.value("nemo_tune.frameworks.nemo.worker.catalogue:catalogue_text")
     ) == json.loads(kept)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from nemo_tune.frameworks.nemo.worker.sft_data import examples_in, splits_of
 from nemo_tune.frameworks.worker.messages import SetupError
+from nemo_tune.frameworks.worker.sft_data import examples_in, splits_of
 
 from .jobs import LEARNS, TINY, tiny_job, write_job
 

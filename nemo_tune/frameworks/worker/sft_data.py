@@ -1,17 +1,25 @@
-"""Read fine-tuning examples from a user's file, and split them."""
+"""Read fine-tuning examples from SQuAD or a user's file, and split them."""
 
 import json
+import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...worker.messages import SetupError
+from .hub import hub_errors
+from .messages import SetupError
 
 Example = dict[str, str]
 
+_SQUAD = "rajpurkar/squad"
 _HELD_OUT = 0.05  # for validation, as in NeMo's SQuAD module, and the same again for testing
 _SHAPES = 'Give each one "input" and "output", or SQuAD\'s "context", "question" and "answers".'
+
+
+def examples_of(source: str) -> list[Example]:
+    """`source` is `squad`, or a file."""
+    return list(_squad() if source == "squad" else examples_in(Path(source)))
 
 
 def examples_in(file: Path) -> Iterator[Example]:
@@ -41,6 +49,17 @@ def splits_of(examples: list[Example], source: str) -> dict[str, list[Example]]:
         "validation": shuffled[:held],
         "test": shuffled[held : 2 * held],
     }
+
+
+def _squad() -> Iterator[Example]:
+    import datasets
+
+    with hub_errors(_SQUAD):
+        rows = datasets.load_dataset(
+            _SQUAD, split="train", cache_dir=os.environ.get("NEMO_DATASETS_CACHE")
+        )
+    for row in rows:
+        yield squad_example(row["context"], row["question"], row["answers"]["text"][0])
 
 
 def _records(file: Path) -> Iterator[tuple[str, Any]]:

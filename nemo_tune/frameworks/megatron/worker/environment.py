@@ -1,44 +1,23 @@
-"""Load NeMo in a job, and say what the job runs on."""
+"""What a job runs on."""
 
-import gc
-import importlib
 import os
 import platform
-import sys
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
 from ...worker.messages import SetupError
-from .recipes import RECIPES
 
 
-def load_nemo(cpu: bool) -> None:
-    # Lightning then takes the ranks from torchrun's variables and not from Slurm's, which may
-    # describe a larger allocation. It also never requeues the job.
-    os.environ.setdefault("TORCHELASTIC_RUN_ID", "nemo-tune")
-    gc.disable()  # the import makes millions of objects, and none is garbage
-    try:
-        if cpu:
-            importlib.import_module(".cpu_shim", __package__).install()
-        importlib.import_module(RECIPES)
-    except ImportError as error:
-        raise SetupError(
-            f"{sys.executable} has no NeMo with recipes ({error}). Use an image with NeMo 2.7, "
-            "set cluster.python, or install nemo-tune's nemo extra."
-        ) from error
-    finally:
-        gc.enable()
-
-
-def environment(cpu: bool) -> dict[str, Any]:
+def environment(cpu: bool, packages: Mapping[str, str]) -> dict[str, Any]:
+    """`packages` gives the key under which each distribution's version is told."""
     import torch
 
     gpus = 0 if cpu else torch.cuda.device_count()
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     gpu = torch.cuda.get_device_properties(local_rank) if gpus else None
     return {
-        "nemo": _version("nemo_toolkit"),
-        "megatron_core": _version("megatron-core"),
+        **{key: version_of(package) for key, package in packages.items()},
         "torch": str(torch.__version__),
         "python": platform.python_version(),
         "cuda": torch.version.cuda,
@@ -58,7 +37,7 @@ def require_gpus(wanted: int) -> None:
         )
 
 
-def _version(package: str) -> str | None:
+def version_of(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

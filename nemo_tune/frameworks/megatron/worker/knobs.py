@@ -1,0 +1,108 @@
+"""The knobs that are only fields of Megatron's model config. Nothing here needs Megatron."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ...worker.edits import Change
+from ...worker.job import Action
+from ...worker.recipe_job import RecipeJob
+from .shape import PER_LAYER, size_of
+
+# The fields that a rule or an estimate reads. Each is also a field of `Options`.
+MODEL_OPTIONS = (
+    "add_bias_linear",
+    "cp_comm_type",
+    "cpu_offloading",
+    "cpu_offloading_num_layers",
+    "distribute_saved_activations",
+    "gradient_accumulation_fusion",
+    "hierarchical_context_parallel_sizes",
+    "hybrid_override_pattern",
+    "moe_enable_deepep",
+    "moe_expert_capacity_factor",
+    "moe_pad_expert_input_to_capacity",
+    "moe_shared_expert_overlap",
+    "moe_token_dispatcher_type",
+    "overlap_moe_expert_parallel_comm",
+    "recompute_modules",
+)
+_USUAL_OPTIONS = {
+    "num_distributed_optimizer_instances": 1,
+    "gradient_accumulation_fusion": True,
+    "moe_token_dispatcher_type": "allgather",
+}
+_LAYER_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
+
+
+def names_in(text: str) -> list[str]:
+    """The names in a knob that joins them by commas."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _offloading(layers: int) -> dict[str, Any]:
+    moved = {"cpu_offloading_num_layers": layers, "cpu_offloading_weights": False}
+    return {"cpu_offloading": bool(layers), **(moved if layers else {})}
+
+
+def _dispatcher(name: str) -> dict[str, Any]:
+    """Only alltoall can overlap the shared experts."""
+    overlap = {} if name == "alltoall" else {"moe_shared_expert_overlap": False}
+    return {"moe_token_dispatcher_type": name, **overlap}
+
+
+# Knob: the fields for one of its values. Where the settings lack a knob, the recipe keeps its own.
+_FIELDS: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "recompute_modules": lambda text: {"recompute_modules": names_in(text)},
+    "offload_layers": _offloading,
+    "cp_comm_type": lambda name: {"cp_comm_type": name},
+    "moe_dispatcher": _dispatcher,
+    "deepep": lambda on: {"moe_enable_deepep": on},
+}
+
+
+def model_changes(job: RecipeJob) -> Iterator[Change]:
+    fields: dict[str, Any] = {}
+    if job.changes("recompute", "recompute_layers"):
+        kind, count = job.knob("recompute"), job.knob("recompute_layers")
+        fields = {
+            "recompute_granularity": None if kind == "none" else kind,
+            "recompute_method": ("block" if count else "uniform") if kind == "full" else None,
+            "recompute_num_layers": (count or 1) if kind == "full" else None,
+        }
+    for knob in filter(job.settings.__contains__, _FIELDS):
+        fields |= _FIELDS[knob](job.settings[knob])
+    for field, value in fields.items():
+        path = f"{job.model_path}.{field}"
+        # An older release may lack the field of an option that stays off.
+        if value or field not in MODEL_OPTIONS or job.description["options"].get(path):
+            yield Change(path, value)
+
+
+def balances_router(job: RecipeJob) -> bool:
+    """A new router sends most tokens to a few experts for some hundred steps, which is the whole
+    of a timing run. Routing at random times the job as it will run later, but learns nothing."""
+    is_new = not job.workload["checkpoint"]
+    has_experts = size_of(job, "experts")
+    return bool(job.expert_defaults and job.action == Action.BENCHMARK and is_new and has_experts)
+
+
+def recompute_in(get: Callable[[str], Any]) -> dict[str, Any]:
+    """The recompute knobs of a config. `get` gives one of its fields, or None."""
+    in_blocks = get("recompute_granularity") == "full" and get("recompute_method") == "block"
+    return {
+        "recompute": get("recompute_granularity") or "none",
+        "recompute_layers": get("recompute_num_layers") if in_blocks else None,
+    }
+
+
+def is_remarkable(path: str, value: Any) -> bool:
+    """Whether a description's `options` should hold this one."""
+    name = path.rpartition(".")[2]
+    return bool(value) and value != _USUAL_OPTIONS.get(name) and name not in PER_LAYER
+
+
+def layout_text(layout: str | Sequence[Sequence[str]] | None) -> str | None:
+    """Megatron's string for a pipeline layout, which may be given as a list of chunks."""
+    if layout is None or isinstance(layout, str):
+        return layout
+    return "|".join("".join(_LAYER_LETTERS[layer] for layer in chunk) for chunk in layout)

@@ -1,0 +1,81 @@
+"""A model's sizes, as the fields of Megatron's config hold them. Nothing here needs Megatron."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...worker.edits import Change
+from ...worker.messages import SetupError
+from ...worker.recipe_job import RecipeJob
+
+# By their names in `workload.model`.
+SHAPE_FIELDS = {
+    "layers": "num_layers",
+    "hidden": "hidden_size",
+    "ffn_hidden": "ffn_hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_query_groups",
+    "vocab": "vocab_size",
+    "gated_mlp": "gated_linear_unit",
+    "tied_embeddings": "share_embeddings_and_output_weights",
+    "experts": "num_moe_experts",
+    "top_k": "moe_router_topk",
+    "head_size": "kv_channels",
+    "expert_ffn_hidden": "moe_ffn_hidden_size",
+    "shared_expert_ffn_hidden": "moe_shared_expert_intermediate_size",
+    "mtp_layers": "mtp_num_layers",
+}
+_MLA_FIELDS = {
+    "q_lora_rank": "q_lora_rank",
+    "kv_lora_rank": "kv_lora_rank",
+    "rope_head_size": "qk_pos_emb_head_dim",
+}
+PER_LAYER = ("moe_layer_freq", "hybrid_override_pattern")  # may hold a value for each layer
+
+
+def shape_of(get: Callable[[str], Any]) -> dict[str, Any]:
+    """`get` gives a field of the model's config, or None."""
+    shape = {name: get(field) for name, field in SHAPE_FIELDS.items()}
+    is_mla = get("multi_latent_attention")
+    shape |= {name: get(field) if is_mla else None for name, field in _MLA_FIELDS.items()}
+    pattern, shape["expert_layers"] = get("moe_layer_freq"), None
+    if shape["experts"] and pattern not in (1, None):
+        is_listed = isinstance(pattern, list)
+        shape["expert_layers"] = sum(pattern) if is_listed else shape["layers"] // pattern
+    window, every = get("window_size"), get("window_attn_skip_freq")
+    return shape | {
+        "window": window[0] if isinstance(window, list | tuple) else window,
+        "full_attention_every": every if isinstance(every, int) else None,
+    }
+
+
+def size_of(job: RecipeJob, name: str) -> Any:
+    """One of SHAPE_FIELDS, as the job has it."""
+    stated = job.stated(f"{job.model_path}.{SHAPE_FIELDS[name]}")
+    sizes = (stated, job.workload["model"].get(name))
+    return next((size for size in sizes if size is not None), job.description["shape"][name])
+
+
+def shape_changes(job: RecipeJob) -> Iterator[Change]:
+    """All of `workload.model` but the vocabulary, which the tokenizer has a say in.
+
+    The recipe's parts must have `per_layer`: those of PER_LAYER that are lists or text.
+    """
+    model, path, own = job.workload["model"], job.model_path, job.description["shape"]
+    is_mla = own.get("kv_lora_rank")
+    if model.get("kv_lora_rank") and not is_mla:
+        raise SetupError(
+            f"workload.model has multi-latent attention, and {job.workload['recipe']} has not. "
+            "Choose a DeepSeek recipe."
+        )
+    for name, field in (SHAPE_FIELDS | (_MLA_FIELDS if is_mla else {})).items():
+        size = model.get(name)
+        if size is not None and name != "vocab" and (size or None) != (own.get(name) or None):
+            yield Change(f"{path}.{field}", size if isinstance(size, bool) else size or None)
+    if model.get("top_k") == 1 and size_of(job, "experts"):
+        why = "a softmax after choosing one expert would give the router no gradient"
+        yield Change(f"{path}.moe_router_pre_softmax", True, why=why)
+    if (layers := size_of(job, "layers")) != own["layers"]:
+        for field, pattern in job.parts["per_layer"].items():
+            yield Change(f"{path}.{field}", (pattern + pattern[-1:] * layers)[:layers])
+    if count := model.get("expert_layers"):
+        yield Change(f"{path}.moe_layer_freq", ([0] * layers + [1] * count)[-layers:])
