@@ -5,6 +5,7 @@ from typing import Any
 
 from nemo_tune.errors import suggestion
 from nemo_tune.frameworks.base import Description, Framework
+from nemo_tune.frameworks.bridge import Bridge
 from nemo_tune.frameworks.command import Command
 from nemo_tune.frameworks.megatron.nvidia import Nvidia
 from nemo_tune.frameworks.megatron_lm import MegatronLm
@@ -18,6 +19,7 @@ __all__ = ["FRAMEWORKS", "Framework", "build_space", "framework_class", "framewo
 
 FRAMEWORKS: dict[str, type[Framework]] = {
     "nemo": Nemo,
+    "bridge": Bridge,
     "megatron": MegatronLm,
 }
 

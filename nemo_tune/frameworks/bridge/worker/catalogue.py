@@ -1,0 +1,72 @@
+"""Describe every recipe of the installed Bridge that builds without a network."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from megatron.bridge import AutoBridge
+
+from ...worker.messages import SetupError
+from .describe import describe
+from .models import HUB_NAMES
+from .names import TASKS, function_name, model_and_task
+from .recipes import base_recipe, benchmarks, library
+
+Description = dict[str, Any]
+
+# Models of images or sound need another training step. The vanilla GPT has no sizes.
+_LEFT_OUT = re.compile("vl|omni|audio|flux|wan|bagel|diffusion|glimmer|ministral|step37|vanilla")
+
+
+def _recipes() -> Iterator[tuple[str, str, str]]:
+    """The catalogue's key, workload.recipe and the task. A name's second bearer has its module."""
+    seen = set()
+    for model in HUB_NAMES:
+        for task in TASKS:
+            seen.add(function_name(model, task))
+            yield function_name(model, task), model, task
+    for module in [*library(), *benchmarks()]:
+        for name in sorted(vars(module)):
+            if (parts := model_and_task(name)) and not _LEFT_OUT.search(parts[0]):
+                if name not in seen:
+                    yield name, name, parts[1]
+                elif getattr(module, name).__module__.split(".")[2] == "perf_recipes":
+                    yield f"{module.__name__}.{name}", f"{module.__name__}.{name}", parts[1]
+                seen.add(name)
+
+
+def descriptions() -> Iterator[tuple[str, Description | None]]:
+    """None is for a recipe that only a job can describe."""
+    for key, recipe, task in _recipes():
+        workload = {"recipe": recipe, "task": task, "arguments": {}, "model": {"config": None}}
+        try:
+            with mock.patch.object(AutoBridge, "from_hf_pretrained", side_effect=LookupError):
+                yield key, describe(*base_recipe(workload))
+        except SetupError:
+            yield key, None
+
+
+def write(file: str) -> None:
+    """JSON, a line for each recipe. One that is `like` its model's first has only what differs."""
+    firsts: dict[str, tuple[str, Description]] = {}
+    lines = []
+    for key, entry in descriptions():
+        if entry and (model := entry["parts"]["model"]):
+            like, first = firsts.setdefault(model, (key, entry))
+            if like != key and first["defaults"].keys() <= entry["defaults"].keys():
+                entry = {"like": like, **_differences(entry, first)}
+        lines.append(f'"{key}":{json.dumps(entry, separators=(",", ":"))}')
+    Path(file).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _differences(entry: Description, first: Description) -> Description:
+    """An option that only the first has is null here."""
+    entry = entry | {"options": dict.fromkeys(first["options"]) | entry["options"]}
+    parts = {
+        part: {k: v for k, v in values.items() if k not in first[part] or first[part][k] != v}
+        for part, values in entry.items()
+    }
+    return {part: values for part, values in parts.items() if values}

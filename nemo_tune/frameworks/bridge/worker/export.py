@@ -1,0 +1,128 @@
+"""A candidate as a Bridge recipe in Python, and as overrides for Bridge's command line.
+
+Both print the changes that a job applies. Neither needs Bridge.
+"""
+
+import json
+import pprint
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...worker.edits import Change, New, Symbol
+from ...worker.job import Action
+from ...worker.source import Source, docstring
+from .build_recipe import tuning_changes
+from .job import BridgeJob
+from .models import CONFIGS
+from .names import STANDALONE
+from .workload import has_random_weights, keeps_own_data
+
+
+def as_recipe(job: BridgeJob) -> str:
+    """A Python file that stands alone: `recipe()` returns the recipe, and running it trains."""
+    job, source = replace(job, action=Action.TRAIN), Source("cfg")
+    config = job.workload["model"]["config"] or CONFIGS.get(job.parts["model"])
+    body = [*_call(job, source, bool(config))]
+    for change in tuning_changes(job):
+        body += _statement(change, source)
+    if has_random_weights(job) and job.workload["task"] == "lora":
+        body.append(f"{source.name(f'{STANDALONE}.adapt_random_weights')}(cfg)")
+    # `finetune` is `pretrain`, but refuses to start without a checkpoint.
+    needs_weights = job.workload["task"] != "pretrain" and not has_random_weights(job)
+    train = "finetune" if needs_weights else "pretrain"
+    source.name(f"megatron.bridge.training.{train}.{train}")
+    source.name("megatron.bridge.training.gpt_step.forward_step")
+    source.name("megatron.bridge.training.config.ConfigContainer")
+    parts = [
+        f"{_docstring(job)}\n\n{source.head()}",
+        *([f"CONFIG = {pprint.pformat(config, width=90)}"] if config else []),
+        "def recipe() -> ConfigContainer:\n"
+        + textwrap.indent("\n".join([*body, "return cfg"]), "    "),
+        f'if __name__ == "__main__":\n    {train}(recipe(), forward_step)\n',
+    ]
+    return "\n\n\n".join(parts)
+
+
+def as_overrides(job: BridgeJob) -> str:
+    """One line of words for a shell, in the syntax of Hydra."""
+    changes = tuning_changes(replace(job, action=Action.OVERRIDES))
+    return shlex.join(_word(path, value) for path, value in _merged(changes).items()) + "\n"
+
+
+def _docstring(job: BridgeJob) -> str:
+    workload, data = job.workload, job.workload["data"]
+    name = (workload["recipe"] or "The model of CONFIG").rpartition(":")[2]
+    shim = f"{shlex.quote(str(Path(__file__).with_name('cpu_shim.py')))} " * job.cpu
+    nodes = f"--nnodes {job.nodes} --rdzv-backend c10d --rdzv-endpoint HOST " * (job.nodes > 1)
+    lines = [
+        f"{name} ({workload['task']}) at its tuned settings, for Megatron-Bridge. To train:",
+        "",
+        f"    torchrun {nodes}--nproc-per-node {job.gpus_per_node} {shim}THIS_FILE",
+    ]
+    if not (data["files"] or data["source"] or keeps_own_data(job)):
+        lines += ["", "The study ran on mock data, and so does this. Give cfg.dataset your own."]
+    if workload["task"] != "pretrain" and not (workload["checkpoint"] or job.parts["has_weights"]):
+        lines += ["", "The study had random weights. Set cfg.checkpoint.pretrained_checkpoint."]
+    return docstring(lines)
+
+
+def _call(job: BridgeJob, source: Source, has_config: bool) -> Iterator[str]:
+    origin, function = job.parts["source"], job.parts["function"]
+    if origin.endswith(".py"):
+        preamble, maker = source.users_function(origin, function)
+        yield preamble.strip()
+    else:
+        maker = source.name(f"{origin}.{function}")
+    arguments = job.parts["arguments"] | job.workload["arguments"]
+    call = f"cfg = {maker}({', '.join(f'{k}={source.value(v)}' for k, v in arguments.items())})"
+    if has_config:
+        yield f"with {source.name(f'{STANDALONE}.models_from')}(lambda name: CONFIG):"
+    yield "    " * has_config + call
+
+
+def _statement(change: Change, source: Source) -> Iterator[str]:
+    for line in source.statement(change):
+        yield re.sub(r"^cfg\.env_vars\.(\w+)", r'cfg.env_vars["\1"]', line)
+
+
+def _merged(changes: list[Change]) -> dict[str, Any]:
+    """Path: its last value. Bridge cannot set a field of an object that an override makes."""
+    values: dict[str, Any] = {}
+    for change in changes:
+        owner, _, name = change.path.rpartition(".")
+        if isinstance(made := values.get(owner), New):
+            values[owner] = New(made.name, {**made.arguments, name: change.value})
+        else:
+            values[change.path] = change.value
+    return values
+
+
+def _word(path: str, value: Any) -> str:
+    """Hydra wants a plus for a key that the recipe's plain form may lack."""
+    may_be_new = path.startswith(("peft.", "env_vars.")) or isinstance(value, New | dict)
+    text = value.name if isinstance(value, Symbol) else _hydra(value)
+    return f"{'++' * may_be_new}{path}={text}"
+
+
+def _hydra(value: Any) -> str:
+    if isinstance(value, Symbol):
+        value = {"_target_": value.name, "_call_": False}
+    elif isinstance(value, New):
+        value = {"_target_": value.name, **value.arguments}
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_hydra(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_hydra, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_word = re.fullmatch(r"[A-Za-z_/][\w./-]*", value)
+    if is_word and value.lower() not in ("null", "true", "false", "inf", "nan"):
+        return value
+    # Only a quote, the backslashes before one, and the start of an interpolation are escaped.
+    escaped = re.sub(r'(\\*)("|\$\{|$)', lambda m: m[1] * 2 + "\\" * bool(m[2]) + m[2], value)
+    return f'"{escaped}"'

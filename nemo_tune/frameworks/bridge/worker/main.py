@@ -1,0 +1,66 @@
+"""The worker's entry: `main([job.json])`, once for each GPU, with torchrun's variables set."""
+
+import gc
+import importlib
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...megatron.worker.environment import environment
+from ...worker.entry import run_job
+from ...worker.job import Action
+from ...worker.messages import SetupError, is_first_rank, say
+from .checkpoints import is_finished
+from .job import BridgeJob
+from .names import BENCHMARKS
+
+_PACKAGES = {"bridge": "megatron-bridge", "megatron_core": "megatron-core"}
+
+
+def main(arguments: Sequence[str]) -> None:
+    started = time.monotonic()
+    run_job(BridgeJob, arguments, lambda job: _do(job, started))
+
+
+def load_bridge(cpu: bool) -> None:
+    gc.disable()  # the import makes millions of objects, and none is garbage
+    try:
+        if cpu:
+            importlib.import_module(".cpu_shim", __package__).install()
+        importlib.import_module(BENCHMARKS)  # which came with 0.6
+        importlib.import_module(".preparing", __package__)
+    except ImportError as error:
+        raise SetupError(
+            f"{sys.executable} has no Megatron-Bridge 0.6 or later ({error}). "
+            "Use NeMo's image 26.08 or later, or set cluster.python."
+        ) from error
+    finally:
+        gc.enable()
+
+
+def _do(job: BridgeJob, started: float) -> None:
+    if job.action == Action.TRAIN and is_finished(job):
+        print(f"The experiment has already reached step {job.train.steps}.")
+        return
+    load_bridge(job.cpu)
+
+    from megatron.bridge.training.config import apply_environment_variables
+
+    from . import preparing, running
+
+    if job.action in (Action.BENCHMARK, Action.TRAIN):
+        cfg, job, changed = running.job_recipe(job)
+        apply_environment_variables(cfg)  # CUDA reads some of them once, when it is first asked
+    if is_first_rank():
+        say("environment", environment(job.cpu, _PACKAGES))
+    if job.action == Action.DESCRIBE:
+        say("result", running.checked_description(job))
+    elif job.action == Action.IMPORT_CHECKPOINT:
+        preparing.fetch_checkpoint(job)
+    elif job.action == Action.PREPARE_DATA:
+        preparing.prepare_data(job)
+    else:
+        if is_first_rank():
+            Path(job.folder, "config.diff").write_text(changed, "utf-8")
+        running.run(cfg, job, started)

@@ -1,0 +1,134 @@
+"""Build a job's recipe, and run it."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from megatron.bridge.training.callbacks import Callback
+from megatron.bridge.training.gpt_step import forward_step
+from megatron.bridge.training.pretrain import pretrain
+from megatron.bridge.training.utils import checkpoint_utils
+
+from ...megatron.worker.environment import require_gpus
+from ...worker.diff import diff
+from ...worker.folders import one_job_at_a_time
+from ...worker.hub import hub_errors
+from ...worker.job import Action
+from ...worker.messages import SetupError, is_first_rank
+from . import benchmark, training
+from .build_recipe import stated_changes, tuning_changes
+from .container import EDITOR, lines_of
+from .describe import describe
+from .job import BridgeJob
+from .knobs import knob_changes
+from .readback import CheckSettings, ProveTraining
+from .recipes import base_recipe
+from .standalone import adapt_random_weights
+from .workload import checkpoint_of, has_random_weights
+
+# The sizes that a checkpoint must share with the model, as its config.json names them.
+_CHECKED_SIZES = {
+    "layers": "num_hidden_layers",
+    "hidden": "hidden_size",
+    "ffn_hidden": "intermediate_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+}
+
+
+def described(job: BridgeJob) -> tuple[Any, BridgeJob]:
+    """The base recipe, and the job with that recipe's description."""
+    cfg, origin = base_recipe(job.workload)
+    return cfg, dataclasses.replace(job, description=describe(cfg, origin))
+
+
+def checked_description(job: BridgeJob) -> Mapping[str, Any]:
+    """Raises SetupError for an override that the recipe has no place for."""
+    cfg, job = described(job)
+    # The study's data may replace the recipe's dataset with one that has other fields.
+    stated = [change for change in stated_changes(job) if not change.path.startswith("dataset.")]
+    EDITOR.apply(cfg, [*knob_changes(job), *stated])
+    return job.description
+
+
+def job_recipe(job: BridgeJob) -> tuple[Any, BridgeJob, str]:
+    """The recipe that the job runs, the described job, and the diff from the base recipe."""
+    cfg, job = described(job)
+    base = list(lines_of(cfg))
+    EDITOR.apply(cfg, tuning_changes(job))
+    (benchmark if job.action == Action.BENCHMARK else training).adapt(cfg, job)
+    return cfg, job, diff(base, list(lines_of(cfg)))
+
+
+def run(cfg: Any, job: BridgeJob, started: float) -> None:
+    _check_inputs(job)
+    if not job.cpu:
+        require_gpus(job.gpus_per_node)
+    if not cfg.checkpoint.pretrained_checkpoint:
+        _start_without_weights(cfg, job)
+
+    callbacks = [CheckSettings(job)]
+    if job.action == Action.BENCHMARK:
+        callbacks.append(ProveTraining(job.steps))
+    else:
+        callbacks += training.callbacks(job, started)
+    if job.workload["data"]["files"] and cfg.dataset.path_to_cache and is_first_rank():
+        callbacks.append(LockIndex(Path(cfg.dataset.path_to_cache)))
+    with hub_errors(cfg.tokenizer.tokenizer_model or "the recipe's data"):
+        pretrain(cfg, forward_step, callbacks=callbacks)  # it fine-tunes too
+
+
+class LockIndex(Callback):
+    """Holds the lock while the data's index is built."""
+
+    def __init__(self, index: Path) -> None:
+        self._index, self._held = index, contextlib.ExitStack()
+
+    def on_data_init_start(self, context: Any) -> None:
+        self._held.enter_context(one_job_at_a_time(self._index))
+
+    def on_train_start(self, context: Any) -> None:
+        self._held.close()
+
+
+def _start_without_weights(cfg: Any, job: BridgeJob) -> None:
+    task = job.workload["task"]
+    if task == "lora" and has_random_weights(job):
+        adapt_random_weights(cfg)
+    elif task == "lora" or (
+        task == "sft" and not (has_random_weights(job) or job.train.start_from)
+    ):
+        raise SetupError(
+            "fine-tuning on the recipe's own data needs weights. Give workload.checkpoint."
+        )
+
+
+def _check_inputs(job: BridgeJob) -> None:
+    """Name the faults that Bridge would meet late, or pass over in silence."""
+    tokenizer, checkpoint = job.workload["tokenizer"], checkpoint_of(job)
+    files = [f"{stem}.{end}" for stem in job.workload["data"]["files"] for end in ("bin", "idx")]
+    for path in [*files, *([tokenizer] if tokenizer.startswith("/") else [])]:
+        if not Path(path).exists():
+            raise SetupError(f"the job cannot see {path}. Check its path and the mounts.")
+    if checkpoint:
+        _check_checkpoint(checkpoint, job)
+
+
+def _check_checkpoint(folder: str, job: BridgeJob) -> None:
+    if checkpoint_utils.checkpoint_exists(folder):
+        return
+    if not checkpoint_utils.is_hf_checkpoint_dir(folder):
+        raise SetupError(
+            f"the job finds no weights in {folder}. Give the folder of a Hugging Face or "
+            "Megatron checkpoint, and check the mounts."
+        )
+    config = json.loads(Path(folder, "config.json").read_text("utf-8"))
+    sizes = {name: config.get(key) for name, key in _CHECKED_SIZES.items()}
+    if other := [name for name, size in sizes.items() if size not in (None, job.size(name))]:
+        raise SetupError(
+            f"the checkpoint {job.workload['checkpoint']} has other {' and '.join(other)} than the "
+            "recipe. Choose its recipe, or give the checkpoint as workload.model too."
+        )

@@ -1,0 +1,156 @@
+"""What the tests ask of real Bridge. This runs in Bridge's Python, with the worker's archive."""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+import runpy
+import sys
+from pathlib import Path
+from unittest import mock
+
+
+def load():
+    from nemo_tune_worker.bridge.worker.main import load_bridge
+
+    load_bridge(cpu=True)
+    from nemo_tune_worker.bridge.worker.recipes import benchmarks
+
+    list(benchmarks())
+    # To save a checkpoint Megatron spawns a process, which would import torch all over again.
+    spawning = multiprocessing.get_context
+    multiprocessing.get_context = functools.wraps(spawning)(lambda *_: spawning("fork"))
+
+
+def catalogue():
+    from nemo_tune_worker.bridge.worker.catalogue import descriptions
+
+    return dict(descriptions())
+
+
+def hf_checkpoint(folder, config):
+    """Random weights for this config.json."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**config, initializer_range=0.1)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    model.to(torch.bfloat16).save_pretrained(folder)
+    return folder
+
+
+def _built(job):
+    from nemo_tune_worker.bridge.worker.job import BridgeJob
+    from nemo_tune_worker.bridge.worker.running import job_recipe
+
+    return job_recipe(BridgeJob.of(job))[0]
+
+
+def lines(cfg):
+    from nemo_tune_worker.bridge.worker.container import lines_of
+
+    return dict(line.removeprefix("cfg.").split(" = ", 1) for line in lines_of(cfg))
+
+
+def built(job):
+    """Path: value, for all of the recipe that the job would run."""
+    return lines(_built(job))
+
+
+def tuned(job):
+    """The same before it is made a timing run or a job of a chain, as an export should have it."""
+    from nemo_tune_worker.bridge.worker.build_recipe import tuning_changes
+    from nemo_tune_worker.bridge.worker.container import EDITOR
+    from nemo_tune_worker.bridge.worker.job import BridgeJob
+    from nemo_tune_worker.bridge.worker.running import described
+
+    cfg, job = described(BridgeJob.of(job))
+    EDITOR.apply(cfg, tuning_changes(job))
+    return lines(cfg)
+
+
+def exported(file):
+    return lines(runpy.run_path(file)["recipe"]())
+
+
+def overridden(workload, words):
+    """The base recipe after Bridge's own reading of these overrides."""
+    from megatron.bridge.training.utils.omegaconf_utils import process_config_with_overrides
+    from nemo_tune_worker.bridge.worker.recipes import base_recipe
+
+    return lines(process_config_with_overrides(base_recipe(workload)[0], cli_overrides=words))
+
+
+def run_script(file):
+    runpy.run_path(file, run_name="__main__")
+
+
+def with_fault(file, fault):
+    """Run the job, with something in Bridge broken."""
+    from megatron.core.optimizer import DistributedOptimizer
+    from nemo_tune_worker.bridge.worker.main import main
+
+    if fault == "no update":
+        DistributedOptimizer._copy_main_params_to_model_params = lambda self: None
+    main([file])
+
+
+def with_profiler_calls(file):
+    """Run the job, and print where it starts and stops the profiler."""
+    import torch
+    from nemo_tune_worker.bridge.worker.main import main
+
+    calls = {f"cudaProfiler{edge}": functools.partial(print, edge) for edge in ("Start", "Stop")}
+    torch.cuda.cudart = lambda: mock.Mock(**calls)
+    main([file])
+
+
+def with_hub(file, snapshot):
+    """Run the job, with a folder in place of what the hub would give."""
+    from nemo_tune_worker.bridge.worker.main import main
+
+    with mock.patch("huggingface_hub.snapshot_download", return_value=snapshot):
+        main([file])
+
+
+def _pretend_transformer_engine():
+    """Its presence and its version are all that finalisation asks for."""
+    from megatron.core.transformer.transformer_config import TransformerConfig
+    from nemo_tune_worker.bridge.worker import cpu_shim
+
+    cpu_shim._GPU_ONLY = ("apply_rope_fusion", "moe_permute_fusion", "moe_router_fusion")
+    for name, module in list(sys.modules.items()):
+        for asked in ("is_te_min_version", "HAVE_TE"):
+            if name.startswith("megatron.") and asked in vars(module):
+                setattr(module, asked, lambda *_, **__: True)
+
+    def adam(master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad): ...
+
+    sys.modules["transformer_engine.pytorch.optimizers"] = mock.Mock(FusedAdam=adam)
+    return TransformerConfig
+
+
+def finalised(file):
+    """For each job in the file: Bridge's refusal, or the knobs' values once it has finalised."""
+    from megatron.bridge.training.config import runtime_config_update
+    from nemo_tune_worker.bridge.worker.describe import describe
+
+    _pretend_transformer_engine()
+    answers = []
+    for job in json.loads(Path(file).read_text()):
+        ranks = {"WORLD_SIZE": str(job["nodes"] * job["gpus_per_node"])}
+        with mock.patch.dict(os.environ, ranks), contextlib.redirect_stdout(None):
+            cfg = _built(job)
+            cfg.checkpoint.pretrained_checkpoint = cfg.peft and "somewhere"
+            try:
+                runtime_config_update(cfg)
+            except Exception as error:
+                answers.append(f"{type(error).__name__}: {error}")
+                continue
+        cfg.comm_overlap = None  # so that the flags are read from where it has put them
+        layout = cfg.model.pipeline_model_parallel_layout
+        cfg.model.pipeline_model_parallel_layout = getattr(layout, "input_data", layout)
+        answers.append(describe(cfg, {})["defaults"])
+    return answers
