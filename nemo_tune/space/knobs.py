@@ -126,6 +126,17 @@ def _auto_micro_batch(scenario: Scenario) -> list[Value]:
     return sizes
 
 
+def _auto_recompute_layers(scenario: Scenario) -> list[Value]:
+    """All of them, or as many as NVIDIA recomputes to make a dense model fit."""
+    layers = scenario.shape.layers if scenario.shape else 0
+    return [None, *filter(None, (layers // 4, layers // 8))]
+
+
+def _auto_offload_layers(scenario: Scenario) -> list[Value]:
+    layers = scenario.shape.layers if scenario.shape else 0
+    return list(dict.fromkeys(layers * quarters // 4 for quarters in range(4)))
+
+
 def _auto_precision(scenario: Scenario) -> list[Value]:
     return ["bf16", "fp8"] if scenario.gpu and scenario.gpu.fp8_tflops else ["bf16"]
 
@@ -170,7 +181,8 @@ KNOBS = {
         _choice("recompute", ("none", "selective", "full"), "recompute_granularity",
                 nullable=True, null="none"),
         # With full recompute: that many layers of each pipeline chunk. Null is all of them.
-        Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True, least=0),
+        Knob("recompute_layers", "count", ("recompute_num_layers",), nullable=True, least=0,
+             auto=_auto_recompute_layers),
         _choice("precision", ("bf16", "fp8", "nvfp4"), auto=_auto_precision),
         _choice("fp8_recipe", ("delayed", "current", "blockwise", "mxfp8")),
         _switch("fp8_params", "fp8_param", "fp8_param_gather"),
@@ -195,7 +207,7 @@ KNOBS = {
         # With selective recompute: module names, joined by commas.
         Knob("recompute_modules", "text", tidy=_names),
         Knob("offload_layers", "count", ("cpu_offloading_num_layers",),
-             nullable=True, null=0, least=0),
+             nullable=True, null=0, least=0, auto=_auto_offload_layers),
         _choice("cp_comm_type", ("p2p", "all_gather", "a2a", "a2a+p2p"),
                 auto=lambda _: ["p2p", "all_gather", "a2a"]),
         _switch("precision_aware_optimizer", "use_precision_aware_optimizer"),

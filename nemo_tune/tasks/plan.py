@@ -5,36 +5,68 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from nemo_tune.driver.scheduler import Scheduler
 from nemo_tune.errors import StudyError
-from nemo_tune.estimate import Estimate, estimate
-from nemo_tune.frameworks import build_space
+from nemo_tune.estimate import (
+    Estimate,
+    estimate,
+    long_run,
+    tflops_per_gpu,
+    tokens_per_second_per_gpu,
+)
+from nemo_tune.experience import corrected_estimates, gather, learned_lines
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
-from nemo_tune.storage import read_study
+from nemo_tune.storage import StoredStudy, read_study
+from nemo_tune.storage.study import StudyState
 
 _DRY_RUN_JOBS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Planned:
     candidate: Candidate
     estimate: Estimate | None
+    spec: Spec
+    interval_s: tuple[float, float] | None = None  # where jobs have corrected the estimate
 
-    def figures(self) -> dict[str, float | bool | None]:
-        return {
-            name: getattr(self.estimate, name, None)
-            for name in ("step_time_s", "memory_gb", "fits")
+    def settings(self) -> dict[str, Any]:
+        """Those that the space chose, and `fsdp` wherever it is on."""
+        settings = dict(self.candidate.settings)
+        return settings | {"fsdp": True} if self.candidate.resolved.get("fsdp") else settings
+
+    def figures(self) -> dict[str, Any]:
+        """None where there is no estimate. `days` and `cost` only if the study asks for them."""
+        candidate, guess = self.candidate, self.estimate
+        rate = guess and tokens_per_second_per_gpu(candidate, guess.step_time_s)
+        figures: dict[str, Any] = {
+            "step_time_s": guess and guess.step_time_s,
+            "memory_gb": guess and guess.memory_gb,
+            "fits": guess and guess.fits,
+            "on_border": guess and guess.is_on_border,
+            "tokens_per_second_per_gpu": rate,
+            "tflops_per_gpu": guess and tflops_per_gpu(candidate, guess.step_time_s),
         }
+        if self.interval_s:
+            figures["step_time_interval_s"] = list(self.interval_s)
+        if tokens := self.spec.workload.tokens:
+            price = self.spec.cluster.price_per_gpu_hour
+            run = long_run(tokens, rate, candidate.gpus, price) if rate else None
+            figures["days"] = run and run.days
+            if price is not None:
+                figures["cost"] = run and run.cost
+        return figures
 
 
 def known_space(spec: Spec) -> Space:
     """As the stored study has it: with its defaults, and what a probe job told of its recipe."""
-    with suppress(StudyError):
-        study = read_study(spec)
+    if study := _stored(spec):
         return build_space(study.as_begun(spec), description=study.state.description)
     return build_space(spec)
 
@@ -50,20 +82,63 @@ def ranked_candidates(space: Space) -> list[Planned]:
             return not guess.fits, guess.memory_gb
         return not guess.fits, guess.step_time_s * cost_per_second(metric, planned.candidate)
 
-    return sorted((Planned(candidate, estimate(candidate)) for candidate in space.valid), key=rank)
+    return sorted(_planned(space), key=rank)
+
+
+def learned_notes(spec: Spec) -> list[str]:
+    """What the estimates were corrected by, and what `search.learn_from` could not use."""
+    return learned_lines(gather(spec, _stored(spec)))
 
 
 def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
-    """Write the scripts of the likeliest candidates. Nothing is submitted or stored."""
+    """Write the scripts of the first jobs, then the likeliest. Nothing is submitted or stored."""
     space = known_space(spec)
     space.require_candidates()
     site = Site(space.spec, connect=False)
     if (launcher := launcher_for(site, space)).is_simulated:
         return []
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)
-    prepared, written = site.prepared_folders(), []
-    for number, planned in enumerate(ranked_candidates(space)[:_DRY_RUN_JOBS]):
+    study = _stored(spec) or StoredStudy(spec.name, StudyState(), [])
+    scheduler = Scheduler(space, study, launcher.queues_jobs)
+    history, prepared, written = scheduler.history({}), site.prepared_folders(), []
+    starts = filter(None, (*space.requested(), space.recommended(), space.baseline()))
+    likeliest = (planned.candidate for planned in ranked_candidates(space)[:_DRY_RUN_JOBS])
+    for number, candidate in enumerate([*dict.fromkeys((*starts, *likeliest))][:_DRY_RUN_JOBS]):
         name, folder = spec.job_name(f"dry-run-{number}"), f"dry-run/{number:04}"
-        launcher.write(Job(name, folder, planned.candidate, prepared=prepared))
-        written.append((spec.output_folder / folder, planned.candidate))
+        limit_s = scheduler.budget.time_limit_s(candidate, history)
+        launcher.write(Job(name, folder, candidate, time_limit_s=limit_s, prepared=prepared))
+        written.append((spec.output_folder / folder, candidate))
     return written
+
+
+def dry_run_notes(spec: Spec) -> list[str]:
+    """What may yet change in the scripts that `dry_run` writes."""
+    notes = ["After the starting points, the order and the time limits follow the results."]
+    study = _stored(spec)
+    if framework_of(spec).needs_probe and not (study and study.state.description):
+        notes.append(
+            "The settings are provisional: what your recipe or its arguments, such as "
+            "performance_mode, set is known only after a short job. `check --job` runs it."
+        )
+    return notes
+
+
+def _stored(spec: Spec) -> StoredStudy | None:
+    with suppress(StudyError):
+        return read_study(spec)
+    return None
+
+
+def _planned(space: Space) -> list[Planned]:
+    """With the plain estimates, unless earlier studies or its own trials can correct them."""
+    spec, study = space.spec, _stored(space.spec)
+    experience = gather(spec, study)
+    has_jobs = experience.sources or (study and any(r.steps_run for r in study.records))
+    gpu = space.scenario.gpu
+    if has_jobs and gpu and (corrected := corrected_estimates(space, study, experience)):
+        return [
+            Planned(c, Estimate(found.time, found.memory, gpu.memory_gb), spec, found.interval_s)
+            for c in space.valid
+            for found in [corrected[c]]
+        ]
+    return [Planned(candidate, estimate(candidate), spec) for candidate in space.valid]

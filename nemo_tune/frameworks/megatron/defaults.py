@@ -38,11 +38,10 @@ def usual_space(scenario: Scenario) -> dict[str, Any]:
     space["recompute"] = "auto"
     # NVIDIA fits a dense model by recomputing some of its layers, or by offloading them where
     # the link to the CPU is a fast one.
-    if shape and not shape.experts and shape.layers >= 8:
-        quarter = shape.layers // 4
-        space["recompute_layers"] = [None, quarter, quarter // 2]
-        if gpu and gpu.link_domain and release.has("offload_layers", quarter):
-            space["offload_layers"] = [0, quarter, 2 * quarter, 3 * quarter]
+    if not (shape and shape.experts):
+        space["recompute_layers"] = "auto"
+        if gpu and gpu.link_domain and release.has("offload_layers", True):
+            space["offload_layers"] = "auto"
     if scenario.task == "pretrain" and release.has("fsdp", True):
         space["fsdp"] = "auto"
     is_fp16_or_fp32 = "tp" in scenario.defaults and "precision" not in scenario.defaults
