@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class Layout(NamedTuple):
 def published_rows(file: Path) -> list[Row]:
     """NVIDIA's BF16 and FP8 pretraining rows: one for each layout, at its smallest scale."""
     with file.open() as opened:
-        rows = sorted(csv.DictReader(opened), key=lambda row: int(row["gpus"]))
+        rows = sorted(csv.DictReader(opened), key=lambda row: (int(row["gpus"]), row["recipe"]))
     first: dict[object, Row] = {}
     for row in rows:
         is_pretraining = row["task"] == "pretrain" and row["precision"] in ("bf16", "fp8")
@@ -69,10 +70,17 @@ def default_study(row: Row) -> dict[str, Any]:
     }
 
 
+@lru_cache(maxsize=4)
+def _plan(study: str) -> list[Candidate]:
+    return [
+        planned.candidate for planned in ranked_candidates(build_space(read(json.loads(study))))
+    ]
+
+
 def rank_of(row: Row) -> int | None:
     """The layout's place, from 1, among those of its precision in `plan`. None if it is absent."""
-    ranked = ranked_candidates(build_space(read(default_study(row))))
-    alike = (p.candidate for p in ranked if p.candidate.resolved["precision"] == row["precision"])
+    ranked = _plan(json.dumps(default_study(row)))
+    alike = (c for c in ranked if c.resolved["precision"] == row["precision"])
     layouts = list(dict.fromkeys(map(Layout.of, alike)))
     wanted = Layout.published(row)
     return layouts.index(wanted) + 1 if wanted in layouts else None

@@ -11,7 +11,8 @@ from nemo_tune.frameworks.megatron.nvidia import Nvidia
 from nemo_tune.frameworks.megatron_lm import MegatronLm
 from nemo_tune.frameworks.nemo import Nemo
 from nemo_tune.space import Space
-from nemo_tune.space.choices import choices_of
+from nemo_tune.space.choices import choices_of, is_auto
+from nemo_tune.space.knobs import knob_named
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 
@@ -51,4 +52,5 @@ def build_space(
     choices = choices_of(spec, scenario, section)
     framework.check_choices(choices, scenario)
     notes = framework.notes(choices)
-    return Space(spec, scenario, choices, framework.rules, Nvidia(), constraints, notes)
+    automatic = [knob_named(n, scenario.paths).name for n, v in section.items() if is_auto(v)]
+    return Space(spec, scenario, choices, framework.rules, Nvidia(), constraints, notes, automatic)

@@ -43,4 +43,4 @@ def _layouts(space: "Space", batch: int) -> int:
     first = {knob: values[0] for knob, values in space.choices.items()}
     sizes = {knob: space.choices[knob] for knob in _SIZES if knob in space.choices}
     points = (dict(zip(sizes, point, strict=True)) for point in itertools.product(*sizes.values()))
-    return sum(bool(space.judge(Settings(first | p, global_batch_size=batch))) for p in points)
+    return sum(bool(space.runnable(Settings(first | p, global_batch_size=batch))) for p in points)

@@ -54,9 +54,13 @@ def settings_of(
     return settings
 
 
+def is_auto(given: Any) -> bool:
+    return isinstance(given, str) and given.lower() == "auto"
+
+
 def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:
     is_free_text = knob.kind in ("text", "any")  # where a comma or the word auto may be the value
-    if isinstance(given, str) and given.lower() == "auto":
+    if is_auto(given):
         if knob.auto:
             return tuple(knob.auto(scenario))
         raise ValueError(

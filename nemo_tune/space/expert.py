@@ -1,9 +1,10 @@
 """What a space asks of those who know its framework best."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.rule import Rule
 from nemo_tune.space.settings import Value
 
 if TYPE_CHECKING:
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 class Expert(Protocol):
     def recommended(self, space: "Space") -> Candidate | None:
         """Their settings for this model and GPU, made valid for the study."""
+
+    def thinning(self, automatic: Collection[str]) -> list[Rule]:
+        """Rules for the layouts that they would not try, where these knobs are `auto`."""
 
     def knobs(self, candidate: Candidate) -> Iterable[str]:
         """The switches that they set for this candidate. Empty if it has the recipe's."""

@@ -2,8 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from nemo_tune.space.generation import (
     generate,
     sift,
 )
+from nemo_tune.space.knobs import KNOBS
 from nemo_tune.space.rule import Rule, first_broken
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings, Value
@@ -45,12 +46,18 @@ class Space:
         expert: Expert,
         constraints: Sequence[Callable[[Settings], object]] = (),
         notes: Sequence[str] = (),
+        automatic: Collection[str] = (),
     ) -> None:
-        """`frameworks.build_space` makes one. `notes` are the framework's."""
+        """`frameworks.build_space` makes one. `notes` are the framework's.
+
+        `automatic` names the knobs whose values are `auto`, which the expert may thin out.
+        """
         self.spec, self.scenario, self.choices, self._notes = spec, scenario, choices, notes
         self._expert = expert
         self._dropped: frozenset[str] = frozenset()
-        self.rule_names = [rule.name for rule in rules]
+        self.rule_names = [rule.name for rule in (*rules, *expert.thinning(KNOBS))]
+        thinning = expert.thinning(automatic) if choices.get("switches") == ("nvidia",) else []
+        self._thinning = [rule for rule in thinning if rule.name not in spec.rules_off]
         self._rules = [rule for rule in rules if rule.name not in spec.rules_off]
         self.rows: dict[Candidate, Row] | None = None
         if spec.cluster.table:
@@ -102,7 +109,14 @@ class Space:
         return None
 
     def judge(self, settings: Settings) -> Candidate | None:
-        """The candidate of these settings, if it is valid."""
+        """The candidate of these values of the choices, if the space lists it."""
+        candidate = self.runnable(settings)
+        if not candidate or (self._thinning and candidate not in self._members):
+            return None
+        return self._without_dropped(candidate)
+
+    def runnable(self, settings: Settings) -> Candidate | None:
+        """The candidate of any settings, if it meets the rules and the constraints."""
         candidate = self.candidate(settings)
         return None if self.rejection(candidate) else candidate
 
@@ -114,7 +128,7 @@ class Space:
         own = {k: defaults[k] for k in self.choices if k in defaults and k not in _WORKLOAD_KNOBS}
         fixed = {k: v for k, v in self.fixed_settings().items() if k != "switches"}
         values = fixed | own
-        return self.judge(Settings({k: values[k] for k in self.choices if k in values}))
+        return self.runnable(Settings({k: values[k] for k in self.choices if k in values}))
 
     def recommended(self) -> Candidate | None:
         """NVIDIA's settings for this model and GPU, scaled to the study's GPUs."""
@@ -144,7 +158,7 @@ class Space:
     def flips(self, candidate: Candidate) -> list[Candidate]:
         """The valid candidates that differ from this one in a switch that the study leaves open."""
         flipped = (
-            self.judge(Settings(candidate.settings, **{knob: value}))
+            self.runnable(Settings(candidate.settings, **{knob: value}))
             for knob, value in self._expert.flips(candidate)
             if self._is_open(knob) and knob not in self._dropped
         )
@@ -156,7 +170,7 @@ class Space:
 
     def without(self, candidate: Candidate, *switches: str) -> Candidate | None:
         """The same with these of its default switches off, if that is valid."""
-        return self.judge(Settings(candidate.settings, **self._expert.off(switches)))
+        return self.runnable(Settings(candidate.settings, **self._expert.off(switches)))
 
     def dropping(self, switches: Iterable[str]) -> "Space":
         """The same study, whose candidates go without these default switches from now on."""
@@ -260,7 +274,9 @@ class Space:
         if self.rows is not None:
             return sift(self.rows, self._rules, self._rejection)
         try:
-            return generate(self.choices, self.scenario, self._rules, self._rejection)
+            listed = partial(generate, self.choices, self.scenario, judge=self._rejection)
+            thinned = listed([*self._rules, *self._thinning])
+            return listed(self._rules) if self._thinning and not thinned.valid else thinned
         except TooManyError as count:
             problem = f"has {count} than the limit of {MAX_CANDIDATES:,}. Shorten its lists."
             raise self.spec.error(("space",), problem) from None

@@ -40,15 +40,17 @@ def layout_misfit(layout: str, pp: int, vp: int, layers: int, mtp_layers: int) -
     return None
 
 
+def is_balanced(layers: int, chunks: int) -> bool:
+    """Whether the longest chunks keep the others waiting for only a few layers' time."""
+    return -layers % chunks <= max(_LOSS_LAYERS, layers // 16)
+
+
 @lru_cache(maxsize=4096)
 def balanced_layout(layers: int, chunks: int, mtp_layers: int) -> str | None:
-    """Equal chunks, but for a short last one, which has the loss, and then short first ones.
-
-    None if more than a few layers' worth of time would be spent waiting for the longest.
-    """
+    """Equal chunks, but for a short last one, which has the loss, and then short first ones."""
     size = -(-layers // chunks)
     spare = size * chunks - layers
-    if size < 2 or spare > max(_LOSS_LAYERS, layers // 16):
+    if size < 2 or not is_balanced(layers, chunks):
         return None
     last = min(spare, _LOSS_LAYERS, size)
     short = spare - last

@@ -7,7 +7,6 @@ from nemo_tune.frameworks.megatron.pipeline import settle_pipeline
 from nemo_tune.frameworks.megatron.switches import nvidia_switches
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec.gpus import Gpu
 
 FSDP_NEEDS = ("distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
 # These need CUDA, Transformer Engine or Apex. Each has the value that leaves it off.
@@ -32,7 +31,7 @@ def usual_space(scenario: Scenario) -> dict[str, Any]:
     if not scenario.expert_defaults or (gpu and gpu.is_cpu):
         return layout | dict.fromkeys(("sequence_parallel", "recompute", "precision"), "auto")
     space: dict[str, Any] = {"switches": "nvidia", **layout}
-    if shape and shape.experts:
+    if shape and shape.experts and release.has("etp", 1):
         is_wide = (shape.expert_ffn_hidden or shape.ffn_hidden) >= _WIDE_EXPERT
         space["etp"] = [1, None] if is_wide else 1
     space["recompute"] = "auto"
@@ -160,18 +159,12 @@ def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow
         return
     if values.get("fp8_recipe") == "blockwise":
         follow("tp_comm_overlap", False)
+    if "mxfp8_params" in scenario.release.lacks and has_mxfp8_params(values):
+        follow("fp8_params", False)
     if loses_mxfp8_params(values, scenario) and not values.get("fsdp"):
         follow("overlap_param_gather", False)  # as NVIDIA does
     if loses_mxfp8_params(values, scenario):
         follow("fp8_params", False)
-
-
-def implied_env(resolved: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
-    """For a recipe: what NeMo's performance plugin sets so that TP's and CP's traffic overlaps."""
-    has_traffic = resolved.get("tp", 1) * resolved.get("cp", 1) > 1
-    if not (gpu and has_traffic) or gpu.is_cpu or resolved.get("fsdp"):
-        return {}
-    return {"CUDA_DEVICE_MAX_CONNECTIONS": "32" if gpu.mxfp8 else "1"}  # Blackwell, or older
 
 
 def graphs_refuse(recompute: str | None, scenario: Scenario) -> bool:
@@ -180,11 +173,14 @@ def graphs_refuse(recompute: str | None, scenario: Scenario) -> bool:
     return recompute == "full" or (recompute == "selective" and not is_scoped)
 
 
+def has_mxfp8_params(values: Mapping[str, Any]) -> bool:
+    return values.get("fp8_recipe") == "mxfp8" and bool(values.get("fp8_params"))
+
+
 def loses_mxfp8_params(values: Mapping[str, Any], scenario: Scenario) -> bool:
     """Whether the parameters would be gathered from a buffer that nothing fills again."""
     return bool(
-        values.get("fp8_recipe") == "mxfp8"
-        and values.get("fp8_params")
+        has_mxfp8_params(values)
         and values.get("overlap_param_gather")
         and scenario.runs_worker
         and not scenario.release.refills_mxfp8_params

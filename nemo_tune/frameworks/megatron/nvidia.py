@@ -1,10 +1,12 @@
 """NVIDIA as a space's expert: its starting point, and the switches that are tried on a leader."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from nemo_tune.frameworks.megatron.recommended import recommended_candidate
+from nemo_tune.frameworks.megatron.rules import practice
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.rule import Rule
 from nemo_tune.space.settings import Value
 
 # Each switch's safest value. The first are the likeliest to crash on an image or a cluster.
@@ -24,6 +26,9 @@ _OFF: dict[str, Value] = {
 class Nvidia:
     def recommended(self, space: Space) -> Candidate | None:
         return recommended_candidate(space)
+
+    def thinning(self, automatic: Collection[str]) -> list[Rule]:
+        return [r for r in practice.RULES if set(practice.THINNED[r.name]) <= set(automatic)]
 
     def knobs(self, candidate: Candidate) -> Iterable[str]:
         return _OFF if candidate.settings.get("switches") == "nvidia" else ()

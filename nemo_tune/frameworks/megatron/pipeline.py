@@ -25,10 +25,17 @@ def settle_pipeline(
         for place, knob in enumerate(STAGE_KNOBS)
         if knob in chosen or (pp > 1 and knob in scenario.overridden)
     )
+    if scenario.expert_defaults:  # those that the release lacks stay off
+        off = zip(STAGE_KNOBS, Stages(), strict=True)
+        fixed += tuple(
+            (place, value)
+            for place, (knob, value) in enumerate(off)
+            if knob in scenario.release.lacks and knob not in chosen
+        )
     preferred = Stages.of(defaults) if recipes_pipeline else Stages()
     stages = fitting_stages(shape.layers, pp, vp, preferred, fixed)
     values.update(zip(STAGE_KNOBS, stages, strict=True))
-    # The stage knobs come first, since every release has them.
+    # The stage knobs come first, since more releases have them.
     if (
         pp > 1
         and misfit(shape.layers, pp, vp, stages)

@@ -35,7 +35,7 @@ def recommended_candidate(space: Space) -> Candidate | None:
             if space.rows is not None:
                 candidate = _row_like(space, settings)
             else:
-                candidate = space.judge(Settings(_merged(fixed, settings, scenario)))
+                candidate = space.runnable(Settings(_merged(fixed, settings, scenario)))
             if candidate:
                 return candidate
     return None
@@ -97,8 +97,8 @@ def _scaled(
 def _merged(fixed: dict[str, Any], settings: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
     """NVIDIA's layout, with the study's own workload and the switches that it fixes."""
     merged = fixed | {"switches": "nvidia"} | settings
-    for knob in settings.keys() & {"fp8_recipe", "cuda_graphs"}:
-        if knob in fixed:
+    for knob in settings.keys() & {"fp8_recipe", "cuda_graphs", "etp", "recompute_modules"}:
+        if knob in fixed and knob != "etp":
             merged[knob] = fixed[knob]
         elif knob in scenario.overridden or not scenario.release.has(knob, settings[knob]):
             del merged[knob]

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from nemo_tune.frameworks.megatron.defaults import GPU_ONLY, loses_mxfp8_params, recomputes_norms
+from nemo_tune.frameworks.megatron.defaults import (
+    GPU_ONLY,
+    has_mxfp8_params,
+    loses_mxfp8_params,
+    recomputes_norms,
+)
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.rule import Rules
 from nemo_tune.space.scenario import Shape
@@ -13,10 +18,14 @@ _BLOCKS = {"fp8": (8, 16), "mxfp8": (32, 32), "nvfp4": (16, 16)}  # tokens, and 
 
 @RULES.add()
 def release(c: Candidate) -> str | None:
-    for lacking in c.scenario.release.lacks:
+    name, lacks = c.scenario.release.name, c.scenario.release.lacks
+    if "mxfp8_params" in lacks and has_mxfp8_params(c.resolved):
+        return f"{name} has no MXFP8 parameters"
+    for lacking in sorted(lacks):
         knob, _, value = lacking.partition("=")
-        if (given := c.resolved.get(knob)) and value in ("", given):
-            return f"{c.scenario.release.name} has no {knob} {value}".strip()
+        given = c.resolved.get(knob)
+        if given and value in ("", given) and (knob, given) != ("etp", c.tp):
+            return f"{name} has no {knob} {value}".strip()
     return None
 
 
