@@ -1,22 +1,25 @@
-"""Jobs that run once before the trials: describe the recipe, import weights, prepare data."""
+"""Jobs that run once before the trials: for the image, the recipe's description, weights, data."""
 
 import dataclasses
 import json
 import logging
+import secrets
 from collections.abc import Callable
 from shlex import quote
+from typing import Any
 
 from nemo_tune.driver.monitor import Monitor, Watch
 from nemo_tune.driver.result import failure_of, fault_of
 from nemo_tune.frameworks.worker.job import Action
-from nemo_tune.launch import Job, Site
+from nemo_tune.launch import LOG, Job, Site
 from nemo_tune.outcomes import Blame
 from nemo_tune.spec import Spec
 from nemo_tune.spec.document import KeyPath
-from nemo_tune.storage import StoredStudy
+from nemo_tune.storage import StoredStudy, StudyState
 
 logger = logging.getLogger(__name__)
 
+_IMPORT_LIMIT_S = 3600
 _JOBS = {"checkpoint": Action.IMPORT_CHECKPOINT, "data": Action.PREPARE_DATA}
 
 
@@ -58,6 +61,12 @@ def pending_job(spec: Spec, study: StoredStudy) -> Job:
     return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action=Action.DESCRIBE)
 
 
+def import_image(site: Site, monitor: Monitor) -> None:
+    """For a job that belongs to no study's run."""
+    scratch = StoredStudy(site.spec.name, StudyState(uid=secrets.token_hex(3)), [])
+    Preparation(site, monitor, scratch).import_image()
+
+
 class Preparation:
     def __init__(
         self,
@@ -73,31 +82,50 @@ class Preparation:
         site, study = self._site, self._study
         if self._monitor.launcher.is_simulated:
             return
+        self.import_image()
         if site.framework.needs_probe and not study.state.description:
-            watch = self._run(Action.DESCRIBE, "", lambda watch: "result" in watch.log.notes)
+            watch = self._run("describe", lambda watch: "result" in watch.log.notes)
             study.set_description(watch.log.notes["result"])
         study.set_prepared(self._monitor.retry.until_done(site.prepared_folders))
         for kind, action in _JOBS.items():
             if folder := study.state.prepared.get(kind):
                 self._fill(folder, action)
 
+    def import_image(self) -> None:
+        def needs_import() -> bool:
+            return self._monitor.retry.until_done(self._site.image.needs_import)
+
+        def is_done(watch: Watch) -> bool:
+            """With no enroot on the node, or no room for the file, jobs can still fetch it."""
+            has_no_room = fault_of(watch, watch.log.fault).cause.name == "disk_full"
+            return watch.status.exit_code == 0 or has_no_room
+
+        cluster = self._site.spec.cluster
+        if needs_import():
+            limit_s = min(cluster.time or _IMPORT_LIMIT_S, _IMPORT_LIMIT_S)
+            watch = self._run("import the image", is_done, imports_image=True, time_limit_s=limit_s)
+            if needs_import():
+                log = self._site.spec.output_folder / watch.job.folder / LOG
+                logger.warning(
+                    f"Each job will fetch {cluster.image} again, as it was not imported: "
+                    f"see {log}. To spare that, give a .sqsh file as cluster.image."
+                )
+
     def _fill(self, folder: str, action: Action) -> None:
         def is_done(_: object = None) -> bool:
             return self._monitor.retry.until_done(lambda: is_whole(self._site, folder))
 
         if not is_done():
-            self._run(action, folder, is_done)
+            self._run(action.value.replace("_", " "), is_done, action=action, output=folder)
 
-    def _run(self, action: Action, output: str, is_done: Callable[[Watch], bool]) -> Watch:
-        spec, study, words = self._site.spec, self._study, action.value.replace("_", " ")
+    def _run(self, words: str, is_done: Callable[[Watch], bool], **fields: Any) -> Watch:
+        """`words` say what the job does, and `fields` are the Job's."""
+        spec, study = self._site.spec, self._study
         for _ in range(spec.cluster.max_retries + 1):
             logger.info(f"Preparation: {words}.")
             self._save()  # the next driver finds the job by the stored count of jobs
             job = dataclasses.replace(
-                pending_job(spec, study),
-                action=action,
-                output=output,
-                prepared=study.state.prepared,
+                pending_job(spec, study), prepared=study.state.prepared, **fields
             )
             watch = self._monitor.run(job, adopt=True, each_poll=self._save)
             study.count_preparation_jobs()

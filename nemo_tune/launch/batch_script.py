@@ -1,16 +1,15 @@
 """A job → its sbatch script, which nemo_run builds."""
 
+import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nemo_tune.frameworks.worker.job import Action
+from nemo_tune.launch.container import container_flags, mounts_of, safe_path
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.launch.site import Site
-from nemo_tune.launch.task import working_folder
-from nemo_tune.spec.cluster import slurm_word
-from nemo_tune.spec.document import KeyPath
 
 DEFAULT_TIME_LIMIT_S = 3600
 
@@ -20,19 +19,32 @@ DEFAULT_TIME_LIMIT_S = 3600
 _RUN_ONCE = """\
 (set -C; echo "$SLURM_JOB_ID $(date +%s) $SLURM_JOB_NODELIST" >{folder}/started) 2>&- || exit 0
 trap 'echo "${exitcode:-killed} $(date +%s)" >{folder}/ended' EXIT"""
+# A job that has failed for good cancels the rest of its chain. One that Slurm ends, at its time
+# limit for instance, does not: the next goes on from the last checkpoint.
+_GIVE_UP = """\
+give_up() {{
+  (( ${{exitcode:-0}} && ${{SLURM_RESTART_COUNT:-0}} >= {retries} )) || return
+  [ "$(squeue -h -j "$SLURM_JOB_ID" -o %T)" = RUNNING ] || return
+  for name in {followers}; do scancel --user="$(id -un)" --name="$name"; done
+}}
+trap give_up EXIT"""
 _RENDEZVOUS = """\
 export MASTER_PORT={port}
 export MASTER_ADDR=$(scontrol show node "$head_node" | sed -n 's/.*NodeAddr=\\([^ ]*\\).*/\\1/p')
 [ -n "$MASTER_ADDR" ] || MASTER_ADDR=$head_node"""
 
 
+@dataclass(frozen=True)
+class Policy:
+    """What a cluster lets a job ask for."""
+
+    has_gres: bool = True  # Slurm counts its GPUs
+    has_segments: bool = True  # from Slurm 24.05 on
+    only_whole_nodes: bool = False
+
+
 def batch_script(
-    site: Site,
-    job: Job,
-    *,
-    setup: str = _RUN_ONCE,
-    srun: Sequence[str] = (),
-    retries: int = 0,
+    site: Site, job: Job, policy: Policy, *, setup: str | None = None, srun: Sequence[str] = ()
 ) -> bytes:
     """`setup` is bash that runs before the tasks, in which {folder} stands for the job's."""
     import nemo_run as run  # takes seconds
@@ -43,12 +55,21 @@ def batch_script(
 
     cluster, folder = site.spec.cluster, _safe_folder(site, job)
     port = 20000 + zlib.crc32(job.name.encode()) % 10000
-    options: dict[str, Any] = {"requeue" if retries else "no-requeue": True}
-    options |= {
-        name: value
-        for name, value in cluster.sbatch.items()
-        if value is not False and value is not None
+    image = None if job.imports_image else site.image.for_jobs()
+    retries = job.link.retries if job.link else 0
+    if job.link:
+        setup = _GIVE_UP.format(retries=retries, followers=" ".join(job.link.followers))
+    options: dict[str, Any] = {
+        "requeue" if retries else "no-requeue": True,
+        "segment": _segment(site, job) if policy.has_segments else None,
+        **cluster.sbatch,
     }
+    # nemo_run would end the tasks a minute after the first, even one that writes a profile.
+    srun = ["--open-mode=append", "--wait=0", *srun, *cluster.srun]
+    if image:
+        srun += container_flags(site.spec)
+    elif job.imports_image:
+        srun = _without_container_flags(srun)
     executor = run.SlurmExecutor(
         account=cluster.account,
         partition=cluster.partition,
@@ -56,15 +77,19 @@ def batch_script(
         time=slurm_time(job.time_limit_s or cluster.time or DEFAULT_TIME_LIMIT_S),
         nodes=job.nodes,
         ntasks_per_node=job.tasks_per_node,
-        gpus_per_node=gpus_per_node(site, job),
-        container_image=cluster.image,
-        container_mounts=_mounts(site, job) if cluster.image else [],
+        gpus_per_node=_gpus_per_node(site, job, policy),
+        container_image=image,
+        container_mounts=mounts_of(site, job) if image else [],
         container_env=["MASTER_ADDR", "MASTER_PORT", *sorted(cluster.secret_env())],
-        additional_parameters=options,
-        # nemo_run would end the tasks a minute after the first, even one that writes a profile.
-        srun_args=["--open-mode=append", "--wait=0", *srun, *cluster.srun],
+        additional_parameters={
+            k: v for k, v in options.items() if v is not False and v is not None
+        },
+        srun_args=srun,
         setup_lines="\n".join(
-            [setup.replace("{folder}", folder), _RENDEZVOUS.replace("{port}", str(port))]
+            [
+                (setup or _RUN_ONCE).replace("{folder}", folder),
+                _RENDEZVOUS.replace("{port}", str(port)),
+            ]
         ),
         job_details=OneLog(job_name=job.name, folder=folder),
         tunnel=run.LocalTunnel(job_dir=str(PurePosixPath(folder).parent)),
@@ -83,56 +108,31 @@ def batch_script(
     return f"{script}\n".replace("set -evx", "set -e", 1).encode()  # no trace in the job's log
 
 
-def gpus_per_node(site: Site, job: Job) -> int | None:
+def _gpus_per_node(site: Site, job: Job, policy: Policy) -> int | None:
     """What to ask Slurm for: nothing on CPU, or where the user asks in another way."""
     cluster = site.spec.cluster
     asks_otherwise = any(name == "gres" or name.startswith("gpus") for name in cluster.sbatch)
-    return None if asks_otherwise or cluster.is_cpu else job.tasks_per_node
+    if asks_otherwise or cluster.is_cpu or not policy.has_gres:
+        return None
+    return cluster.gpus_per_node if policy.only_whole_nodes else job.tasks_per_node
+
+
+def _segment(site: Site, job: Job) -> int | None:
+    """Where NVLink spans a rack: the job's nodes come in equal groups, each within one rack."""
+    cluster = site.spec.cluster
+    if not (site.spec.expert_defaults and cluster.gpu and cluster.gpu.link_domain):
+        return None
+    rack = cluster.gpu.link_domain // cluster.gpus_per_node
+    return max((size for size in range(2, rack + 1) if job.nodes % size == 0), default=None)
+
+
+def _without_container_flags(words: Sequence[str]) -> list[str]:
+    flags = re.split(r" (?=-)", " ".join(words))  # each with its value
+    return " ".join(f for f in flags if not re.match(r"--(no-)?container", f)).split()
 
 
 def slurm_time(seconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-
-
-def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
-    """The folders that the study names or implies, each with the key to change if it is unfit."""
-    spec = site.spec
-    workload, data = spec.workload, spec.workload.data
-    uses_hub = workload.checkpoint or workload.tokenizer != "null" or data.source
-    parent = lambda path: path and str(PurePosixPath(path).parent)  # noqa: E731
-    named: list[tuple[str | None, KeyPath]] = [
-        (site.root, ("output",)),
-        (working_folder(site, job), ("workload",)),
-        (None if spec.cluster.ssh else parent(workload.recipe_file), ("workload", "recipe")),
-        (
-            parent(workload.tokenizer)
-            if workload.tokenizer.endswith(".model")
-            else workload.tokenizer,
-            ("workload", "tokenizer"),
-        ),
-        (workload.checkpoint, ("workload", "checkpoint")),
-        (parent(data.source), ("workload", "data", "source")),
-        *((parent(prefix), ("workload", "data", "files")) for prefix in data.files),
-        (data.index_folder, ("workload", "data", "index_folder")),
-        *((path, ("cluster", "nemo_home")) for path in site.caches.values() if uses_hub),
-    ]
-    if job.action == Action.TRAIN:
-        named += [
-            (getattr(spec.train, key), ("train", key))
-            for key in ("start_from", "checkpoint_folder")
-        ]
-    return {path: key for path, key in named if path and path.startswith("/")}
-
-
-def _mounts(site: Site, job: Job) -> list[str]:
-    """Each folder at its own path, so that a path means the same in and out of the container."""
-    mounts = list(site.spec.cluster.mounts)
-    covered = [mount.split(":")[1] for mount in mounts]
-    for path, key in sorted(mounted_paths(site, job).items()):
-        if not any(PurePosixPath(path).is_relative_to(folder) for folder in covered):
-            mounts.append(f"{_safe(site, path, key)}:{path}")
-            covered.append(path)
-    return mounts
 
 
 def _safe_folder(site: Site, job: Job) -> str:
@@ -141,14 +141,5 @@ def _safe_folder(site: Site, job: Job) -> str:
         raise site.spec.error(
             key, f"{site.root} holds /nemo_run, which nemo_run rewrites. Avoid it."
         )
-    _safe(site, site.root, key)
+    safe_path(site, site.root, key)
     return site.folder(job)
-
-
-def _safe(site: Site, path: str, key: KeyPath) -> str:
-    try:
-        if site.spec.cluster.image and (bad := next((c for c in ",:" if c in path), None)):
-            raise ValueError(f"{path!r} holds {bad!r}, so it cannot be mounted. Avoid it.")
-        return slurm_word(path)
-    except ValueError as error:
-        raise site.spec.error(key, str(error)) from None

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from boltons.fileutils import atomic_save
+
 from nemo_tune.errors import InputError, Unavailable
 from nemo_tune.spec.cluster import Ssh
 
@@ -42,9 +44,8 @@ class Host:
             for name, data in files.items():
                 path = Path(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                part = path.with_name(f".{path.name}.part")
-                part.write_bytes(data)
-                part.replace(path)
+                with atomic_save(str(path), overwrite_part=True) as file:
+                    file.write(data)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE):
                 raise Unavailable(f"{folder} cannot be written ({error.strerror})") from None

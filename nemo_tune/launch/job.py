@@ -14,14 +14,25 @@ LOG = "job.log"
 
 
 @dataclass(frozen=True)
+class Link:
+    """A job's place in a chain that is queued at once, and runs with no driver."""
+
+    retries: int  # how often it is queued again if it fails
+    followers: tuple[str, ...]  # the names of the jobs that it cancels if it fails for good
+
+
+@dataclass(frozen=True)
 class Job:
-    name: str  # unique, so that a driver killed at any instant finds the job again
+    name: str  # with its folder, it lets a driver killed at any instant find the job again
     folder: str  # within the study's output
     candidate: Candidate | None = None  # None: one task on one node, to prepare the study
     action: Action = Action.BENCHMARK
     time_limit_s: int | None = None
     avoid: tuple[str, ...] = ()  # nodes
     prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
+    imports_image: bool = False  # it does nothing else, and runs in no container
+    link: Link | None = None  # for a launcher that queues jobs
+    after: str | None = None  # likewise: the id of a job that must end first
     # These cross into the job, as the fields of JobSpec that have their names.
     prepared: Mapping[str, str] = field(default_factory=dict)
     output: str = ""
@@ -87,6 +98,10 @@ class Launcher(ABC):
     @abstractmethod
     def cancel(self, job: Job) -> None:
         """Ask for the job's end. `poll` tells when it has come."""
+
+    def active(self, jobs: Sequence[Job]) -> list[str]:
+        """The ids of those that wait or run, whoever submitted them, from whichever study."""
+        return []
 
     def check(self, job: Job) -> str | None:
         """Raise InputError if such a job would be refused. Says what it found, if it asked."""

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nemo_tune.errors import Unavailable
@@ -74,8 +74,11 @@ class LocalLauncher(Launcher):
         return self._site.read_log(job, offset)
 
     def cancel(self, job: Job) -> None:
-        with _disk():
+        with _disk(), suppress(FileNotFoundError):  # a job whose folder is gone ends by itself
             (self._folder(job) / "cancel").touch()
+
+    def active(self, jobs: Sequence[Job]) -> list[str]:
+        return [pid for job in jobs if self._is_running(job) and (pid := self.find(job))]
 
     def _status(self, job: Job) -> Status:
         is_running = self._is_running(job)

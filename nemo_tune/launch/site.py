@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from nemo_tune.errors import Unavailable
 from nemo_tune.frameworks import framework_of
 from nemo_tune.launch.host import Host, SshHost
+from nemo_tune.launch.image import Image
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.spec import Spec
 
@@ -34,6 +35,7 @@ class Site:
             )
             self.root = str(PurePosixPath(found["HOME"], folder, spec.slug))
         self.caches = self.framework.cache_folders({**found, **spec.cluster.public_env})
+        self.image = Image(spec, self.host, self.root)
 
     @property
     def python(self) -> str:
@@ -42,7 +44,7 @@ class Site:
         return cluster.python or ("python" if is_elsewhere else sys.executable)
 
     def folder(self, job: Job) -> str:
-        return f"{self.root}/{job.folder}"
+        return str(PurePosixPath(self.root, job.folder))
 
     def write(self, job: Job, files: Mapping[str, bytes]) -> None:
         Host().write(str(self.spec.output_folder / job.folder), files)

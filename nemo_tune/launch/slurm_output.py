@@ -1,12 +1,11 @@
-"""What Slurm's commands say, and what it means."""
+"""What squeue and sacct say of jobs."""
 
 import re
+from dataclasses import dataclass
 
-from nemo_tune.errors import InputError, Unavailable
 from nemo_tune.launch.job import Status
-from nemo_tune.spec import Spec
 
-SQUEUE_FORMAT = "%j|%i|%T|%M|%N|%r"
+SQUEUE_FORMAT = "%j|%i|%T|%M|%N|%r|%u|%o"
 SACCT_FORMAT = "JobName,JobID,State,Elapsed,NodeList,ExitCode"
 
 _QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
@@ -23,50 +22,38 @@ _ENDED = {
     "BOOT_FAIL": "node_failure",
     "OUT_OF_MEMORY": "host_memory",
 }
-_LIMIT = re.compile(r"Submit\w*Limit|MaxSubmit|temporarily un|Required node not available")
-_OUTAGE = re.compile(
-    r"timed out|Unable to contact|Zero Bytes|Connection re|connection failure|standby mode"
-    r"|Unexpected message|[Cc]ommunication|Transport endpoint|No space left|quota exceeded"
-    r"|I/O error|Protocol authentication"
-)
-# What is wrong → the key to change, and how.
-_REFUSALS = (
-    (r"sbatch: command not found", "executor", "Run this on a login node, or give cluster.ssh."),
-    (r"[Aa]ccount", "account", "`sacctmgr show assoc user=$USER` lists your accounts."),
-    (r"[Tt]ime ?[Ll]imit is invalid|TimeLimit|MaxWall", "time", "Give a time within the limit."),
-    (r"[Ii]nvalid partition|No partition", "partition", "`sinfo` lists the partitions."),
-    (r"PartitionConfig", "partition",
-     "Check cluster.time, nodes and gpus_per_node against `sinfo -o '%P %l %D %G'`."),
-    (r"node configuration|[Nn]ode count|gres|MaxNode|MaxGRES", "nodes",
-     "Check nodes and gpus_per_node against `sinfo -o '%P %D %G'`."),
-    (r"", "sbatch", "Check the cluster section against the cluster's rules."),
-)  # fmt: skip
-# Reasons for which a job would wait for ever.
-_NEVER_STARTS = re.compile(
-    r"PartitionTimeLimit|PartitionConfig|BadConstraints|MaxWall|PerJob|Invalid(Account|QOS)|NotAllowed"
-)
 
 
-def job_line(line: str) -> tuple[str, str, Status] | None:
-    """A line of squeue or sacct → the job's name, id and status."""
-    if len(cells := line.strip().split("|")) != 6 or not cells[2]:
-        return None
-    name, job_id, state, elapsed, nodes, last = cells
+@dataclass(frozen=True)
+class Row:
+    name: str
+    id: str
+    status: Status
+    user: str = ""  # only squeue tells these two
+    script: str = ""
+
+    @property
+    def is_active(self) -> bool:
+        return self.status.state != "ended"
+
+
+def rows_in(output: str) -> list[Row]:
+    lines = (line.strip().split("|", 7) for line in output.splitlines())
+    return [
+        Row(cells[0], cells[1], _status(*cells[2:6]), *cells[6:])
+        for cells in lines
+        if len(cells) >= 6 and cells[2]
+    ]
+
+
+def _status(state: str, elapsed: str, nodes: str, reason: str) -> Status:
     word = state.split()[0].rstrip("+")  # sacct says "CANCELLED by 0"
     if word in _QUEUED:
-        return name, job_id, Status("queued", note="" if last == "None" else last)
+        return Status("queued", note="" if reason == "None" else reason)
     if word not in _ENDED:
-        return (
-            name,
-            job_id,
-            Status("running", elapsed_s(elapsed), nodes=host_names(nodes), note=word),
-        )
+        return Status("running", elapsed_s(elapsed), nodes=host_names(nodes), note=word)
     note = f"Slurm's state is {state}"
-    return (
-        name,
-        job_id,
-        Status("ended", elapsed_s(elapsed), _ENDED[word], None, host_names(nodes), note),
-    )
+    return Status("ended", elapsed_s(elapsed), _ENDED[word], nodes=host_names(nodes), note=note)
 
 
 def elapsed_s(text: str) -> float:
@@ -90,32 +77,3 @@ def host_names(nodes: str) -> tuple[str, ...]:
             for number in range(int(first), int(last or first) + 1):
                 names += host_names(f"{match[1]}{number:0{len(first)}}{match[3]}")
     return tuple(names)
-
-
-def is_over_limit(errors: str) -> bool:
-    """sbatch surely took no job, and will take it later."""
-    return bool(_LIMIT.search(errors))
-
-
-def submit_error(spec: Spec, errors: str) -> Unavailable | InputError:
-    said = "; ".join(line.removeprefix("sbatch: error: ") for line in errors.splitlines()[-3:])
-    if is_over_limit(errors) or _OUTAGE.search(errors) or not errors:
-        return Unavailable(f"Slurm takes no job now ({said})")
-    key, fix = next((key, fix) for pattern, key, fix in _REFUSALS if re.search(pattern, errors))
-    return spec.error(("cluster", key), f"Slurm refuses the job: {said}. {fix}")
-
-
-def require_startable(spec: Spec, status: Status) -> None:
-    if status.state == "queued" and _NEVER_STARTS.search(status.note):
-        raise submit_error(spec, f"it would wait for ever, for the reason {status.note}")
-
-
-def require_time_within(spec: Spec, limit_s: int, partitions: str) -> None:
-    """`partitions` has a name and a time limit in each line. A star marks the default one."""
-    named = spec.cluster.partition.split(",") if spec.cluster.partition else None
-    rows = re.findall(r"^([^\s*]+)(\*?) (\S+)$", partitions, flags=re.M)
-    limits = [limit for name, star, limit in rows if (name in named if named else star)]
-    if limits and all(0 < elapsed_s(limit) < limit_s for limit in limits):
-        most = max(limits, key=elapsed_s)
-        problem = f"the partition allows {most}, and a job may ask for more. Set it within that."
-        raise spec.error(("cluster", "time"), problem)

@@ -1,6 +1,7 @@
 """Run a local job's tasks, apart from the driver, which may die and come back.
 
-Usage, in the job's folder: supervisor.py TASKS TIME_LIMIT_S. A file named `cancel` ends the job.
+Usage, in the job's folder: supervisor.py TASKS TIME_LIMIT_S. The job ends when a file named
+`cancel` appears, or when its folder is moved or deleted: no driver could reach it then.
 It needs only the standard library, so that it starts at once.
 """
 
@@ -18,7 +19,7 @@ _GRACE_S = 3
 
 
 def main(count: int, time_limit_s: float) -> None:
-    began = time.time()
+    began, script = time.time(), Path("task.sh").absolute()
     Path("started").write_text(f"{os.getpid()} {began}")
     shared = {
         "MASTER_ADDR": "127.0.0.1",
@@ -36,7 +37,7 @@ def main(count: int, time_limit_s: float) -> None:
     ]
     signal.signal(signal.SIGTERM, lambda *_: Path("cancel").touch())
     try:
-        ending = _watch(tasks, began + time_limit_s)
+        ending = _watch(tasks, script, began + time_limit_s)
     finally:
         _end(tasks)
     Path("ended").write_text(f"{ending} {time.time()}")
@@ -50,7 +51,7 @@ def _free_port() -> int:
             return port
 
 
-def _watch(tasks: list[subprocess.Popen[bytes]], deadline: float) -> str:
+def _watch(tasks: list[subprocess.Popen[bytes]], script: Path, deadline: float) -> str:
     """The exit status, or the word for why there is none."""
     while True:
         codes = [task.poll() for task in tasks]
@@ -59,7 +60,7 @@ def _watch(tasks: list[subprocess.Popen[bytes]], deadline: float) -> str:
             return str(failed if failed > 0 else 128 - failed)
         if None not in codes:
             return "0"
-        if Path("cancel").exists():
+        if Path("cancel").exists() or not script.exists():
             return "lost"
         if time.time() > deadline:
             return "time_limit"

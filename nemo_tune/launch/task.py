@@ -6,6 +6,7 @@ from pathlib import Path
 from shlex import join, quote
 from typing import cast
 
+from nemo_tune.frameworks.numa import binds_to_numa
 from nemo_tune.frameworks.worker.job import JobSpec, WorkloadSection
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
@@ -13,6 +14,24 @@ from nemo_tune.space.settings import variables_in
 from nemo_tune.spec import Spec
 
 _MAX_SHIPPED_MB = 10
+
+# A sick GPU can make nvidia-smi hang, and a MIG slice has no memory figure.
+_FIND_GPU = """\
+visible=(${CUDA_VISIBLE_DEVICES//,/ })
+gpu=${visible[LOCAL_RANK]:-$LOCAL_RANK}
+ask_gpu() { timeout 20 nvidia-smi "$@" -i "$gpu" 2>/dev/null; }"""
+_SAY_HARDWARE = r"""[ "$RANK" = 0 ] &&
+  found=$(ask_gpu --query-gpu=name,memory.total --format=csv,noheader,nounits) &&
+  echo "$found" | LC_ALL=C awk -F', *' '
+    NR == 1 && NF == 2 {
+      memory = $2 + 0 ? sprintf("%.1f", $2 / 1024) : "null"
+      printf "nemo-tune hardware: {\"gpu\": \"%s\", \"gpu_memory_gb\": %s}\n", $1, memory
+    }'"""
+_BIND = """\
+# Use the CPUs and the memory next to this rank's GPU, if the node and the job allow it.
+numa=$(ask_gpu topo -C | sed -n 's/.*closest CPU: *\\([0-9]*\\).*/\\1/p')
+bind=(numactl --cpunodebind="$numa" --membind="$numa")
+[ -n "$numa" ] && "${bind[@]}" true >/dev/null 2>&1 || bind=()"""
 
 
 def task_files(site: Site, job: Job, ranks: Sequence[str] = ()) -> dict[str, bytes]:
@@ -46,6 +65,7 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         output=job.output,
         profile=job.profile,
         train=job.train,
+        expert_defaults=spec.expert_defaults,
     )
 
 
@@ -70,22 +90,31 @@ def command_files(spec: Spec) -> dict[str, Path]:
 
 def _task_script(site: Site, job: Job, ranks: Sequence[str]) -> str:
     """Users' text is quoted here, and goes nowhere near nemo_run's script, which quotes nothing."""
-    folder = site.folder(job)
-    command = site.framework.command(job_spec(site, job), job.candidate, site.python)
     lines = [
         "#!/bin/bash",
         "# One task of the job. It runs once per GPU.",
         *ranks,
         *(f"export {name}={quote(value)}" for name, value in _environment(site, job).items()),
         f"cd {quote(working_folder(site, job))} || exit",
-        *job.prelude,
+        *([site.image.import_script()] if job.imports_image else _command_lines(site, job)),
     ]
+    return "\n".join([*lines, ""])
+
+
+def _command_lines(site: Site, job: Job) -> list[str]:
+    folder = site.folder(job)
+    command = join(site.framework.command(job_spec(site, job), job.candidate, site.python))
+    lines = [] if site.spec.cluster.is_cpu else [_FIND_GPU, _SAY_HARDWARE]
+    if job.candidate and binds_to_numa(site.spec):
+        lines.append(_BIND)
+        command = f'"${{bind[@]}}" {command}'
+    lines += job.prelude
     if job.profile:
         nsys = "nsys profile -s none -t nvtx,cuda --capture-range=cudaProfilerApi"
         options = f'--capture-range-end=stop --force-overwrite=true -o {quote(folder)}/rank"$RANK"'
         profiled = "|".join(map(str, job.profile.ranks))
-        lines.append(f'case "$RANK" in {profiled}) exec {nsys} {options} {join(command)} ;; esac')
-    return "\n".join([*lines, f"exec -- {join(command)}", ""])
+        lines.append(f'case "$RANK" in {profiled}) exec {nsys} {options} {command} ;; esac')
+    return [*lines, f"exec -- {command}"]
 
 
 def _environment(site: Site, job: Job) -> dict[str, str]:

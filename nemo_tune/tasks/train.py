@@ -7,27 +7,19 @@ import secrets
 from functools import partial
 from pathlib import Path
 
+from nemo_tune.digest import digest
 from nemo_tune.driver.result import failure_of
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks.worker.job import Action, Training
 from nemo_tune.launch import Job
-from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S, batch_script
+from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S
 from nemo_tune.launch.host import Host
-from nemo_tune.launch.slurm import SlurmLauncher
+from nemo_tune.launch.job import Link
 from nemo_tune.spec import Spec
+from nemo_tune.tasks.checkpoint_claim import Claim, guard
 from nemo_tune.tasks.trial_launch import TrialLaunch, trial_launch
 
 logger = logging.getLogger(__name__)
-
-# A job that has failed for good cancels the rest of its chain. One that Slurm ends, at its time
-# limit for instance, does not: the next goes on from the last checkpoint.
-_GIVE_UP = """\
-give_up() {{
-  (( ${{exitcode:-0}} && ${{SLURM_RESTART_COUNT:-0}} >= {retries} )) || return
-  [ "$(squeue -h -j "$SLURM_JOB_ID" -o %T)" = RUNNING ] || return
-  for name in {later}; do scancel --user="$(id -un)" --name="$name"; done
-}}
-trap give_up EXIT"""
 
 
 def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
@@ -37,28 +29,85 @@ def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
         logger.warning("With no workload.data, this run has the recipe's own: usually mock data.")
     elif spec.workload.task != "pretrain" and not spec.workload.checkpoint:
         logger.warning(
-            "With no workload.checkpoint, this run needs the recipe's own weights imported "
-            "already, or has random ones if the study changes the model or its data."
+            "With no workload.checkpoint, this run needs the recipe's own weights in place "
+            "already. If the study changes the model or its data, it has random ones."
         )
     start = spec.train.start_from
     if start and not dry_run and launch.site.missing([start]):
         raise spec.error(("train", "start_from"), f"{start} does not exist. Check the path.")
-    folder = f"train/trial-{launch.number}"
-    seeds = _seeds(spec, spec.output_folder / folder, record=not dry_run)
+    seeds = _seeds(spec, spec.output_folder / _folder(launch), record=not dry_run)
     label = "dry-run" if dry_run else f"launch-{secrets.token_hex(3)}"
-    chains = {seed: _chain(launch, folder, label, seed) for seed in seeds}
-    launcher = launch.monitor.launcher
-    if isinstance(launcher, SlurmLauncher) and not dry_run:
-        _refuse_if_queued(launcher, [job for chain in chains.values() for job in chain])
-
+    labels = dict.fromkeys(seeds, label) if dry_run else _labels(launch, seeds, label)
     lines = [f"Trial {launch.number}: {launch.candidate.settings}"]
-    for seed, chain in chains.items():
-        lines.append(f"Seed {seed}, with checkpoints in {chain[0].train.checkpoint_folder}")
-        if isinstance(launcher, SlurmLauncher):
-            lines += _queue(launch, launcher, chain, dry_run)
+    for seed in seeds:
+        chain, checkpoints = _chain(launch, labels[seed], seed), _checkpoint_folder(launch, seed)
+        lines.append(f"Seed {seed}, with checkpoints in {checkpoints}")
+        if dry_run:
+            lines += [_write(launch, job) for job in chain]
+        elif not launch.monitor.launcher.queues_jobs:
+            lines += [_run_here(launch, job, label) for job in chain]
         else:
-            lines += [_run_here(launch, job, dry_run) for job in chain]
+            claim = Claim.of(launch.site, labels[seed], _plan(launch), chain)
+            claim.write(launch.site, checkpoints)
+            lines += _queue(launch, chain)
     return lines
+
+
+def _labels(launch: TrialLaunch, seeds: list[int], new: str) -> dict[int, str]:
+    """Each seed's launch: the new one, or an earlier one of this same run that is under way. If
+    that was interrupted, submitting its chain again adds only the jobs that it lacks."""
+    launcher, labels, lacks_jobs = launch.monitor.launcher, {}, False
+    for seed in seeds:
+        claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
+        if (
+            claim
+            and claim.plan == _plan(launch)
+            and launcher.queues_jobs
+            and _writers(launch, seed)
+        ):
+            last = _chain(launch, claim.label, seed)[-1]
+            labels[seed] = claim.label
+            lacks_jobs |= not launch.monitor.retry.until_done(partial(launcher.find, last))
+        else:
+            _refuse_writers(launch, seed)
+            labels[seed], lacks_jobs = new, True
+    if not lacks_jobs:
+        ids = " ".join(job_id for seed in seeds for job_id in _writers(launch, seed))
+        raise InputError(f"This run is already in the queue. Wait for it, or `scancel {ids}`.")
+    return labels
+
+
+def _writers(launch: TrialLaunch, seed: int) -> list[str]:
+    """The ids of the jobs that write this seed's checkpoints, or wait to."""
+    claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
+    # A chain that an earlier release queued made no claim, and has no label in its names.
+    jobs = claim.jobs if claim else _chain(launch, "", seed)
+    return launch.monitor.retry.until_done(partial(launch.monitor.launcher.active, jobs))
+
+
+def _refuse_writers(launch: TrialLaunch, seed: int) -> None:
+    if ids := _writers(launch, seed):
+        cancel = "scancel" if launch.monitor.launcher.queues_jobs else "kill"
+        raise InputError(
+            f"Another run is already writing to {_checkpoint_folder(launch, seed)}. Wait for it, "
+            f"or `{cancel} {' '.join(ids)}`, or give another train.checkpoint_folder."
+        )
+
+
+def _plan(launch: TrialLaunch) -> str:
+    spec = launch.site.spec
+    chain = spec.train.model_dump(exclude={"experiments", "seeds"})
+    workload = spec.workload.model_dump(mode="json")
+    return digest([launch.site.root, launch.number, launch.candidate.gpus, workload, chain])
+
+
+def _folder(launch: TrialLaunch) -> str:
+    return f"train/trial-{launch.number}"
+
+
+def _checkpoint_folder(launch: TrialLaunch, seed: int) -> str:
+    given = launch.site.spec.train.checkpoint_folder
+    return f"{given or f'{launch.site.root}/{_folder(launch)}/checkpoints'}/seed-{seed}"
 
 
 def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
@@ -75,70 +124,60 @@ def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
     return seeds[:wanted]
 
 
-def _chain(launch: TrialLaunch, folder: str, label: str, seed: int) -> list[Job]:
+def _chain(launch: TrialLaunch, label: str, seed: int) -> list[Job]:
     spec, plan = launch.site.spec, launch.site.spec.train
     limit_s = plan.time or spec.cluster.time
     if launch.monitor.launcher.queues_jobs:
         limit_s = limit_s or DEFAULT_TIME_LIMIT_S
-    checkpoints = plan.checkpoint_folder or f"{launch.site.root}/{folder}/checkpoints"
     names = {field.name for field in dataclasses.fields(Training)} - {"checkpoint_folder"}
     training = Training(
         **plan.model_dump(include=names),
-        checkpoint_folder=f"{checkpoints}/seed-{seed}",
+        checkpoint_folder=_checkpoint_folder(launch, seed),
         # The rest of the limit is for the container's start, before the worker's clock runs.
         max_time_s=limit_s and limit_s - min(limit_s // 2, 900),
     )
+    suffix = label and f"-{label}"
+    job_names = [
+        spec.job_name(f"train-{launch.number}-{seed}-{index}{suffix}")
+        for index in range(1, plan.jobs + 1)
+    ]
     return [
         Job(
-            name=spec.job_name(f"train-{launch.number}-{seed}-{index}"),
-            folder=f"{folder}/{label}/seed-{seed}/job-{index}",
+            name=name,
+            folder=f"{_folder(launch)}/{label}/seed-{seed}/job-{index}",
             candidate=launch.candidate,
             action=Action.TRAIN,
+            prelude=(guard(training.checkpoint_folder, label),),
+            link=Link(plan.retries, followers=tuple(job_names[index:])),
             prepared=launch.prepared,
             seed=seed,
             train=training,
             time_limit_s=limit_s,
         )
-        for index in range(1, plan.jobs + 1)
+        for index, name in enumerate(job_names, start=1)
     ]
 
 
-def _refuse_if_queued(launcher: SlurmLauncher, jobs: list[Job]) -> None:
-    """Two chains must never write one checkpoint folder."""
-    queue = launcher.queue([job.name for job in jobs]).values()
-    if active := [job_id for job_id, status in queue if status.state != "ended"]:
-        raise InputError(
-            f"This run is already in the queue. Wait for it, or `scancel {' '.join(active)}`."
-        )
+def _write(launch: TrialLaunch, job: Job) -> str:
+    launch.monitor.launcher.write(job)
+    return f"  written: {launch.site.spec.output_folder / job.folder}"
 
 
-def _queue(
-    launch: TrialLaunch, launcher: SlurmLauncher, chain: list[Job], dry_run: bool
-) -> list[str]:
-    site, retries, lines = launch.site, launch.site.spec.train.retries, []
-    after: list[str] = []
-    for index, job in enumerate(chain):
-        setup = _GIVE_UP.format(retries=retries, later=" ".join(j.name for j in chain[index + 1 :]))
-        script = batch_script(site, job, setup=setup, retries=retries)
-        if dry_run:
-            launcher.write(job, script)
-            lines.append(f"  written: {site.spec.output_folder / job.folder}")
-        else:
-            job_id = launch.monitor.retry.until_done(
-                partial(launcher.submit_script, job, script, after)
-            )
-            after = [f"--dependency=afterany:{job_id}"]
-            lines.append(f"  job {job_id}: {site.folder(job)}")
+def _queue(launch: TrialLaunch, chain: list[Job]) -> list[str]:
+    lines, job_id = [], None
+    for job in chain:
+        linked = dataclasses.replace(job, after=job_id)
+        job_id = launch.monitor.retry.until_done(partial(launch.monitor.launcher.submit, linked))
+        lines.append(f"  job {job_id}: {launch.site.folder(job)}")
     return lines
 
 
-def _run_here(launch: TrialLaunch, job: Job, dry_run: bool) -> str:
+def _run_here(launch: TrialLaunch, job: Job, label: str) -> str:
     spec = launch.site.spec
-    if dry_run:
-        launch.monitor.launcher.write(job)
-        return f"  written: {launch.site.folder(job)}"
     for retry in range(spec.train.retries + 1):
         attempt = dataclasses.replace(job, folder=f"{job.folder}-retry-{retry}") if retry else job
+        _refuse_writers(launch, job.seed)  # one may have come while earlier jobs trained
+        Claim.of(launch.site, label, "", [attempt]).write(launch.site, job.train.checkpoint_folder)
         logger.info(f"Training in {launch.site.folder(attempt)}")
         with launch.monitor as monitor:
             watch = monitor.run(attempt)

@@ -1,11 +1,16 @@
 """`train` and `profile`, with a stand-in for NeMo's Python. test_real_nemo.py really trains."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
+from nemo_tune import InputError
+from nemo_tune.spec import read
+from nemo_tune.tasks.train import train
 from tests.servers import shell
-from tests.studies import SLURM, TINY_LLAMA, until
+from tests.studies import NEMO_TUNE, SLURM, TINY_LLAMA, until
 
 # It times a benchmark, and does what the file `training` says in a training job.
 PYTHON = """#!/bin/bash
@@ -54,8 +59,8 @@ def test_extra_seeds_are_dropped_and_missing_ones_generated_once(tuned, tmp_path
 
 
 def test_a_dry_run_writes_the_chain_of_a_named_trial_and_submits_nothing(tuned, slurm):
-    train = {"seeds": 1, "jobs": 2, "time": "2:00:00", "start_from": "/ckpt", "start_step": 9}
-    study = tuned(SLURM, train=train)
+    plan = {"seeds": 1, "jobs": 2, "time": "2:00:00", "start_from": "/ckpt", "start_step": 9}
+    study = tuned(SLURM, train=plan)
     number = next(r.number for r in study.records() if r.settings.micro_batch_size == 2)
     assert study.cli("train", "--dry-run", "--trial", number).returncode == 0
     first, second = jobs(study, "train/*/dry-run/*/*")
@@ -110,3 +115,68 @@ def test_a_profile_wraps_the_chosen_ranks_and_is_no_trial(tuned, wrap, tmp_path)
     assert f"-o {job['folder']}/rank0 " in (tmp_path / "profiled").read_text()
     assert study.records() == before
     assert "no rank 4" in study.cli("profile", "--ranks", 4).stderr
+
+
+@pytest.fixture
+def endless(tuned, tmp_path):
+    """A tuned study whose training jobs run until they are cancelled."""
+
+    def tune(cluster=None, **plan):
+        study = tuned(cluster, train=plan | {"checkpoint_folder": tmp_path / "checkpoints"})
+        (tmp_path / "python").write_text(f"#!/bin/bash\necho >>{tmp_path}/trained; sleep 600")
+        return study
+
+    return tune
+
+
+def test_a_checkpoint_folder_has_one_writer(endless, slurm, tmp_path):
+    study = endless(SLURM, seeds=1, jobs=2)
+    train(study.spec, None, False)
+    first, second = sorted(slurm.jobs(), key=int)
+    shell(f"scancel {first}")
+    other = next(r.number for r in study.records() if r.settings.micro_batch_size == 2)
+    shutil.copytree(study.folder, tmp_path / "copy")
+    for file, changes, number in (
+        (study.file, [], None),
+        (study.file, ["train.jobs=1"], None),
+        (study.file, [], other),
+        (tmp_path / "copy/study.yaml", [], None),
+    ):
+        with pytest.raises(InputError, match=f"already.*scancel .*{second}"):
+            train(read(file, changes), number, False)
+    assert slurm.jobs() == [second]
+
+
+def test_an_interrupted_launch_is_completed(endless, slurm, wrap, tmp_path):
+    study = endless(SLURM, experiments=3, jobs=2)
+    count = f"echo >>{tmp_path}/count; [ $(wc -l <{tmp_path}/count) = 4 ]"
+    wrap("sbatch", f'{count} && kill -9 $(cat {tmp_path}/pid) && exit 1; exec $real "$@"')
+    with subprocess.Popen([*NEMO_TUNE, "train", study.file]) as killed:
+        (tmp_path / "pid").write_text(str(killed.pid))
+    assert len(before := slurm.jobs()) == 3
+    train(study.spec, None, False)
+    assert len(slurm.jobs()) == 6 and set(before) < set(slurm.jobs())
+    assert shell("squeue -h -o %E").count("afterany") == 3
+
+
+def test_a_local_run_that_outlives_its_command_still_has_the_folder(endless, tmp_path):
+    study = endless(seeds=1)
+    with subprocess.Popen([*NEMO_TUNE, "train", study.file]) as killed:
+        until((tmp_path / "trained").exists)
+        killed.kill()
+    try:
+        with pytest.raises(InputError, match="already writing"):
+            train(study.spec, None, False)
+    finally:
+        shutil.rmtree(study.output / "train")
+
+
+def test_of_two_launches_at_one_instant_the_earlier_does_not_train(endless, slurm, tmp_path):
+    study = endless(SLURM, seeds=1, retries=0)
+    study.edit(cluster={"sbatch": {"hold": True}})
+    train(study.spec, None, False)
+    (tmp_path / "checkpoints/seed-1.writer.json").write_text('{"label": "launch-later"}')
+    shell(f"scontrol release {slurm.jobs()[0]}")
+    until(lambda: not slurm.jobs())
+    assert "another launch has taken" in next(study.output.glob("train/**/job.log")).read_text()
+    assert not (tmp_path / "trained").exists()
