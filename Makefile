@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PUBLIC_DATA ?= ../shared
+export BRIDGE_ENV ?= .venv-bridge
 BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -26,6 +27,7 @@ test-all: real-parts
 
 real-parts: $(VENV)/installed
 	$(if $(MAY_INSTALL),command -v sbatch chromium pg_lsclusters | wc -l | grep -q 3 || $(MAKE) system-packages)
+	$(if $(or $(CI),$(shell command -v micromamba)),$(MAKE) $(BRIDGE_ENV)/installed)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
@@ -56,3 +58,7 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -e '.[nemo,postgres,gp,dev]'
 	touch $@
+
+# Megatron-Bridge needs Python 3.12 and another Megatron. Without micromamba its tests skip.
+$(BRIDGE_ENV)/installed: tests/environments/bridge
+	tests/environments/bridge $(BRIDGE_ENV)

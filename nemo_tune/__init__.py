@@ -10,12 +10,12 @@ from nemo_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
     from nemo_tune.api import load, optimize, plan, results
-    from nemo_tune.driver.result import Result
+    from nemo_tune.driver.objective import Result
     from nemo_tune.search.sampler import GuidedSampler
     from nemo_tune.spec import Spec
     from nemo_tune.tasks.runner import Runner
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GuidedSampler",
     "InputError",
@@ -31,7 +31,7 @@ __all__ = [
 
 _MODULES = {
     "GuidedSampler": "search.sampler",
-    "Result": "driver.result",
+    "Result": "driver.objective",
     "Runner": "tasks.runner",
     "Spec": "spec",
 }

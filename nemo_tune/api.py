@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import optuna
 import pandas as pd
 
 from nemo_tune.driver import run_study
-from nemo_tune.driver.result import Result
+from nemo_tune.driver.objective import Result
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.export import trials_frame
@@ -44,8 +44,11 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
 
 def optimize(
     spec: Spec,
-    objective: Callable[[Result], float] | None = None,
+    objective: Callable[[Result], float | Sequence[float]] | None = None,
     constraints: Iterable[Callable[[Settings], object]] = (),
+    *,
+    values: int = 1,
+    early_stop: bool = False,
 ) -> optuna.Study:
     """Run the study, or go on with it.
 
@@ -54,6 +57,9 @@ def optimize(
         objective: Turns a job's `Result` into a number to minimize, in place of the study's metric.
         constraints: Added to the study's own. Each is given a candidate's settings, and true
             keeps it.
+        values: How many numbers the objective returns. Several give a Pareto front.
+        early_stop: Stop losers early. The objective must then grow with the step time, and
+            not read the peak memory.
 
     Returns:
         The stored Optuna study.
@@ -65,13 +71,22 @@ def optimize(
         >>> study = nemo_tune.optimize(spec, constraints=[lambda s: s.tp * s.cp <= 8])
         >>> study.best_trial.params
     """
-    study = run_study(spec, objective=objective, constraints=list(constraints))
+    study = run_study(
+        spec,
+        objective=objective,
+        values=values,
+        early_stop=early_stop,
+        constraints=list(constraints),
+    )
     if not study.winner:
         outcomes = {outcome.value: count for outcome, count in study.outcomes.items()}
         logger.warning(f"No trial has a result. {study.state.ending} Outcomes: {outcomes}")
-    elif any(study.records[number].outcome == Outcome.OK for number in study.state.outside):
+    elif any(
+        study.records[number].outcome == Outcome.OK
+        for number in (*study.state.outside, *study.state.spoiled)
+    ):
         logger.warning(
-            "Optuna's best_trial may be one that the space no longer holds. "
+            "Optuna's best_trial may be one that the study leaves out. "
             f"The winner is trial {study.winner.number}: {study.winner.settings}"
         )
     return optuna.load_study(study_name=spec.name, storage=connect(spec))

@@ -16,6 +16,7 @@ class Outcome(StrEnum):
     VOID = "void"  # it ran, but not with its settings
     CANCELLED = "cancelled"
     RUNNING = "running"
+    WAITING = "waiting"  # put in the queue by Optuna's enqueue_trial
 
 
 class Role(StrEnum):
@@ -24,6 +25,7 @@ class Role(StrEnum):
     RECOMMENDED = "recommended"  # NVIDIA's settings, scaled to the study's GPUs
     REQUESTED = "requested"  # by search.start_with or enqueue_trial
     CONFIRM = "confirm"  # a finalist, measured again
+    RECHECK = "recheck"  # a loser, run again on other nodes
 
 
 class Blame(StrEnum):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests import servers
+from tests.environments.bridge_python import bridge_python  # noqa: F401
 from tests.studies import ROOT, Study, lacking, until
 
 settings.register_profile(

@@ -17,6 +17,12 @@ from nemo_tune.storage import read_study
 ROOT = Path(__file__).parents[1]
 NEMO_TUNE = [sys.executable, "-m", "nemo_tune"]
 SLURM = {"executor": "slurm", "account": "sandbox", "partition": "gpu", "gpu": "h100", "poll": 0.3}
+_STEPS = """steps() {
+  for step in $(seq 0 100); do
+    echo "global_step: $step | train_step_timing in s: $1"
+    [ -z "$pace" ] || sleep $pace
+  done
+}"""
 TINY_LLAMA = {
     "recipe": "llama3_8b",
     "model": {
@@ -48,6 +54,18 @@ def until(condition, seconds=90):
 
 def nemo_tune(*words, **options):
     return subprocess.run([*NEMO_TUNE, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def script_study(new_study, script, values, slurm=False, cluster=None, **sections):
+    """Runs bash on one GPU, with each of the values as $1. `steps TIME` logs a healthy run."""
+    study = new_study(
+        workload={"command": ["bash", "job.sh", "{env.N}"]},
+        space={"env.N": values},
+        cluster={**(SLURM if slurm else {}), "gpus_per_node": 1, **(cluster or {})},
+        **sections,
+    )
+    (study.folder / "job.sh").write_text(f"{_STEPS}\n{script}\n")
+    return study
 
 
 class Study:
@@ -94,7 +112,8 @@ class Study:
     def start(self, *words, **options):
         """A driver in the background, whose output `said` returns."""
         with (self.folder / "said").open("a") as said:
-            command = [*NEMO_TUNE, "optimize", self.file, *words]
+            # Under nohup, or in the background, the driver would inherit ignored signals.
+            command = ["env", "--default-signal", *NEMO_TUNE, "optimize", self.file, *words]
             self.drivers.append(subprocess.Popen(command, stdout=said, stderr=said, **options))
         return self.drivers[-1]
 

@@ -15,7 +15,7 @@ def test_the_public_names_are_these_and_import_nothing_heavy():
     code = "import nemo_tune, sys; print(*dir(nemo_tune), *{'optuna', 'pandas'} & {*sys.modules})"
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert names == [
-        *("GuidedSampler", "InputError", "Result", "Runner", "StudyError", "__version__"),
+        *("GuidedSampler", "InputError", "Result", "Runner", "Spec", "StudyError", "__version__"),
         *("load", "optimize", "plan", "results"),
     ]
     assert all(getattr(nemo_tune, name) for name in names)

@@ -16,6 +16,7 @@ from nemo_tune.driver.lease import driver_file
 from nemo_tune.errors import StudyError
 from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
+from nemo_tune.spec.reading import locate
 from nemo_tune.storage import StoredStudy
 from nemo_tune.tasks.plan import dry_run
 
@@ -32,7 +33,7 @@ def optimize(arguments: Namespace) -> int:
 
 
 def stop(arguments: Namespace) -> int:
-    spec, console = read(arguments.study, arguments.set), new_console()
+    spec, console = locate(arguments.study, arguments.set), new_console()
     with showing_events(console):
         _conclude(spec, stop_study(spec), console)
     return DONE

@@ -15,8 +15,8 @@ from rich.text import Text
 from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
 from nemo_tune.driver.lease import driver_file, is_live
+from nemo_tune.driver.masking import redacted
 from nemo_tune.driver.progress import Progress, progress_of
-from nemo_tune.driver.result import redacted
 from nemo_tune.driver.trials import trial_folder
 from nemo_tune.errors import StudyError
 from nemo_tune.launch import LOG
@@ -81,11 +81,11 @@ def progress_view(progress: Progress) -> Group:
 def logs(arguments: Namespace) -> int:
     spec = read(arguments.study, arguments.set)
     study = read_study(spec)
-    launched = [record.number for record in study.records if record.outcome != Outcome.INVALID]
+    launched = [record.number for record in study.records if record.is_launched]
     if arguments.trial is None and not launched:
         raise StudyError("The study has launched no trial yet. See `nemo-tune status`.")
     record = record_numbered(study, launched[-1] if arguments.trial is None else arguments.trial)
-    if record.outcome == Outcome.INVALID:
+    if not record.is_launched:
         raise StudyError(f"Trial {record.number} launched nothing: {record.reason}.")
     path = spec.output_folder / trial_folder(study, record) / LOG
     if not path.exists() and not arguments.follow:

@@ -7,12 +7,12 @@ import ast
 import json
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from nemo_tune.digest import digest
-from nemo_tune.driver.result import CustomObjective, scored
+from nemo_tune.driver.objective import CustomObjective, scored
 from nemo_tune.errors import InputError
 from nemo_tune.launch import Site
 from nemo_tune.launch.task import command_files
@@ -22,6 +22,7 @@ from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
 _SWEPT = "swept"
+_PICKS_HARDWARE = ("constraint", "gres", "clusters")  # of sbatch's options
 
 
 def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
@@ -44,7 +45,12 @@ def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, An
             "gpu": cluster.gpu and cluster.gpu.name,
             "image": cluster.image,
             "python": cluster.python,
-            "env": {k: v for k, v in cluster.public_env.items() if "DEBUG" not in k},
+            # A study that began without expert defaults began without the DEBUG variables too.
+            "env": {
+                k: v
+                for k, v in cluster.public_env.items()
+                if spec.expert_defaults or "DEBUG" not in k
+            },
         },
         "objective": {"metric": metrics, "steps": list(spec.objective.steps)},
     }
@@ -58,11 +64,24 @@ def circumstances_of(spec: Spec) -> str:
     return digest([spec.cluster.time, spec.cluster.sbatch, spec.cluster.srun, scripts])
 
 
+def placement_of(cluster: Mapping[str, Any]) -> str:
+    """What picks the hardware, in words, from a `cluster` section as plain data."""
+    asked = [
+        f"{key} {cluster['sbatch'][key]}" for key in _PICKS_HARDWARE if key in cluster["sbatch"]
+    ]
+    partition = (
+        f"partition {cluster['partition']}" if cluster["partition"] else "the default partition"
+    )
+    return " with ".join([partition, *asked])
+
+
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [
         f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
         for key in sorted({*before, *now})
         if before.get(key) != now.get(key) and _SWEPT not in (before.get(key), now.get(key))
+        # Words for a value that a list has gained or lost change no result.
+        if not key.startswith("workload.words.") or (key in before and key in now)
     ]
 
 
@@ -88,8 +107,16 @@ def refuse_to_mix(
         raise InputError(
             f"The study {study.name} has results that would not compare with new ones:\n"
             + "".join(f"  {change}\n" for change in changed)
-            + "Undo that to go on with it, or give the study a new name to start afresh."
+            + "Undo that to go on with it, or give the study a new name. With these lines, the new "
+            "one learns from this one:\n"
+            + f"  name: {json.dumps(_next_name(study.name), ensure_ascii=False)}\n  search:\n"
+            + f"    learn_from: [{json.dumps(str(space.spec.output_folder), ensure_ascii=False)}]"
         )
+
+
+def _next_name(name: str) -> str:
+    stem, _, count = name.rpartition("-v")
+    return f"{stem}-v{int(count) + 1}" if stem and count.isdecimal() else f"{name}-v2"
 
 
 def _code_digest(site: Site, file: str) -> str:

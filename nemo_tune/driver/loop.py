@@ -1,5 +1,6 @@
 """The loop: choose, launch, watch, store."""
 
+import logging
 from collections.abc import Callable
 
 from nemo_tune.driver import reruns
@@ -7,25 +8,34 @@ from nemo_tune.driver.heartbeat import Heartbeat
 from nemo_tune.driver.monitor import Monitor, Verdict
 from nemo_tune.driver.progress import Progress
 from nemo_tune.driver.rejections import Rejections
-from nemo_tune.driver.result import planned
 from nemo_tune.driver.scheduler import Launch, Scheduler
 from nemo_tune.driver.trials import Trials
 from nemo_tune.launch import study_notes
-from nemo_tune.outcomes import Outcome, Role
+from nemo_tune.outcomes import Role
 from nemo_tune.search import Ended
 from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.space import Space
 from nemo_tune.storage import Store
 
+logger = logging.getLogger(__name__)
+
+_MAY_BE_STOPPED = (Role.SEARCH, Role.RECHECK)
+
 
 class Loop:
     def __init__(
-        self, space: Space, store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat
+        self,
+        space: Space,
+        store: Store,
+        scheduler: Scheduler,
+        monitor: Monitor,
+        trials: Trials,
+        heartbeat: Heartbeat,
     ) -> None:
         self._space, self._study = space, store.study
         self._monitor, self._trials, self._heartbeat = monitor, trials, heartbeat
         self._rejections = Rejections(space, store)
-        self._scheduler = Scheduler(space, store.study, monitor.launcher.queues_jobs)
+        self._scheduler = scheduler
         self._has_news = True  # the scheduler's answer may have changed
         self._timed: set[int] = set()
 
@@ -33,6 +43,7 @@ class Loop:
         """Returns the sentence that says why it ended. The caller cancels any jobs left."""
         trials, monitor = self._trials, self._monitor
         self._note_space()
+        self._look_over()
         monitor.retry.until_done(self._rejections.store_examples)
         while True:
             if ending := self._halt() or self._launch():
@@ -44,6 +55,7 @@ class Loop:
             if ended := monitor.look():
                 self._heartbeat.settle()
                 trials.finish(ended)
+                self._look_over()
                 self._has_news = True
             if self._space.spec.search.early_stop:
                 self._stop_losers()
@@ -58,8 +70,8 @@ class Loop:
 
     def _halt(self) -> str | None:
         watches = list(self._trials.running.values())
-        is_training = any(watch.log.steps_run for watch in watches)
-        if not is_training and (record := reruns.repeated_startup_error(self._study)):
+        has_hope = any(watch.log.steps_run for watch in watches) or self._scheduler.switch_to_try()
+        if not has_hope and (record := reruns.repeated_startup_error(self._study)):
             return (
                 f"Halted: {reruns.HALT_AFTER} trials died of one error before any had trained. "
                 f"{record.reason}"
@@ -76,27 +88,38 @@ class Loop:
                 and len(trials.running) < self._space.spec.search.parallel
             ):
                 self._monitor.retry.interrupt.raise_if_requested()
+                self._rejections.refuse_enqueued()
                 choice = self._scheduler.next(trials.running)
                 self._rejections.store_proposed(self._scheduler.search.refused)
                 if isinstance(choice, Ended):
                     return choice.reason
                 if isinstance(choice, Launch):
-                    record = planned(choice.candidate, choice.role, choice.time_limit_s)
-                    trials.start(record, choice.candidate, self._space)
+                    trials.start(choice, self._space, self._scheduler.slow_nodes)
                 else:
                     self._has_news = False
         return None
 
     def _stop_losers(self) -> None:
+        evidence = self._scheduler.evidence
         for number, watch in self._trials.running.items():
             record = self._study.records[number]
-            if watch.has_new_steps and not watch.verdict and record.role == Role.SEARCH:
-                running = self._scheduler.observation(record, watch)
-                history = self._scheduler.history(self._trials.running)
+            if watch.has_new_steps and not watch.verdict and record.role in _MAY_BE_STOPPED:
+                running = evidence.observation(record, watch)
+                history = evidence.history(self._trials.running)
+                if record.role == Role.RECHECK:  # it is judged as if it were new
+                    history = [job for job in history if job.candidate != running.candidate]
                 if reason := self._scheduler.search.reason_to_stop(running, history):
                     self._monitor.cancel(watch, Verdict("stopped", reason))
 
+    def _look_over(self) -> None:
+        review = self._scheduler.look_over()
+        for finding in review.findings:
+            if finding not in self._study.state.findings:
+                logger.info(finding)
+        self._study.set_review(review.spoiled, review.findings, review.doubts)
+
     def _note_space(self) -> None:
-        launched = (record for record in self._study.records if record.outcome != Outcome.INVALID)
-        outside = [record.number for record in launched if not self._scheduler.allows(record)]
+        allows = self._scheduler.evidence.allows
+        launched = (record for record in self._study.records if record.is_launched)
+        outside = [record.number for record in launched if not allows(record)]
         self._study.set_space(self._space, study_notes(self._space), outside)

@@ -4,11 +4,14 @@ import dataclasses
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from nemo_tune.driver.masking import redacted
 from nemo_tune.driver.retry import Retry
+from nemo_tune.frameworks import framework_of
 from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import Job, Launcher, Status
 from nemo_tune.launch.host import PIECE_BYTES
@@ -19,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _TEARDOWN_S = 60  # for a job that has logged its whole window
 _WIND_DOWN_S = 90
+_CHATTY_START = 3  # a start-up that keeps printing may take this many times max_silence
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,10 @@ class Watch:
     status: Status = dataclasses.field(default_factory=lambda: Status("queued"))
     verdict: Verdict | None = None
     has_new_steps: bool = False
-    heard_at_s: float = 0.0  # on the job's own clock
+    mismatches: Sequence[str] = ()  # settings that the log shows not to be in effect
+    # On the job's own clock.
+    heard_at_s: float = 0.0
+    stepped_at_s: float = 0.0
 
     @property
     def gpu_hours(self) -> float:
@@ -49,6 +56,7 @@ class Monitor:
     def __init__(self, spec: Spec, launcher: Launcher, retry: Retry | None = None) -> None:
         self.spec, self.launcher, self.retry = spec, launcher, retry or Retry()
         self.watches: list[Watch] = []
+        self._framework = framework_of(spec)
         self._looked_at = launcher.now()
 
     def __enter__(self) -> "Monitor":
@@ -59,7 +67,8 @@ class Monitor:
         self.cancel_all("interrupted")
 
     def add(self, job: Job, *, adopt: bool = False) -> Watch:
-        self.watches.append(watch := Watch(job, Log(self.spec.objective.steps), adopt))
+        mask = partial(redacted, secrets=self.spec.cluster.secret_env())
+        self.watches.append(watch := Watch(job, Log(self.spec.objective.steps, mask), adopt))
         return watch
 
     def submit(self) -> None:
@@ -156,19 +165,38 @@ class Monitor:
         if status.state != "queued" or watch.status.state == "queued":
             watch.status = status
         watch.has_new_steps = log.steps_run > steps_before
+        if watch.has_new_steps:
+            watch.stepped_at_s = status.elapsed_s
+        if watch.job.candidate:
+            watch.mismatches = self._framework.mismatches(
+                watch.job.candidate.resolved, log.arguments
+            )
 
     def _verdict(self, watch: Watch) -> Verdict | None:
-        log, silent_s = watch.log, watch.status.elapsed_s - watch.heard_at_s
-        if log.fault and log.fault.cause.is_fatal:
+        log, job, elapsed_s = watch.log, watch.job, watch.status.elapsed_s
+        if watch.mismatches or log.is_doomed:
             return Verdict("done")
-        cluster, slowest_s = self.spec.cluster, max(log.step_times.values(), default=0)
-        is_past_window = (
-            watch.job.action == Action.BENCHMARK and (log.last_step or 0) >= log.window[1]
-        )
-        if is_past_window and not measure(log).fault and not watch.job.profile:
+        is_timed = job.action == Action.BENCHMARK and not job.profile
+        if is_timed and (log.last_step or 0) >= log.window[1] and not measure(log).fault:
             is_running_on = (log.last_step or 0) > log.window[1] + 1
-            if is_running_on or silent_s > min(_TEARDOWN_S, cluster.max_silence):
-                return Verdict("done")
-        elif silent_s > max(cluster.max_silence, 3 * slowest_s) and not self.launcher.is_simulated:
+            teardown_s = min(_TEARDOWN_S, self.spec.cluster.max_silence)
+            is_over = is_running_on or elapsed_s - watch.stepped_at_s > teardown_s
+            return Verdict("done") if is_over else None
+        return None if self.launcher.is_simulated else self._hang(watch, is_timed)
+
+    def _hang(self, watch: Watch, is_timed: bool) -> Verdict | None:
+        """A timing run with no new step is hung, however much it prints."""
+        log, elapsed_s, allowed_s = watch.log, watch.status.elapsed_s, self.spec.cluster.max_silence
+        stepless_s = _CHATTY_START * allowed_s
+        if log.steps_run:
+            # A log may print only every tenth step.
+            stride = log.steps_run / max(len(log.step_times), 1) if is_timed else 1
+            allowed_s = max(allowed_s, int(3 * stride * max(log.step_times.values(), default=0)))
+            stepless_s = allowed_s
+        else:
+            elapsed_s -= self.launcher.import_allowance_s(watch.job)
+        if (silent_s := elapsed_s - watch.heard_at_s) > allowed_s:
             return Verdict("silence", f"nothing was logged for {silent_s:.0f} s")
+        if is_timed and (idle_s := elapsed_s - watch.stepped_at_s) > stepless_s:
+            return Verdict("silence", f"no new step was logged for {idle_s:.0f} s")
         return None

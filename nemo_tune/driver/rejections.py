@@ -1,10 +1,16 @@
 """Store invalid trials: enough to show every reason, and not so many that storing them is slow."""
 
-from nemo_tune.outcomes import Outcome
+import dataclasses
+import logging
+
+from nemo_tune.errors import InputError
+from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.listing import Rejection
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage import Record, Store
+
+logger = logging.getLogger(__name__)
 
 _ALL_UP_TO = 50
 
@@ -41,6 +47,21 @@ class Rejections:
             if rejection and len(self._stored) < _ALL_UP_TO and rejection.rule != "not_in_table":
                 self._add(rejection)
             del refused[0]
+
+    def refuse_enqueued(self) -> None:
+        """Trials that Optuna's enqueue_trial has queued, and that cannot run."""
+        for waiting in [r for r in self._store.study.records if r.outcome == Outcome.WAITING]:
+            try:
+                if not (
+                    rejection := self._space.rejection(self._space.completed(waiting.settings))
+                ):
+                    continue
+                record = invalid_record(rejection)
+            except InputError as error:
+                record = Record(-1, Settings(), Settings(), Outcome.INVALID, str(error))
+            logger.warning(f"The enqueued trial {waiting.number} is invalid: {record.reason}")
+            record = dataclasses.replace(record, number=waiting.number, role=Role.REQUESTED)
+            self._store.claim(record, self._space.choices)
 
     def _add(self, rejection: Rejection) -> None:
         if rejection.candidate.resolved not in self._stored:

@@ -4,63 +4,24 @@ import dataclasses
 import math
 import re
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from nemo_tune.driver.masking import redacted
 from nemo_tune.driver.monitor import Watch
-from nemo_tune.errors import InputError, StudyError
+from nemo_tune.errors import StudyError
 from nemo_tune.estimate import estimate, model_flops_per_step
 from nemo_tune.launch import LOG
 from nemo_tune.measure import Fault, fault, measure
 from nemo_tune.measure.causes import gravest
-from nemo_tune.metrics import METRICS
 from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.search import screened_step_time_s
 from nemo_tune.space.candidate import Candidate
-from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record
 
 _TAIL_LINES = 30
-_HF_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{24,}")
 # Lines of the batch script and of srun, which follow any failure.
 _WRAPPER_LINE = re.compile(r"job exited with code|srun: |slurmstepd")
-
-
-@dataclass(frozen=True)
-class Result:
-    """What one job measured over the whole window. A custom objective is given one.
-
-    Attributes:
-        settings: Every knob whose value is known, as a mapping and as attributes.
-        step_time_s: The mean step time over the window, in seconds.
-        gpus: The GPUs that the job held.
-        gpu_hours: What the job cost.
-        peak_memory_gb: Of the fullest GPU, in 2^30 bytes. None if the log does not say.
-        tokens_per_second: None without the sequence length and the global batch.
-        tokens_per_second_per_gpu: Likewise.
-
-    Example:
-        >>> nemo_tune.optimize(spec, objective=lambda result: result.step_time_s * result.gpus)
-    """
-
-    settings: Settings
-    step_time_s: float
-    gpus: int
-    gpu_hours: float
-    peak_memory_gb: float | None
-    tokens_per_second: float | None
-    tokens_per_second_per_gpu: float | None
-
-    @classmethod
-    def _of(cls, record: Record) -> "Result":
-        figures = {f.name: getattr(record, f.name) for f in dataclasses.fields(cls)}
-        figures["settings"] = record.resolved
-        return cls(**figures)
-
-
-CustomObjective = Callable[[Result], float]
 
 
 def planned(
@@ -89,13 +50,16 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
         job_id=watch.job_id,
         log=str(spec.output_folder / watch.job.folder / LOG) if watch.job_id else None,
         gpu_hours=watch.gpu_hours,
-        environment=log.notes.get("environment", {}),
+        nodes=watch.status.nodes,
+        environment=log.notes.get("environment", {}) | log.notes.get("hardware", {}),
         steps_run=log.steps_run,
         step_times=log.step_times,
         startup_s=typical_s and max(0.0, watch.status.elapsed_s - log.steps_run * typical_s),
         peak_memory_gb=log.peak_memory_gb,
         log_tail=redacted("\n".join(log.tail.splitlines()[-_TAIL_LINES:]), secrets),
     )
+    if watch.mismatches:
+        return blamed(record, fault("void", "; ".join(watch.mismatches)), spec)
     measurement = measure(log)
     if measurement.step_time_s and watch.job.candidate:
         return dataclasses.replace(
@@ -106,8 +70,7 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
             steps_counted=measurement.count,
             **speeds_of(watch.job.candidate, measurement.step_time_s),
         )
-    is_doomed = log.fault and log.fault.cause.is_fatal
-    if verdict and verdict.kind in ("stopped", "cancelled") and not is_doomed:
+    if verdict and verdict.kind in ("stopped", "cancelled") and not log.is_doomed:
         screened = screened_step_time_s(log.step_times)
         return dataclasses.replace(
             record,
@@ -191,54 +154,11 @@ def speeds_of(candidate: Candidate, step_time_s: float) -> dict[str, Any]:
     }
 
 
-def scored(record: Record, spec: Spec, objective: CustomObjective | None) -> Record:
-    """An `ok` record with the objective's values."""
-    if record.outcome != Outcome.OK:
-        return record
-    values = (
-        [_custom_value(record, objective)]
-        if objective
-        else metric_values(record, spec.objective.metric)
-    )
-    if None in values:
-        return _without_result(record, fault("short_log", "it has no peak memory"), spec)
-    if not all(map(math.isfinite, values)):
-        return _without_result(record, fault("crash", f"the objective gave {values[0]}"), spec)
-    return dataclasses.replace(record, values=tuple(values))
-
-
-def metric_values(record: Record, metrics: Sequence[str]) -> list[Any]:
-    return [getattr(record, str(METRICS[metric].figure)) for metric in metrics]
-
-
-def redacted(text: str, secrets: Mapping[str, str]) -> str:
-    """A job may print its own secrets. They go no further than its log."""
-    for secret in secrets.values():
-        for piece in (piece for piece in secret.split() if len(piece) >= 4):
-            text = text.replace(piece, "***")
-    return _HF_TOKEN.sub("***", text)  # for a shell that lacks the variable
-
-
-def _custom_value(record: Record, objective: CustomObjective) -> float:
-    value = objective(Result._of(record))
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise InputError(f"The objective gave {value!r}. Make it return one number.") from None
-
-
-def _without_result(record: Record, found: Fault, spec: Spec) -> Record:
-    record = dataclasses.replace(
-        record, step_time_s=None, tokens_per_second=None, tokens_per_second_per_gpu=None, mfu=None
-    )
-    return blamed(record, found, spec)
-
-
 def _suspects(watch: Watch) -> tuple[str, ...]:
     """The node that the fault's line names, or whose task died first, or else all of the job's."""
     first_death = re.search(r"srun: error: (\S+): tasks? ", watch.log.tail)
     words = re.findall(r"[\w.-]+", watch.log.fault.line if watch.log.fault else "")
     if watch.status.cause == "node_failure":  # Slurm's line names the first node, not the bad one
-        return watch.status.nodes
+        return watch.status.failed_nodes or watch.status.nodes
     named = [node for node in watch.status.nodes if node in words]
     return tuple(named or (first_death.groups() if first_death else watch.status.nodes))

@@ -1,24 +1,24 @@
-"""What to launch next: a retry, the baseline, the search's choice, or a finalist again."""
+"""What to launch next: a retry, a starting point, the search's choice, or a leader again."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from nemo_tune.driver import reruns
 from nemo_tune.driver.budget import Budget
+from nemo_tune.driver.confirmation import finalists
+from nemo_tune.driver.evidence import Evidence
 from nemo_tune.driver.monitor import Watch
-from nemo_tune.driver.result import metric_values, speeds_of
-from nemo_tune.metrics import CUSTOM, sign_of
-from nemo_tune.outcomes import Blame, Outcome, Role
-from nemo_tune.search import Ended, Observation, make_search
+from nemo_tune.driver.objective import Foresee
+from nemo_tune.driver.switches import Suspicion, suspicions
+from nemo_tune.outcomes import Outcome, Role
+from nemo_tune.review import Review
+from nemo_tune.search import Ended, Experience, Observation, search_for
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
-from nemo_tune.space.settings import Settings
 from nemo_tune.storage import Record, StoredStudy
-from nemo_tune.storage.ranking import ranked
 
-_CLOSE_RUNNER_UP = 0.05  # a stopped candidate this near the best counts as a finalist
+_MOST_FRUITLESS_RECHECKS = 2
 
 
 @dataclass(frozen=True)
@@ -26,73 +26,64 @@ class Launch:
     candidate: Candidate
     role: Role = Role.SEARCH
     time_limit_s: int | None = None
+    waiting_number: int | None = None  # of the enqueued trial that it becomes
 
 
 class Scheduler:
     """Its answers follow from the stored trials alone, so a new driver goes on where one died."""
 
-    def __init__(self, space: Space, study: StoredStudy, queues_jobs: bool) -> None:
+    def __init__(
+        self, space: Space, study: StoredStudy, queues_jobs: bool, foresee: Foresee | None = None
+    ) -> None:
         self._space, self._spec, self._study = space, space.spec, study
-        self._baseline = space.baseline()
-        self._allowed = {*space.valid, self._baseline}
-        self._candidates: dict[int, Candidate] = {}
-        self.search = make_search(
-            self._spec,
-            space.valid,
-            choices=space.choices,
-            judge_settings=space.judge,
-            custom_objective=study.state.metrics == [CUSTOM.name],
-        )
-        self.budget = Budget(self._spec, study, self.search, queues_jobs)
+        self._queues_jobs, self._foresee = queues_jobs, foresee
+        self.evidence = Evidence(space, study)
+        self._review = Review()
+        self._suspicions: list[Suspicion] = []
+        self._dropped: set[str] = set()
+        self._search_in(space)
 
-    def candidate(self, record: Record) -> Candidate:
-        if record.number not in self._candidates:
-            candidate = self._space.candidate(record.settings)
-            if candidate.nodes != (nodes := record.resolved.get("nodes", candidate.nodes)):
-                # It ran before the study swept the nodes.
-                candidate = self._space.candidate(Settings({**record.settings, "nodes": nodes}))
-            self._candidates[record.number] = candidate
-        return self._candidates[record.number]
+    @property
+    def slow_nodes(self) -> tuple[str, ...]:
+        return self._review.slow_nodes
 
-    def allows(self, record: Record) -> bool:
-        return self.candidate(record) in self._allowed
-
-    def history(self, running: Mapping[int, Watch]) -> list[Observation]:
-        records = [record for record in reruns.counted(self._study) if record.role != Role.CONFIRM]
-        given_up = {
-            streak[-1].number
-            for streak in reruns.lost_to_cluster(records)
-            if not self._may_retry(streak)
+    def look_over(self) -> Review:
+        """Take in the trials that have ended. Returns what the study should keep of that."""
+        self._review = review = self.evidence.review()
+        self._suspicions = suspicions(self._space, self._study.records, self.evidence.candidate)
+        proved = [suspicion for suspicion in self._suspicions if suspicion.is_proved]
+        if (dropped := {s for suspicion in proved for s in suspicion.switches}) != self._dropped:
+            self._dropped = dropped
+            self._search_in(self._space.dropping(dropped))
+        # What such a switch has killed says nothing of its layout.
+        victims = {
+            record.number
+            for record in self._study.records
+            if dropped and record.blame and not record.steps_run
+            if dropped.intersection(self._space.default_switches(self.evidence.candidate(record)))
         }
-        return [
-            self.observation(record, running.get(record.number))
-            for record in records
-            if record.blame != Blame.CLUSTER or record.number in given_up
-        ]
-
-    def observation(self, record: Record, watch: Watch | None = None) -> Observation:
-        seen: Any = watch.log if watch else record
-        startup_s = record.startup_s
-        if watch and seen.step_times:
-            startup_s = max(
-                0.0, watch.status.elapsed_s - seen.steps_run * min(seen.step_times.values())
-            )
-        return Observation(
-            candidate=self.candidate(record),
-            outcome=Outcome.FAILED
-            if record.blame in (Blame.CLUSTER, Blame.SETUP)
-            else record.outcome,
-            values=record.values,
-            step_time_s=record.step_time_s,
-            step_times=seen.step_times,
-            peak_memory_gb=seen.peak_memory_gb,
-            startup_s=startup_s,
+        return dataclasses.replace(
+            review,
+            spoiled=review.spoiled | victims,
+            findings=(*review.findings, *map(str, proved)),
+            doubts=(*review.doubts, *self._unproved_losses()),
         )
+
+    def switch_to_try(self) -> Launch | None:
+        """Settings that crashed, without the default switches that may be to blame."""
+        tried = {record.resolved for record in reruns.counted(self._study)}
+        waiting = (s.without for s in self._suspicions if s.without.resolved not in tried)
+        return next(map(Launch, waiting), None)
 
     def next(self, running: Mapping[int, Watch]) -> Launch | Ended | None:
         """None: wait for the jobs that run."""
-        history, watches = self.history(running), list(running.values())
-        choice = self._retry() or self._choose(history)
+        history, watches = self.evidence.history(running), list(running.values())
+        choice = (
+            self._retry()
+            or self._enqueued()
+            or self.switch_to_try()
+            or self._choose(history, is_idle=not running)
+        )
         if isinstance(choice, Launch) and (
             shortage := self.budget.shortage(choice.candidate, history, watches)
         ):
@@ -105,25 +96,40 @@ class Scheduler:
             return dataclasses.replace(choice, time_limit_s=limit_s)
         return None if isinstance(choice, Ended) and running else choice
 
-    def _retry(self) -> Launch | None:
-        for streak in reruns.lost_to_cluster(reruns.counted(self._study)):
-            if self._may_retry(streak) and self.allows(last := streak[-1]):
-                cut_short = [r.time_limit_s or 0 for r in streak if r.cause == "time_limit"]
-                limit_s = (self._spec.cluster.time or 4 * max(cut_short)) if cut_short else None
-                return Launch(self.candidate(last), last.role, limit_s)
-        return None
+    def _search_in(self, space: Space) -> None:
+        state = self._study.state
+        self.search = search_for(
+            space, state.metrics, Experience.of(state.experience), self._foresee
+        )
+        self.budget = Budget(self._spec, self._study, self.search, self._queues_jobs)
+        starts = [
+            *((candidate, Role.REQUESTED) for candidate in space.requested()),
+            (space.recommended(), Role.RECOMMENDED),
+            (space.baseline(), Role.BASELINE),
+        ]
+        self._starts = [Launch(candidate, role) for candidate, role in starts if candidate]
 
-    def _may_retry(self, streak: list[Record]) -> bool:
-        # A time limit that we chose too short uses up none of the user's retries.
-        is_ours = any(record.cause == "time_limit" for record in streak)
-        return len(streak) - is_ours <= self._spec.cluster.max_retries
+    def _unproved_losses(self) -> list[str]:
+        """A doubt for each candidate that was given up with no proof against it."""
+        records = reruns.counted(self._study)
+        known = {record.resolved for record in records if record.step_time_s}
+        return [
+            f"The settings of trial {streak[-1].number} were never measured, and nothing proves "
+            f"them bad: they failed {len(streak)} times."
+            for streak in reruns.streaks(records)
+            if known and streak[1:] and streak[-1].resolved not in known
+            if not reruns.may_retry(streak, self._spec.cluster.max_retries)
+        ]
 
-    def _choose(self, history: list[Observation]) -> Launch | Ended | None:
+    def _choose(self, history: list[Observation], is_idle: bool) -> Launch | Ended | None:
         launched = {job.candidate for job in history}
         most = self._spec.search.budget.trials
         may_explore = most is None or len(launched) < most
-        if self._baseline and may_explore and self._baseline not in launched:
-            return Launch(self._baseline, Role.BASELINE)
+        starts = (start for start in self._starts if start.candidate not in launched)
+        if may_explore and (start := next(starts, None)):
+            return start
+        if again := self._by_default(self._review.stalled, Role.CONFIRM):
+            return again
         proposal = self._untried_first(history, may_explore)
         if isinstance(proposal, Candidate):
             return Launch(proposal)
@@ -131,7 +137,15 @@ class Scheduler:
             return None
         if not may_explore and not launched.issuperset(self._space.valid):
             proposal = Ended(f"The budget of {most} trials is spent.")
-        return self._confirmation() or proposal
+        last_looks = is_idle and (self._second_try() or self._recheck())
+        return last_looks or self._confirmation() or proposal
+
+    def _enqueued(self) -> Launch | None:
+        for record in self._study.records:
+            if record.outcome == Outcome.WAITING:
+                candidate = self._space.completed(record.settings)
+                return Launch(candidate, Role.REQUESTED, waiting_number=record.number)
+        return None
 
     def _untried_first(
         self, history: list[Observation], may_explore: bool
@@ -139,30 +153,66 @@ class Scheduler:
         """After a halt, try new candidates first: the crash may belong to the ones that failed."""
         records, retryable = self._study.records, self._study.state.retryable
         if retryable and not any(record.steps_run for record in records):
-            failed = [
-                self.observation(records[n]) for n in retryable if records[n].cause == "crash"
-            ]
+            crashed = (records[n] for n in retryable if records[n].cause in ("crash", "refused"))
+            failed = list(map(self.evidence.observation, crashed))
             if isinstance(untried := self.search.propose(failed + history, may_explore), Candidate):
                 return untried
         return self.search.propose(history, may_explore)
 
-    def _confirmation(self) -> Launch | None:
-        records = [record for record in reruns.counted(self._study) if self.allows(record)]
-        confirmed = {record.resolved for record in records if record.role == Role.CONFIRM}
-        finalists = self._finalists([record for record in records if record.role != Role.CONFIRM])
-        waiting = (r for r in finalists[: self._spec.search.confirm] if r.resolved not in confirmed)
-        return next((Launch(self.candidate(record), Role.CONFIRM) for record in waiting), None)
+    def _open_streaks(self, records: list[Record]) -> list[reruns.Streak]:
+        return [
+            streak
+            for streak in reruns.streaks(records)
+            if reruns.may_retry(streak, self._spec.cluster.max_retries)
+            and self.evidence.allows(streak[-1])
+        ]
 
-    def _finalists(self, records: list[Record]) -> list[Record]:
-        """The measured candidates, and those stopped close behind them, best first."""
-        metrics = self._study.state.metrics
-        standings = ranked(records, metrics) if self._spec.search.confirm else []
-        costs = {s.resolved: (sign_of(metrics[0]) * s.values[0], s.records[0]) for s in standings}
-        best = min((cost for cost, _ in costs.values()), default=None)
-        for record in records:
-            if best and record.outcome == Outcome.STOPPED and record.screened_step_time_s:
-                figures = speeds_of(self.candidate(record), record.screened_step_time_s)
-                value = metric_values(dataclasses.replace(record, **figures), metrics)[0]
-                if (cost := sign_of(metrics[0]) * value) <= best + _CLOSE_RUNNER_UP * abs(best):
-                    costs.setdefault(record.resolved, (cost, record))
-        return [record for _, record in sorted(costs.values(), key=lambda pair: pair[0])]
+    def _retry(self) -> Launch | None:
+        records = reruns.counted(self._study)
+        for streak in self._open_streaks(records):
+            if reruns.is_urgent(streak, records):
+                cut_short = [r.time_limit_s or 0 for r in streak if r.cause == "time_limit"]
+                limit_s = (self._spec.cluster.time or 4 * max(cut_short)) if cut_short else None
+                return Launch(self.evidence.candidate(streak[-1]), streak[-1].role, limit_s)
+        return None
+
+    def _second_try(self) -> Launch | None:
+        """A candidate whose failure is unexplained, if the search would go on but for that."""
+        records = reruns.counted(self._study)
+        waiting = {
+            self.evidence.candidate(streak[-1]): streak[-1].role
+            for streak in self._open_streaks(records)
+            if not reruns.is_common(streak, records)
+        }
+        if not waiting:
+            return None
+        history = self.evidence.history({}, without=waiting)
+        if not isinstance(choice := self.search.propose(history), Candidate):
+            return None
+        if choice not in waiting:
+            choice = min(waiting, key=lambda c: self.search.expected_step_time_s(c, history) or 0)
+        return Launch(choice, waiting[choice])
+
+    def _recheck(self) -> Launch | None:
+        done = {r.resolved for r in self._study.records if r.role == Role.RECHECK}
+        if len(done) < _MOST_FRUITLESS_RECHECKS + len(self.slow_nodes):
+            return self._by_default(self._review.unchecked, Role.RECHECK)
+        return None
+
+    def _confirmation(self) -> Launch | None:
+        if count := self._spec.search.confirm:
+            records, metrics = reruns.counted(self._study), self._study.state.metrics
+            return self._again(finalists(records, metrics, self.evidence)[:count], Role.CONFIRM)
+        return self._by_default(self._review.close, Role.CONFIRM)
+
+    def _by_default(self, records: Iterable[Record], role: Role) -> Launch | None:
+        """Unless `search.confirm` is 0, or the study began before this was the default."""
+        is_on = self._spec.search.confirm != 0 and self._spec.expert_defaults
+        return self._again(records, role) if is_on else None
+
+    def _again(self, records: Iterable[Record], role: Role) -> Launch | None:
+        """The first of these that has not had a job in this role."""
+        tried = (r for r in self._study.records if r.outcome != Outcome.CANCELLED or r.blame)
+        done = {record.resolved for record in tried if record.role == role}
+        waiting = (record for record in records if record.resolved not in done)
+        return next((Launch(self.evidence.candidate(record), role) for record in waiting), None)

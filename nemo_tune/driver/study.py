@@ -1,26 +1,34 @@
 """Open a study, run it to its end, and leave nothing behind on any way out."""
 
 import logging
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from optuna.storages import BaseStorage
 
 import nemo_tune
 from nemo_tune.driver import lease, reruns
-from nemo_tune.driver.fingerprint import changes, circumstances_of, fingerprint_of, refuse_to_mix
+from nemo_tune.driver.fingerprint import (
+    changes,
+    circumstances_of,
+    fingerprint_of,
+    placement_of,
+    refuse_to_mix,
+)
 from nemo_tune.driver.heartbeat import Heartbeat
 from nemo_tune.driver.interrupt import Interrupt, Stopped
 from nemo_tune.driver.loop import Loop
 from nemo_tune.driver.monitor import Monitor
-from nemo_tune.driver.preparation import Preparation, pending_job, require_inputs
+from nemo_tune.driver.objective import CustomObjective, Result
+from nemo_tune.driver.preparation import Preparation, require_inputs
 from nemo_tune.driver.progress import Progress
-from nemo_tune.driver.result import CustomObjective
 from nemo_tune.driver.retry import Retry
+from nemo_tune.driver.scheduler import Scheduler
 from nemo_tune.driver.trials import Trials
 from nemo_tune.errors import InputError, StudyError
+from nemo_tune.experience import gather, learned_lines
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Job, Site, launcher_for, study_notes
 from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S
@@ -29,14 +37,12 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.spec.cluster import Ssh
-from nemo_tune.storage import Store, StoredStudy, StudyState, as_begun, read_study
-from nemo_tune.storage.database import connect
+from nemo_tune.storage import Store, StoredStudy, as_begun
+from nemo_tune.storage.database import BrokenDatabase, connect
 
 logger = logging.getLogger(__name__)
 
 _WAY_OUT_S = 30
-_STOP_PATIENCE_S = 150
 STOPPED = "The study was stopped by the user."
 
 
@@ -50,7 +56,9 @@ class Interrupted(KeyboardInterrupt):
 def run_study(
     spec: Spec,
     *,
-    objective: CustomObjective | None = None,
+    objective: Callable[[Result], float | Sequence[float]] | None = None,
+    values: int = 1,
+    early_stop: bool = False,
     constraints: Sequence[Callable[[Settings], object]] = (),
     storage: BaseStorage | None = None,
     on_start: Callable[[], object] | None = None,
@@ -58,6 +66,7 @@ def run_study(
     on_progress: Callable[[Progress], object] | None = None,
 ) -> StoredStudy:
     """Run the study, or go on with it. `on_start` is called once all the checks have passed."""
+    custom = CustomObjective(objective, values, early_stop) if objective else None
     spec = spec if storage else as_begun(spec)
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
@@ -67,11 +76,11 @@ def run_study(
     with lease.locked(spec):
         for stale in (stop_file, lease.driver_file(spec, "progress")):
             stale.unlink(missing_ok=True)
-        store = _open(space, site, retry, objective, storage)
+        store = _open(space, site, retry, custom, storage)
         study = store.study
         monitor = Monitor(spec, launcher_for(site, space, study.state.uid), retry)
-        trials, heartbeat = Trials(store, monitor, objective, on_update), Heartbeat(store, monitor)
-        with _driving(store, monitor, trials, heartbeat):
+        trials, heartbeat = Trials(store, monitor, custom, on_update), Heartbeat(store, monitor)
+        with driving(store, monitor, trials, heartbeat):
             if on_start:
                 on_start()
             Preparation(site, monitor, study, heartbeat.beat).run()
@@ -81,7 +90,10 @@ def run_study(
             for note in study_notes(space):
                 logger.warning(note)
             trials.adopt(space)
-            study.end_run(Loop(space, store, monitor, trials, heartbeat).run(on_progress))
+            foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
+            scheduler = Scheduler(space, study, monitor.launcher.queues_jobs, foresee)
+            loop = Loop(space, store, scheduler, monitor, trials, heartbeat)
+            study.end_run(loop.run(on_progress))
             trials.finish(monitor.cancel_all(study.state.ending))
             study.allow_retry(reruns.mendable(study))
     if retry.interrupt.by_ctrl_c:
@@ -89,42 +101,8 @@ def run_study(
     return store.study
 
 
-def stop_study(spec: Spec) -> StoredStudy:
-    """End the study's driver, if it has one, and cancel its jobs."""
-    stop_file, deadline = lease.driver_file(spec, "stop"), time.monotonic() + _STOP_PATIENCE_S
-    while lease.is_live(holder := read_study(spec).state.lease):
-        stop_file.touch()
-        if holder and time.monotonic() > deadline:
-            raise StudyError(
-                f"The driver has not stopped. End process {holder['pid']} on {holder['host']}."
-            )
-        time.sleep(0.5)
-    stop_file.unlink(missing_ok=True)
-    retry = Retry()
-    with lease.locked(spec, patience_s=10):
-        store = retry.until_done(lambda: Store.find(spec, connect(spec)))
-        assert store
-        state = store.study.state
-        site = Site(spec := store.study.as_begun(_as_launched(spec, state)))
-        space = build_space(spec, description=state.description)
-        monitor = Monitor(spec, launcher_for(site, space, state.uid), retry)
-        trials = Trials(store, monitor)
-        with _driving(store, monitor, trials, Heartbeat(store, monitor)):
-            if not state.ending:  # its driver died
-                monitor.add(pending_job(spec, store.study))
-            trials.adopt(space)
-            objective = (tuple(state.metrics), tuple(state.fingerprint["objective.steps"]))
-            if objective != (spec.objective.metric, spec.objective.steps):
-                trials.running.clear()  # only a driver with the stored objective can score them
-            if monitor.watches:
-                raise Stopped
-    return store.study
-
-
 @contextmanager
-def _driving(
-    store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat
-) -> Iterator[None]:
+def driving(store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat) -> Iterator[None]:
     """A fault of our own leaves the jobs running, for the next driver to adopt."""
     study, retry = store.study, monitor.retry
     is_ours, leaves_jobs = True, False
@@ -158,10 +136,11 @@ def _driving(
                 retry.try_for(_WAY_OUT_S, monitor.launcher.close)
             heartbeat.settle()
             study.set_lease(None)
-            if not retry.try_for(_WAY_OUT_S, store.flush):
-                logger.warning(
-                    "The last results are not stored yet. The next run reads their logs."
-                )
+            with suppress(BrokenDatabase):  # which is then the error on its way out
+                if not retry.try_for(_WAY_OUT_S, store.flush):
+                    logger.warning(
+                        "The last results are not stored. The next run reads their logs."
+                    )
 
 
 def _open(
@@ -173,7 +152,9 @@ def _open(
 ) -> Store:
     """Make every check that can refuse the study, and only then write to its storage."""
     spec = space.spec
-    metrics: list[str] = [CUSTOM.name] if objective else list(spec.objective.metric)
+    metrics: list[str] = (
+        [CUSTOM.name] * objective.values if objective else list(spec.objective.metric)
+    )
     require_secrets(spec)
     retry.until_done(lambda: require_inputs(site))
     fingerprint = retry.until_done(lambda: fingerprint_of(space, site, metrics))
@@ -181,26 +162,35 @@ def _open(
         check_launcher(space, site)
 
     database = storage or retry.until_done(lambda: connect(spec))
+    enqueued = []
     if store := retry.until_done(lambda: Store.find(spec, database)):
         state = store.study.state
         lease.refuse_if_taken(spec, state.lease)
         refuse_to_mix(space, store.study, fingerprint, objective)
-        has_moved = _as_launched(spec, state).cluster.model_dump() != spec.cluster.model_dump()
+        has_moved = _route(state.spec.get("cluster", {})) != _route(spec.cluster.model_dump())
         if has_moved and store.study.outcomes[Outcome.RUNNING]:
             problem = "hold or ssh has changed under running jobs. Undo that, or `nemo-tune stop`."
             raise spec.error(("cluster",), problem)
         if state.metrics != metrics or not state.fingerprint:
             # It has no result, and Optuna cannot change a study's directions.
+            enqueued = [r.settings for r in store.study.records if r.outcome == Outcome.WAITING]
             retry.until_done(store.delete)
             store = None
         elif changes(state.fingerprint, fingerprint):
             store.study.set_description(None)
-            store.study.allow_retry(record.number for record in store.study.records)
+            store.study.allow_retry(r.number for r in store.study.records if r.is_launched)
     store = store or retry.until_done(lambda: Store.create(spec, database, metrics))
+    for settings in enqueued:
+        retry.until_done(partial(store.enqueue, settings))
     study, circumstances = store.study, circumstances_of(spec)
+    for cluster in filter(None, (study.state.spec.get("cluster"), spec.cluster.model_dump())):
+        study.set_placement(placement_of(cluster))  # an earlier release did not note its own
     study.allow_retry(reruns.mended(study, circumstances))
     study.begin_run(nemo_tune.__version__, _without_secrets(spec), fingerprint, circumstances)
     study.set_lease(lease.own_lease())
+    study.set_experience((experience := gather(spec, study)).plain())
+    for line in learned_lines(experience):
+        logger.info(line)
     retry.until_done(store.flush)
     return store
 
@@ -223,12 +213,9 @@ def require_secrets(spec: Spec) -> None:
         raise spec.error(("cluster", "secrets"), f"{missing[0]} is not set. Export it first.")
 
 
-def _as_launched(spec: Spec, state: StudyState) -> Spec:
-    """Use the executor and SSH settings that the jobs were launched with, perhaps by `--set`."""
-    stored = state.spec.get("cluster") or spec.cluster.model_dump()
-    way = {key: stored[key] for key in ("executor", "hold")}
-    way["ssh"] = stored["ssh"] and Ssh.model_construct(**stored["ssh"])
-    return spec.model_copy(update={"cluster": spec.cluster.model_copy(update=way)})
+def _route(cluster: Mapping[str, Any]) -> list[Any]:
+    """How the driver reaches its jobs."""
+    return [cluster.get(key) for key in ("executor", "hold", "ssh")]
 
 
 def _without_secrets(spec: Spec) -> dict[str, Any]:

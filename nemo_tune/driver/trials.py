@@ -2,10 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from nemo_tune.driver.blame import HANGS, weighed
 from nemo_tune.driver.monitor import Monitor, Watch
-from nemo_tune.driver.result import CustomObjective, concluded, scored
+from nemo_tune.driver.objective import CustomObjective, scored
+from nemo_tune.driver.result import concluded, planned
+from nemo_tune.driver.scheduler import Launch
 from nemo_tune.launch import Job
 from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
@@ -20,14 +23,20 @@ def trial_folder(study: StoredStudy, record: Record) -> str:
     return f"trials/{record.number:04}-{study.state.uid}"
 
 
-def trial_job(spec: Spec, study: StoredStudy, record: Record, candidate: Candidate) -> Job:
+def trial_job(
+    spec: Spec, study: StoredStudy, record: Record, candidate: Candidate, slow: Iterable[str] = ()
+) -> Job:
+    """It avoids slow and failed nodes, and those that may have been unfair to these settings."""
+    own = (r for r in study.records if r.resolved == record.resolved)
+    unfair = (r for r in own if r.is_unproved or r.cause in HANGS or record.role == Role.RECHECK)
+    avoid = [*slow, *(node for r in study.records for node in r.suspect_nodes)]
     return Job(
         name=spec.job_name(f"{record.number:04}-{study.state.uid}"),
         folder=trial_folder(study, record),
         candidate=candidate,
         prepared=study.state.prepared,
         time_limit_s=record.time_limit_s,
-        avoid=tuple(dict.fromkeys(node for r in study.records for node in r.suspect_nodes)),
+        avoid=tuple(dict.fromkeys([*avoid, *(node for r in unfair for node in r.nodes)])),
     )
 
 
@@ -55,12 +64,17 @@ class Trials:
                 logger.info(f"Trial {record.number} adopted: {record.settings}")
                 self._watch(record, space.candidate(record.resolved), adopt=True)
 
-    def start(self, record: Record, candidate: Candidate, space: Space) -> None:
+    def start(self, launch: Launch, space: Space, slow_nodes: Iterable[str]) -> None:
         """The trial is stored before its job is submitted, so no job is ever unknown."""
-        record = self._store.add(record, space.choices)
+        record = planned(launch.candidate, launch.role, launch.time_limit_s)
+        if launch.waiting_number is None:
+            record = self._store.add(record, space.choices)
+        else:
+            record = dataclasses.replace(record, number=launch.waiting_number)
+            record = self._store.claim(record, space.choices)
         role = "" if record.role == Role.SEARCH else f" ({record.role})"
         logger.info(f"Trial {record.number} launched{role}: {record.settings}")
-        self._watch(record, candidate, adopt=False)
+        self._watch(record, launch.candidate, adopt=False, slow_nodes=slow_nodes)
 
     def submit(self) -> bool:
         """Whether every trial now has a job."""
@@ -75,13 +89,17 @@ class Trials:
         spec, study = self._monitor.spec, self._store.study
         for number, watch in list(self.running.items()):
             if any(watch is each for each in ended):
-                record = concluded(study.records[number], watch, spec)
-                self._store.update(record := scored(record, spec, self._objective))
+                record = scored(
+                    concluded(study.records[number], watch, spec), spec, self._objective
+                )
+                self._store.update(record := weighed(record, study.records))
                 del self.running[number]
                 logger.info(outcome_line(record))
                 if self._on_update:
                     self._on_update(study)
 
-    def _watch(self, record: Record, candidate: Candidate, adopt: bool) -> None:
-        job = trial_job(self._monitor.spec, self._store.study, record, candidate)
+    def _watch(
+        self, record: Record, candidate: Candidate, adopt: bool, slow_nodes: Iterable[str] = ()
+    ) -> None:
+        job = trial_job(self._monitor.spec, self._store.study, record, candidate, slow_nodes)
         self.running[record.number] = self._monitor.add(job, adopt=adopt)

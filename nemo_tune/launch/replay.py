@@ -16,8 +16,18 @@ STARTUP_S = 120
 WARM_UP_STEPS = 2  # a job that trains pays for this many steps that it does not log
 
 
+@dataclass(frozen=True)
+class Script:
+    """What a simulated job will do."""
+
+    lines: list[tuple[float, str]]  # each with its time from the job's start
+    exit_code: int
+    nodes: tuple[str, ...] = ()
+
+
 @dataclass
 class _Run:
+    script: Script
     began: float
     lines: list[tuple[float, str]]  # each with the time at which it is logged, the last first
     log: bytes = b""
@@ -34,11 +44,15 @@ class ReplayLauncher(Launcher):
         self._runs: dict[str, _Run] = {}
 
     def submit(self, job: Job) -> str:
-        assert job.candidate
-        lines = _log_of(self._rows[job.candidate], steps=self._spec.objective.steps[1] + 1)
-        timed = [(self._clock + after_s, line) for after_s, line in reversed(lines)]
-        self._runs.setdefault(job.name, _Run(self._clock, timed))
+        if job.name not in self._runs:
+            script = self.script(job)
+            timed = [(self._clock + after_s, line) for after_s, line in reversed(script.lines)]
+            self._runs[job.name] = _Run(script, self._clock, timed)
         return f"replay-{job.folder.rpartition('/')[2].partition('-')[0]}"
+
+    def script(self, job: Job) -> Script:
+        assert job.candidate
+        return script_of(self._rows[job.candidate], steps=self._spec.objective.steps[1] + 1)
 
     def find(self, job: Job) -> None:
         """A simulated job ends with its driver."""
@@ -70,13 +84,14 @@ class ReplayLauncher(Launcher):
     def _status(self, job: Job) -> Status:
         run = self._runs[job.name]
         if run.elapsed_s is None:
-            return Status("running", self._clock - run.began)
+            return Status("running", self._clock - run.began, nodes=run.script.nodes)
         with suppress(Unavailable):  # only `nemo-tune logs` reads the file
             Host().write(str(self._spec.output_folder / job.folder), {LOG: run.log})
-        assert job.candidate
-        return Status(
-            "ended", run.elapsed_s, exit_code=int(self._rows[job.candidate].status != "ok")
-        )
+        return Status("ended", run.elapsed_s, None, run.script.exit_code, run.script.nodes)
+
+
+def script_of(row: Row, steps: int) -> Script:
+    return Script(_log_of(row, steps), exit_code=int(row.status != "ok"))
 
 
 def _log_of(row: Row, steps: int) -> list[tuple[float, str]]:

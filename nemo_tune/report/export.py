@@ -56,12 +56,13 @@ def _table(records: Sequence[Record]) -> tuple[list[str], list[list[Any]]]:
         [r.number, *(findings.setting(r, knob) for knob in knobs), *_results(r).values()]
         for r in records
     ]
-    return ["number", *knobs, *_FIELDS, "value"], rows
+    return ["number", *knobs, *_FIELDS, "value", "node_names"], rows
 
 
 def _results(record: Record) -> dict[str, Any]:
     value = record.values[0] if record.values else None
-    return {name: record.plain(name) for name in _FIELDS} | {"value": value}
+    fields = {name: record.plain(name) for name in _FIELDS}
+    return fields | {"value": value, "node_names": ",".join(record.nodes)}
 
 
 def _recipe(study: StoredStudy, spec: Spec) -> str:

@@ -90,7 +90,7 @@ def screened(study: StoredStudy) -> list[Record]:
         record
         for record in study.records
         if record.outcome == Outcome.STOPPED and record.screened_step_time_s
-        if record.number not in study.state.outside
+        if record.number not in (*study.state.outside, *study.state.spoiled)
     ]
     return sorted(found, key=lambda record: record.screened_step_time_s or 0)
 
@@ -160,7 +160,8 @@ def _why_no_baseline(study: StoredStudy) -> str:
 
 def cautions(study: StoredStudy, winner: Standing) -> list[str]:
     """What to know before training with the winner."""
-    sentences = (_tie(study), _numerics(study, winner), _batch(study, winner))
+    doubts = (f"In doubt: {doubt}" for doubt in study.state.doubts)
+    sentences = (*doubts, _tie(study), _numerics(study, winner), _batch(study, winner))
     return [sentence for sentence in sentences if sentence]
 
 
@@ -199,17 +200,18 @@ def _batch(study: StoredStudy, winner: Standing) -> str:
 
 def remarks(study: StoredStudy) -> list[str]:
     """The driver's notes, and a better result that the study file has since excluded."""
-    everything = ranked(study.records, study.state.metrics)
+    sound = (record for record in study.records if record.number not in study.state.spoiled)
+    everything = ranked(sound, study.state.metrics)
     winner, sign = study.winner, sign_of(study.state.metrics[0])
     if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
-        return list(study.state.notes)
+        return [*study.state.findings, *study.state.notes]
     best, figure = everything[0], METRICS[study.state.metrics[0]]
     excluded = (
         f"Trial {best.number} did {'better' if winner else 'best'} "
         f"({figure.label} {figure.text(best.values[0])}, {settings_text(best.settings)}), "
         "but the study file now excludes it."
     )
-    return [excluded, *study.state.notes]
+    return [excluded, *study.state.findings, *study.state.notes]
 
 
 def spent(study: StoredStudy) -> str:

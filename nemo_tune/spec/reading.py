@@ -2,7 +2,9 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,6 +21,8 @@ from nemo_tune.spec.values import expand_variables
 MAX_FILE_MB = 1
 # The keys of these mappings hold dots of their own.
 _DOTTED = (("space",), ("workload", "overrides"))
+_WHERE_STORED = ("name", "output", "storage")
+_KEY_LINE = re.compile(r'^( *)"?(\w+)"? *:(.*?),?$', re.M)
 _NAME_OF_TYPE = {"dict_type": "a mapping", "model_type": "a mapping", "tuple_type": "a list"}
 
 
@@ -28,6 +32,38 @@ def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[s
     else:
         path = Path(source).expanduser()
         document, folder, name = _read_mapping(path), path.absolute().parent, path.stem
+    return _spec_of(document, folder, name, changes)
+
+
+def locate(path: Path, changes: Iterable[str] = ()) -> Spec:
+    """Where the study is stored, even if the rest of its file no longer reads."""
+    changes = list(changes)
+    with suppress(InputError):
+        return read(path, changes)
+    lines = _KEY_LINE.findall(read_text(path := path.expanduser(), MAX_FILE_MB))
+    top = min((indent for indent, _, _ in lines), default="")
+    data: dict[str, Any] = {"workload": {"command": ["true"]}}
+    for indent, key, text in lines:
+        if indent == top and key in _WHERE_STORED:
+            data[key] = parse(text, str(path)).data
+    changes = [change for change in changes if change.partition("=")[0] in _WHERE_STORED]
+    return _spec_of(Document(str(path), data), path.absolute().parent, path.stem, changes)
+
+
+def restored(stored: Mapping[str, Any], located: Spec) -> Spec:
+    """What a stored study needs to reach its jobs, from the copy of its file that it keeps."""
+    data = {
+        key: copy.deepcopy(stored[key]) for key in ("workload", "cluster", "space", "objective")
+    }
+    cluster = data["cluster"]
+    cluster["env"] = located.cluster.env | cluster["env"]  # with the secrets, to mask them
+    # They are stored in seconds, and a bare number would be read as minutes.
+    cluster |= {k: f"{cluster[k]}s" for k in ("time", "hold_idle", "max_silence") if cluster[k]}
+    data |= {key: getattr(located, key) for key in _WHERE_STORED}
+    return _spec_of(Document("the stored study", data), located.folder, located.name, ())
+
+
+def _spec_of(document: Document, folder: Path, name: str, changes: Iterable[str]) -> Spec:
     if document.data.get("name") is None:
         document.data["name"] = name
 

@@ -65,8 +65,8 @@ class SearchOptions(Section):
     early_stop: bool = True
     baseline: bool = True
     """Measure the recipe's own settings, where they are valid."""
-    confirm: Index = 0
-    """How many finalists are measured again."""
+    confirm: Index | None = None
+    """How many finalists are measured again. Left out: those whom noise may have ranked."""
     start_with: Annotated[tuple[dict[str, Any], ...], BeforeValidator(one_or_more)] = ()
     """Settings that run first, in this order. A knob left out has its default."""
     learn_from: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
@@ -135,7 +135,7 @@ class Spec(Section):
     workload: Workload = Workload()
     cluster: Cluster = Cluster()
     space: dict[str, Any] | None = None
-    """Knob: a list, one value, or auto. With no section, the usual knobs are auto."""
+    """Knob: a list, one value, or auto. With no section, the expert's space."""
     constraints: Annotated[tuple[Text, ...], BeforeValidator(one_or_more)] = ()
     """Expressions or file.py:function. True keeps a candidate."""
     rules_off: Annotated[tuple[Text, ...], Listed] = ()
@@ -158,7 +158,7 @@ class Spec(Section):
         return self._expert_defaults
 
     def with_plain_defaults(self) -> "Spec":
-        plain = self.model_copy()
+        plain = self.model_copy(update={"cluster": self.cluster.with_plain_defaults()})
         plain._expert_defaults = False
         return plain
 

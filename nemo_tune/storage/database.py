@@ -1,8 +1,10 @@
 """Reach the study's database, and never show its password."""
 
+import fcntl
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import optuna
@@ -15,7 +17,7 @@ from nemo_tune.spec import Spec
 _LOCK_WAIT_S = 2
 _PASSING = re.compile(r"locked|is full|disk I/O|starting up|shutting down|too many (clients|conn)")
 # Another study is making the tables of a new database at this moment.
-_BEING_MADE = re.compile(r"already exists|UNIQUE constraint|duplicate key|no such table")
+_BEING_MADE = re.compile(r"already exists|UNIQUE constraint|duplicate key")
 # SQLite calls a file read-only once it has been moved or deleted.
 _PERMANENT = re.compile(
     r"malformed|not a database|readonly database|unable to open database|no such (table|column)"
@@ -43,11 +45,14 @@ def connect(spec: Spec) -> RDBStorage:
     """Raises Unavailable for a database that is busy, and InputError for one that is wrong."""
     if not (file := sqlite_file(spec)):
         _require_clear_url(spec)
+    elif file.is_file() and not file.stat().st_size and (spec.output_folder / "trials").exists():
+        raise _broken(spec, "the file is empty, though trials have run")
     try:
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)
             url = sqlalchemy.URL.create("sqlite", database=str(file)).render_as_string()
-            return RDBStorage(url, {"connect_args": {"timeout": _LOCK_WAIT_S}})
+            with _one_at_a_time(file.parent):
+                return RDBStorage(url, {"connect_args": {"timeout": _LOCK_WAIT_S}})
         return RDBStorage(spec.storage_url, {"pool_pre_ping": True})
     except ImportError:
         fix = "Its driver is missing. For PostgreSQL, install nemo-tune's postgres extra."
@@ -65,15 +70,15 @@ def reaching(spec: Spec) -> Iterator[None]:
     try:
         yield
     except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        problem, file = _problem(error), sqlite_file(spec)
-        if file and not file.exists():
-            problem = "the file has been moved or deleted"
-        elif not _PERMANENT.search(problem):
-            raise Unavailable(f"the database is busy ({problem})") from None
-        raise BrokenDatabase(
-            f"The study's database {shown(spec.storage_url)} cannot be used: {problem}. "
-            "Put it back or restore a copy, and run the study again."
-        ) from None
+        require_in_place(spec)
+        if _PERMANENT.search(problem := _problem(error)):
+            raise _broken(spec, problem) from None
+        raise Unavailable(f"the database is busy ({problem})") from None
+
+
+def require_in_place(spec: Spec) -> None:
+    if (file := sqlite_file(spec)) and not os.path.exists(file):
+        raise _broken(spec, "the file has been moved or deleted")
 
 
 @contextmanager
@@ -85,6 +90,25 @@ def quiet_optuna() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _broken(spec: Spec, problem: str) -> BrokenDatabase:
+    return BrokenDatabase(
+        f"The study's database {shown(spec.storage_url)} cannot be used: {problem}. "
+        "Put it back or restore a copy, or remove it to start afresh."
+    )
+
+
+@contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """Studies that start together would each make the tables of a new database."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _require_clear_url(spec: Spec) -> None:

@@ -31,6 +31,7 @@ class Record:
     job_id: str | None = None
     log: str | None = None  # its path
     gpus: int = 0
+    nodes: tuple[str, ...] = ()  # their names
     gpu_hours: float = 0.0
     time_limit_s: int | None = None
     environment: dict[str, Any] = field(default_factory=dict)  # versions and hardware
@@ -55,13 +56,25 @@ class Record:
     # Why there is no result.
     cause: str | None = None  # a name from measure.CAUSES, or for invalid the rule's
     blame: Blame | None = None
+    is_unproved: bool = False  # the settings are blamed, but only this once and for no known cause
     line: str = ""  # the log's line that shows it
     advice: str = ""
     suspect_nodes: tuple[str, ...] = ()
     log_tail: str = ""
 
     @property
+    def is_launched(self) -> bool:
+        return self.outcome not in (Outcome.INVALID, Outcome.WAITING)
+
+    @property
+    def is_open_failure(self) -> bool:
+        """It failed, and nothing proves that its settings would again."""
+        return self.blame == Blame.CLUSTER or self.is_unproved
+
+    @property
     def state(self) -> TrialState:
+        if self.outcome == Outcome.WAITING:
+            return TrialState.WAITING
         if self.outcome in (Outcome.RUNNING, Outcome.OK):
             return TrialState.RUNNING if self.outcome == Outcome.RUNNING else TrialState.COMPLETE
         is_fail = self.outcome == Outcome.CANCELLED or self.blame in (Blame.CLUSTER, Blame.SETUP)
@@ -98,17 +111,20 @@ class Record:
         known = {f.name for f in fields(cls)}
         stored = trial.user_attrs | trial.user_attrs.get("details", {})
         given: dict[str, Any] = {name: value for name, value in stored.items() if name in known}
-        settings = given.get("settings", trial.params)
+        settings = given.get("settings", trial.system_attrs.get("fixed_params", trial.params))
         given |= {
             "number": trial.number,
             "settings": Settings(settings),
             "resolved": Settings(given.get("resolved", settings)),
             "step_times": {int(step): time for step, time in given.get("step_times", {}).items()},
+            "nodes": tuple(given.get("nodes", ())),
             "suspect_nodes": tuple(given.get("suspect_nodes", ())),
             "values": tuple(trial.values) if trial.state == TrialState.COMPLETE else None,
         }
         # The state is written last, so until then the other attributes may be half written.
-        if not trial.state.is_finished():
+        if trial.state == TrialState.WAITING:
+            given["outcome"] = Outcome.WAITING
+        elif not trial.state.is_finished():
             given["outcome"] = Outcome.RUNNING
         elif given.get("outcome") in (None, Outcome.RUNNING):  # another program ended the trial
             given["outcome"] = (

@@ -9,14 +9,20 @@ from datetime import datetime
 from typing import Any
 
 import optuna
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from nemo_tune.errors import StudyError, Unavailable
 from nemo_tune.metrics import sign_of
 from nemo_tune.spec import Spec
-from nemo_tune.storage.database import connect, quiet_optuna, reaching, sqlite_file
+from nemo_tune.storage.database import (
+    connect,
+    quiet_optuna,
+    reaching,
+    require_in_place,
+    sqlite_file,
+)
 from nemo_tune.storage.parameters import Parameters
 from nemo_tune.storage.record import Record
 from nemo_tune.storage.study import FORMAT_VERSION, StoredStudy, StudyState
@@ -35,7 +41,8 @@ class Store:
         with reaching(spec):
             self._written_state = copy.deepcopy(storage.get_study_user_attrs(study_id))
             trials = storage.get_all_trials(study_id, deepcopy=False)
-        _check_format(spec, self._written_state, has_trials=bool(trials))
+        has_run = any(trial.state != TrialState.WAITING for trial in trials)
+        _check_format(spec, self._written_state, has_run)
         state = StudyState.of(copy.deepcopy(self._written_state))
         self.study = StoredStudy(spec.name, state, [Record.of(trial) for trial in trials])
         self._parameters = Parameters(trials)
@@ -83,17 +90,46 @@ class Store:
         )
         trial.datetime_start = datetime.now()
         with reaching(self._spec):
-            self.storage.create_new_trial(self._id, trial)
-        record = dataclasses.replace(record, number=len(self.study.records))
+            trial_id = self.storage.create_new_trial(self._id, trial)
+            number = self.storage.get_trial_number_from_id(trial_id)
+            if number > len(self.study.records):  # another program has enqueued some meanwhile
+                between = self.storage.get_all_trials(self._id)[len(self.study.records) : number]
+                self.study.records += map(Record.of, between)
+        record = dataclasses.replace(record, number=number)
         self.study.records.append(record)
         if record.state == TrialState.RUNNING:
             self._written[record.number] = record.attributes()
         return record
 
+    def claim(self, record: Record, choices: Mapping[str, Sequence[Any]]) -> Record:
+        """Store the record now, in place of the waiting trial that has its number."""
+        params, distributions = self._parameters.of(record.settings, choices)
+        with reaching(self._spec):
+            trial_id = self.storage.get_trial_id_from_study_id_trial_number(self._id, record.number)
+            for name, distribution in distributions.items():
+                value = distribution.to_internal_repr(params[name])
+                self.storage.set_trial_param(trial_id, name, value, distribution)
+            self._write(record)
+            if record.state == TrialState.RUNNING:
+                self.storage.set_trial_state_values(trial_id, record.state)
+        self.study.records[record.number] = record
+        return record
+
+    def enqueue(self, settings: Mapping[str, Any]) -> None:
+        """As Optuna's enqueue_trial does."""
+        trial = optuna.trial.create_trial(
+            state=TrialState.WAITING, system_attrs={"fixed_params": dict(settings)}
+        )
+        with reaching(self._spec):
+            trial_id = self.storage.create_new_trial(self._id, trial)
+            self.study.records.append(Record.of(self.storage.get_trial(trial_id)))
+
     def update(self, record: Record) -> None:
         self.study.records[record.number] = self._changed[record.number] = record
 
     def flush(self) -> None:
+        if isinstance(self.storage, RDBStorage):
+            require_in_place(self._spec)
         with reaching(self._spec):
             self._write_state()
             for record in list(self._changed.values()):
@@ -127,9 +163,9 @@ class Store:
             del self._written[record.number]  # a write that seemed to fail had gone through
 
 
-def _check_format(spec: Spec, state: Mapping[str, Any], has_trials: bool) -> None:
+def _check_format(spec: Spec, state: Mapping[str, Any], has_run: bool) -> None:
     version = state.get("format_version")
-    if version is None and has_trials:
+    if version is None and has_run:
         raise spec.error(("name",), "is the name of another program's study there. Change it.")
     if version is not None and version > FORMAT_VERSION:
         problem = (

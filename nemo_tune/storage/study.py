@@ -4,11 +4,12 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from nemo_tune.metrics import STEP_TIME
 from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.storage.ranking import Standing, pareto_front, ranked, tied_with_winner
 from nemo_tune.storage.record import Record
@@ -16,6 +17,13 @@ from nemo_tune.storage.record import Record
 FORMAT_VERSION = 1
 # The fields whose attribute has another name, which the stored format fixes.
 _STORED_AS = {"fingerprint": "meaning", "retryable": "forgiven"}
+
+
+class Placement(TypedDict):
+    """The partition and the constraints that jobs asked for."""
+
+    since: int  # a trial's number
+    where: str
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,10 @@ class StudyState:
     notes: list[str] = field(default_factory=list)
     outside: list[int] = field(default_factory=list)  # trials that the space no longer holds
     retryable: list[int] = field(default_factory=list)  # failed trials that may run again
+    placements: list[Placement] = field(default_factory=list)  # the present one last
+    spoiled: list[int] = field(default_factory=list)  # by a slow node, a stall or other hardware
+    findings: list[str] = field(default_factory=list)  # what spoiled them, and what was done
+    doubts: list[str] = field(default_factory=list)  # why the winner may be the wrong one
     ending: str = ""  # the sentence that says why the last run ended
     hours: float = 0.0  # with a driver running
     overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
@@ -66,12 +78,24 @@ class StoredStudy:
     @property
     def standings(self) -> list[Standing]:
         """The measured candidates that the study file still allows, best first."""
-        outside = set(self.state.outside)
+        outside = {*self.state.outside, *self.state.spoiled}
         return ranked((r for r in self.records if r.number not in outside), self.state.metrics)
 
     @property
     def winner(self) -> Standing | None:
         return next(iter(self.standings), None)
+
+    @property
+    def winners(self) -> dict[Settings, Standing]:
+        """The best for each value of the knobs in `search.best_for_each`, the best of all first."""
+        winners: dict[Settings, Standing] = {}
+        for standing in self.standings:
+            winners.setdefault(self.group_of(standing.resolved), standing)
+        return winners
+
+    def group_of(self, resolved: Settings) -> Settings:
+        knobs = self.state.spec.get("search", {}).get("best_for_each", ())
+        return Settings({knob: resolved.get(knob) for knob in knobs})
 
     @property
     def ties(self) -> list[Standing]:
@@ -93,9 +117,13 @@ class StoredStudy:
     def outcomes(self) -> Counter[Outcome]:
         return Counter(record.outcome for record in self.records)
 
+    @property
+    def _has_launched(self) -> bool:
+        return any(record.is_launched for record in self.records)
+
     def as_begun(self, spec: Spec) -> Spec:
         """With the defaults and the environment that its trials ran with."""
-        is_plain = self.records and not self.state.expert_defaults
+        is_plain = self._has_launched and not self.state.expert_defaults
         return spec.with_plain_defaults() if is_plain else spec
 
     def begin_run(
@@ -103,7 +131,7 @@ class StoredStudy:
     ) -> None:
         self._change(nemo_tune_version=version, spec=spec, ending="")
         self._change(fingerprint=fingerprint, circumstances=circumstances)
-        self._change(expert_defaults=self.state.expert_defaults or not self.records)
+        self._change(expert_defaults=self.state.expert_defaults or not self._has_launched)
         self._change(uid=self.state.uid or secrets.token_hex(3))
 
     def end_run(self, ending: str) -> None:
@@ -131,6 +159,17 @@ class StoredStudy:
             notes=notes,
             outside=outside,
         )
+
+    def set_placement(self, where: str) -> None:
+        placements = self.state.placements
+        if not placements or placements[-1]["where"] != where:
+            since = len(self.records) if placements else 0
+            self._change(placements=[*placements, Placement(since=since, where=where)])
+
+    def set_review(
+        self, spoiled: Iterable[int], findings: Iterable[str], doubts: Iterable[str]
+    ) -> None:
+        self._change(spoiled=sorted(spoiled), findings=list(findings), doubts=list(doubts))
 
     def allow_retry(self, numbers: Iterable[int]) -> None:
         self._change(retryable=list(dict.fromkeys([*self.state.retryable, *numbers])))

@@ -10,9 +10,10 @@ import optuna
 from nemo_tune.digest import digest
 from nemo_tune.driver.fingerprint import fingerprint_of
 from nemo_tune.driver.monitor import Monitor
+from nemo_tune.driver.objective import Result
 from nemo_tune.driver.preparation import Preparation
 from nemo_tune.driver.rejections import invalid_record
-from nemo_tune.driver.result import Result, concluded, planned
+from nemo_tune.driver.result import concluded, planned
 from nemo_tune.driver.study import require_secrets
 from nemo_tune.driver.trials import trial_job
 from nemo_tune.errors import InputError, StudyError
@@ -98,7 +99,8 @@ class Runner:
         return self._site
 
     def _settings(self, given: dict[str, Any]) -> Settings:
-        settings = {k: values[0] for k, values in self._space.choices.items() if len(values) == 1}
+        choices = self._space.choices if self._spec.space is not None else {}
+        settings = {knob: values[0] for knob, values in choices.items() if len(values) == 1}
         for name, value in given.items():
             try:
                 knob = knob_named(name, self._space.scenario.paths)

@@ -194,3 +194,19 @@ def test_a_shell_that_lacks_the_token_does_not_show_it(new_study):
     assert "the token *** was refused" in study.cli("logs").stdout
     assert study.cli("stop").returncode == 0
     assert "PGPASSWORD" not in next(study.output.glob("trials/*/task.sh")).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("typo", [('"grid"', '"grud"'), ('"search"', "search: [")])
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_stop_works_when_the_study_file_no_longer_reads(new_study, tmp_path, typo, is_alive):
+    study = new_study(trainer={"pace": 1}, output=tmp_path / "elsewhere")
+    driver, text = study.start(), study.file.read_text()
+    until(study.launches)
+    if not is_alive:
+        driver.kill()
+        driver.wait()
+    study.file.write_text(text.replace(*typo))
+    assert study.cli("stop").returncode == 0
+    study.file.write_text(text)
+    assert study.outcomes() == [(1, "cancelled")]

@@ -57,10 +57,8 @@ def test_the_trial_budget_counts_launched_candidates_across_runs(new_study):
     ("fault", "outcome", "cause"),
     [
         ("oom", "oom", "out_of_memory"),
-        ("crash", "failed", "crash"),
         ("void", "void", "void"),
         ("nan", "failed", "numerics"),
-        ("short", "incomplete", "short_log"),
     ],
 )
 def test_a_fault_of_the_settings_is_pruned_and_never_runs_again(new_study, fault, outcome, cause):
@@ -107,7 +105,7 @@ def test_one_startup_error_is_paid_for_three_times_and_can_be_mended(new_study, 
     assert done.returncode == 1
     assert "3 trials died of one error" in done.stdout
     assert len(study.launched()) == 3
-    assert study.run().outcomes["ok"] == 3
+    assert study.run().outcomes["ok"] == (4 if fault == "crash" else 3)  # a crash has a second try
 
 
 def test_when_all_trials_fail_the_causes_are_counted(new_study):
@@ -154,7 +152,7 @@ def test_an_edit_that_changes_what_a_result_means_mixes_nothing(new_study, edit,
 
 
 def test_a_study_with_no_result_may_be_changed_freely(new_study):
-    study = new_study(trainer={"fault": "crash", "tries": 1}, space={"tp": 1})
+    study = new_study(trainer={"fault": "crash", "tries": 2}, space={"tp": 1})
     assert not study.run().winner
     study.edit(cluster={"gpus_per_node": 2}, objective={"metric": "peak_memory"})
     assert study.run().winner.values == (32,)
@@ -191,16 +189,18 @@ def test_several_metrics_give_a_pareto_front(new_study):
 
 
 def test_a_local_job_keeps_to_its_time_limit(new_study):
-    study = new_study(trainer={"fault": "stall"}, space={"tp": 1}, cluster={"time": "0:02"})
-    (record,) = study.run().records
-    assert (record.outcome, record.cause) == ("incomplete", "time_limit")
+    study = new_study(trainer={"fault": "stall"}, space={"tp": 1}, cluster={"time": "0:01"})
+    records = study.run().records
+    assert [(record.outcome, record.cause) for record in records] == [
+        ("incomplete", "time_limit")
+    ] * 2
 
 
 def test_a_failure_runs_again_once_its_advice_is_followed(new_study):
-    study = new_study(trainer={"fault": "stall", "on": 1, "tries": 1}, cluster={"time": "0:03"})
+    study = new_study(trainer={"fault": "stall", "on": 1, "tries": 2}, cluster={"time": "0:03"})
     study.run()
     study.run()
-    assert study.outcomes() == [(1, "incomplete"), (2, "ok")]
+    assert study.outcomes() == [(1, "incomplete"), (2, "ok"), (1, "incomplete")]
     study.edit(cluster={"time": "5:00"})
     assert study.run().winner.settings.tp == 1
 
@@ -209,9 +209,9 @@ def test_a_mended_script_runs_its_failures_again_and_a_short_log_fixes_no_window
     study = new_study(workload={"command": ["bash", "train.sh"]}, space={})
     script = 'for step in $(seq 0 {}); do echo "global_step: $step train_step_timing in s: 1"; done'
     for last_step, steps, outcomes in (
-        (5, [80, 100], {"incomplete": 1}),
-        (20, [80, 100], {"incomplete": 2}),
-        (20, [10, 20], {"incomplete": 2, "ok": 1}),
+        (5, [80, 100], {"incomplete": 2}),
+        (20, [80, 100], {"incomplete": 3}),
+        (20, [10, 20], {"incomplete": 3, "ok": 1}),
     ):
         (study.folder / "train.sh").write_text(script.format(last_step))
         study.edit(objective={"steps": steps}, cluster={"gpus_per_node": 1})
