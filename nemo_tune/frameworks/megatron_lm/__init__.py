@@ -1,5 +1,6 @@
 """Megatron-LM: the user's own command line, whose flags are rewritten for each trial."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS, Arguments, setting, vocab_of
-from nemo_tune.frameworks.megatron_lm.command_line import CommandLine, parse
+from nemo_tune.frameworks.megatron_lm.command_line import CommandLine, parse, refuse_shell_variables
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.frameworks.megatron_lm.knobs import apply_settings
 from nemo_tune.frameworks.megatron_lm.scenario import candidate_in_log, command_scenario
@@ -37,7 +38,7 @@ def _interleaving(c: Candidate) -> str | None:
 
 class MegatronLm(Framework):
     title = "a Megatron-LM"
-    rules = (*RULES, Rule("interleaving", _interleaving, ours=False))
+    rules = (*RULES, Rule("interleaving", _interleaving, ours=False, upto="overlap_p2p_comm"))
 
     @cached_property
     def _line(self) -> CommandLine:
@@ -55,17 +56,17 @@ class MegatronLm(Framework):
         return self._line.program(self.spec.cluster.python or "python")
 
     def scenario(self, description: Description | None = None) -> Scenario:
-        flags = Flags(self._line.flags)
+        line, timed = self._line, Flags(self._line.flags)
         try:
-            make_timing_run(Flags(self._line.flags), 1, 1)  # finds a bad number before a job does
-            return command_scenario(self.spec, flags)
+            make_timing_run(timed, steps=1, batch=1)  # so that no job finds what is wrong with it
+            words = (line.folder or "", *line.variables.values(), *self._program, *timed.words())
+            refuse_shell_variables(words)
+            return command_scenario(self.spec, Flags(line.flags))
         except ValueError as error:
             raise self.spec.error(_COMMAND, str(error)) from None
 
     def default_space(self, scenario: Scenario) -> dict[str, Any]:
         space = usual_space(scenario)
-        if "precision" not in scenario.defaults:  # the command trains in FP16 or FP32
-            space.pop("precision", None)
         if not scenario.release.has("tp_comm_overlap", True):  # CP needs Transformer Engine too
             space.pop("cp", None)
         return space
@@ -159,4 +160,11 @@ def _flags_of(line: CommandLine, job: JobSpec) -> Flags:
         flags.set(
             "--max-position-embeddings", max(length, arguments.count("max_position_embeddings"))
         )
+    if batch := arguments.count("eval_global_batch_size"):
+        replica = math.prod(setting(arguments, knob) for knob in ("tp", "pp", "cp"))
+        micro_batch = arguments.count(
+            "eval_micro_batch_size", setting(arguments, "micro_batch_size")
+        )
+        if batch * replica % (micro_batch * job.nodes * job.gpus_per_node):
+            flags.remove("--eval-*-batch-size")  # validation then takes training's, which divide
     return flags

@@ -58,7 +58,10 @@ class CommandLine:
                 *([f"cd {shlex.quote(self.folder)} &&"] if self.folder else []),
                 *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
                 *map(_expanding, (*self.srun, *self.wrapper, *_resized(self.torchrun, sizes))),
-                *map(shlex.quote, (*self.script, *flags.words())),
+                *(
+                    w if _VARIABLE.fullmatch(w) else shlex.quote(w)
+                    for w in (*self.script, *flags.words())
+                ),
                 *(w if _is_operator(w) else _expanding(w) for w in self.redirection),
             ]
         )
@@ -89,11 +92,10 @@ def parse(command: Iterable[str]) -> CommandLine:
         )
     if _base(script[0]) == "deepspeed":
         raise ValueError("runs DeepSpeed, whose flags are not Megatron-LM's. Remove `framework`.")
-    line = CommandLine(
+    _refuse_secrets(variables)
+    return CommandLine(
         folder, variables, srun, wrapper, torchrun, script, (*words,), (*redirection,)
     )
-    _require_plain_text(line)
-    return line
 
 
 def _mended(command: Iterable[str]) -> list[str]:
@@ -127,7 +129,9 @@ def _srun_length(words: Sequence[str]) -> int:
     if not words or _base(words[0]) not in ("srun", "mpirun", "mpiexec"):
         return 0
     for place, name in enumerate(map(_base, words)):
-        if name in (*_TORCHRUN, "env", "numactl") or _PYTHON.fullmatch(name):
+        if name in (*_TORCHRUN, "env", "numactl", "singularity", "apptainer") or _PYTHON.fullmatch(
+            name
+        ):
             return place
     raise ValueError(f"has no python or torchrun after {words[0]}. Keep only what that runs.")
 
@@ -149,18 +153,18 @@ def _torchrun_span(words: Sequence[str]) -> tuple[int, int]:
     return 0, 0
 
 
-def _require_plain_text(line: CommandLine) -> None:
-    for name in (name for name, value in line.variables.items() if is_secret(name, value)):
+def _refuse_secrets(variables: Mapping[str, str]) -> None:
+    for name in (name for name, value in variables.items() if is_secret(name, value)):
         raise ValueError(
             f"sets {name}, which looks like a secret, and a command is stored. "
             "Export it in your shell, and name it in cluster.secrets."
         )
-    for word in (line.folder or "", *line.variables.values(), *line.script, *line.flags):
-        if found := _VARIABLE.fullmatch(word):
-            raise ValueError(
-                f"has {found[1]}, and no shell fills it in. Write its value, "
-                "or let `nemo-tune init --from-script` do so."
-            )
+
+
+def refuse_shell_variables(words: Iterable[str]) -> None:
+    """For the words that a trial runs, which no shell sees."""
+    for found in filter(None, map(_VARIABLE.fullmatch, words)):
+        raise ValueError(f"has {found[1]}, and no shell fills it in. Write its value.")
 
 
 def _resized(torchrun: Sequence[str], sizes: Mapping[str, int]) -> list[str]:

@@ -8,31 +8,31 @@ class Flags:
     """As in argparse, a flag's values run up to the next flag, and the last of its kind counts."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        self._groups: list[list[str]] = []  # each is a flag with its values
+        self.groups: list[list[str]] = []  # each is a flag with its values
         for word in words:
-            if word.startswith("--") or not self._groups:
-                self._groups.append([])
-            self._groups[-1].append(word)
+            if word.startswith("--") or not self.groups:
+                self.groups.append([])
+            self.groups[-1].append(word)
 
     def __contains__(self, flag: str) -> bool:
-        return any(_name(group) == flag for group in self._groups)
+        return any(_name(group) == flag for group in self.groups)
 
     def __iter__(self) -> Iterator[tuple[str, list[str]]]:
-        for first, *rest in self._groups:
+        for first, *rest in self.groups:
             flag, equals, value = first.partition("=")
             yield flag, [value, *rest] if equals else rest
 
     def words(self) -> list[str]:
-        return [word for group in self._groups for word in group]
+        return [word for group in self.groups for word in group]
 
     def set(self, flag: str, *values: object) -> None:
         """In the flag's own place and form, if it has one."""
-        names = [_name(group) for group in self._groups]
+        names = [_name(group) for group in self.groups]
         place = names.index(flag) if flag in names else len(names)
-        is_joined = flag in names and "=" in self._groups[place][0] and len(values) == 1
+        is_joined = flag in names and "=" in self.groups[place][0] and len(values) == 1
         self.remove(flag)
         group = [f"{flag}={values[0]}"] if is_joined else [flag, *map(str, values)]
-        self._groups.insert(place, group)
+        self.groups.insert(place, group)
 
     def set_default(self, flag: str, *values: object) -> None:
         if flag not in self:
@@ -40,9 +40,9 @@ class Flags:
 
     def remove(self, *patterns: str) -> None:
         """Each is a flag, or a pattern such as --fp8-*."""
-        self._groups = [
+        self.groups = [
             group
-            for group in self._groups
+            for group in self.groups
             if not any(fnmatchcase(_name(group), pattern) for pattern in patterns)
         ]
 

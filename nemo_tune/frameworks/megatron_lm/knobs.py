@@ -172,6 +172,10 @@ def _cuda_graphs(flags: Flags, on: bool) -> None:
     if on:
         flags.set("--cuda-graph-impl", "transformer_engine")
         flags.set("--te-rng-tracker")
+        arguments = Arguments.of(flags)
+        if arguments["num_experts"] and not arguments["moe_pad_expert_input_to_capacity"]:
+            # A graph needs fixed shapes, and an expert's tokens vary.
+            flags.set("--cuda-graph-scope", "attn", "moe_router", "moe_preprocess")
 
 
 # In this order: a later writer reads what the earlier ones wrote.

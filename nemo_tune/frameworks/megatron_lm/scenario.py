@@ -17,12 +17,13 @@ from nemo_tune.spec.cluster import Cluster
 
 _PATHS = RecipePaths(options={option.name: option.name for option in dataclasses.fields(Options)})
 _SIZE_FLAGS = {"layers": "num-layers", "hidden": "hidden-size", "heads": "num-attention-heads"}
-_WITHOUT_TRANSFORMER_ENGINE = Release(
-    name="--transformer-impl local",
-    lacks=frozenset(
-        ("precision=fp8", "precision=nvfp4", "tp_comm_overlap", "cuda_graphs", "offload_layers")
-    )
-    | {"precision_aware_optimizer"},
+_NEEDS_TRANSFORMER_ENGINE = (
+    *("precision=fp8", "precision=nvfp4", "tp_comm_overlap", "cuda_graphs", "offload_layers"),
+    "precision_aware_optimizer",
+)
+_FLAGS_SINCE_0_16 = (
+    *("--cuda-graph-scope", "--cuda-graph-modules", "--moe-flex-dispatcher-backend"),
+    *("--hybrid-layer-pattern", "--step-batch-size-schedule", "--offload-modules"),
 )
 
 
@@ -48,8 +49,7 @@ def command_scenario(spec: Spec, flags: Flags) -> Scenario:
             raise ValueError(f"has no --{flag}. Add it, or give workload.model.{size}.")
         if own and stated and own != stated:
             raise ValueError(f"has --{flag} {own}, and workload.model has {stated}. Keep one.")
-    is_local = arguments["transformer_impl"] == "local"
-    release = _WITHOUT_TRANSFORMER_ENGINE if is_local else Release(name="Megatron-LM")
+    release = _release(flags, description)
     scenario = scenario_of(spec, _PATHS, description, has_worker=True, release=release)
     switches = {
         "sequence_parallel": "--sequence-parallel" in flags,
@@ -57,6 +57,19 @@ def command_scenario(spec: Spec, flags: Flags) -> Scenario:
     }
     switched_on = tuple(knob for knob, is_on in switches.items() if is_on and scenario.runs_worker)
     return dataclasses.replace(scenario, settle=_Settle(switched_on))
+
+
+def _release(flags: Flags, description: Mapping[str, Any]) -> Release:
+    """A command does not name its release. The stricter rules hold, unless it shows a later one."""
+    tp, kv_heads = description["defaults"]["tp"], description["shape"].get("kv_heads")
+    is_later = any(flag in flags for flag in _FLAGS_SINCE_0_16) or tp > (kv_heads or tp)
+    is_local = Arguments.of(flags)["transformer_impl"] == "local"
+    return Release(
+        name="Megatron-LM" + " with --transformer-impl local" * is_local,
+        core=(0, 16) if is_later else (0, 15),
+        lacks=frozenset(_NEEDS_TRANSFORMER_ENGINE if is_local else ()),
+        refills_mxfp8_params=True,
+    )
 
 
 def candidate_in_log(arguments: Mapping[str, str], cluster: Cluster) -> Candidate:

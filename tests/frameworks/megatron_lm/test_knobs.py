@@ -1,0 +1,83 @@
+import pytest
+
+from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS
+from nemo_tune.space.knobs import KNOBS
+from tests.frameworks.megatron_lm.commands import DENSE, EXPERTS, Tuned
+
+PP = "--pipeline-model-parallel-size"
+PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
+FP8 = ["--fp8-format hybrid", "--fp8-amax-history-len 1024", "--fp8-amax-compute-algo max"]
+
+
+def test_every_knob_of_pretraining_has_its_flags():
+    assert KNOBS.keys() - KNOB_READERS.keys() == {"nodes", "switches", "lora_rank", "lora_targets"}
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "gained", "lost"),
+    [
+        ([f"{PP}=4", f"{PP} 2"], {"pp": 8}, [f"{PP}=8"], [f"{PP}=4", f"{PP} 2"]),
+        (["--sequence-parallel"], {"tp": 2}, ["--tensor-model-parallel-size 2"], []),
+        ([], {"pp": 2, "vp": 4}, [f"{PP} 2", f"{PER_CHUNK} 2"], []),
+        ([f"{PP} 2", f"{PER_CHUNK} 2"], {"pp": 4}, [f"{PP} 4", f"{PER_CHUNK} 1"], "all"),
+        ([f"{PP} 2", f"{PER_CHUNK} 2"], {"pp": 1}, [f"{PP} 1"], "all"),
+        ([f"{PP} 2", "--pipeline-model-parallel-layout Et*9|t*7L"], {"pp": 4}, [f"{PP} 4"], "all"),
+        (["--recompute-activations"], {"recompute": "none"}, [], "all"),
+        (
+            ["--recompute-activations"],
+            {"recompute_layers": 3},
+            [
+                "--recompute-granularity full",
+                "--recompute-method block",
+                "--recompute-num-layers 3",
+            ],
+            "all",
+        ),
+        ([], {"precision": "fp8"}, FP8, []),
+        ([*FP8, "--fp8-margin 1"], {"precision": "bf16"}, [], "all"),
+        (FP8, {"fp8_recipe": "current"}, ["--fp8-recipe tensorwise"], FP8[1:]),
+        ([], {"gc_interval": 50}, ["--manual-gc", "--manual-gc-interval 50"], []),
+        (["--enable-cuda-graph"], {"cuda_graphs": False}, [], "all"),
+    ],
+)
+def test_flags_are_set_changed_and_taken_out(own, settings, gained, lost):
+    changes = Tuned(" ".join([DENSE, *own])).changes(**settings)
+    assert changes == ({*gained}, {*(own if lost == "all" else lost)})
+
+
+def test_interleaving_at_pp_2_needs_its_overlap():
+    tuned = Tuned(f"{DENSE} --no-overlap-p2p-communication")
+    assert tuned.space.rejection(tuned.candidate(pp=2, vp=2)).rule == "interleaving"
+    assert not tuned.space.rejection(tuned.candidate(pp=4, vp=2))
+
+
+def test_a_timing_run_starts_afresh_logs_each_step_and_saves_nothing():
+    flags = (
+        f"{EXPERTS} --save s --load s --save-interval 9 --async-save --tensorboard-dir t "
+        "--wandb-project w --exit-interval 5 --exit-on-missing-checkpoint --log-interval 100"
+    )
+    tuned = Tuned(flags, objective={"steps": "10-20"})
+    gained = "--eval-iters 0 --eval-interval 1000 --moe-router-force-load-balancing"
+    assert " ".join(tuned.trial()[2:]) == (
+        f"{EXPERTS.replace('iters 500', 'iters 20')} --log-interval 1 --lr-decay-iters 500 {gained}"
+    )
+    assert tuned.changes() == (set(), set())  # the export has none of it
+
+
+def test_a_run_that_counts_samples_is_timed_at_its_full_batch():
+    samples = "--train-samples 6_400 --lr-warmup-samples 640 --rampup-batch-size 8 8 1000"
+    words = " ".join(Tuned(DENSE.replace("--train-iters 500", samples)).trial())
+    assert "samples" not in words and "rampup" not in words
+    assert all(f"--{name}-iters {n} " in words for name, n in [("lr-warmup", 10), ("train", 100)])
+
+    schedule = Tuned(
+        DENSE.replace("--global-batch-size 64", "--step-batch-size-schedule '0:8 1B:32'")
+    )
+    assert schedule.arguments()["global_batch_size"] == 32
+    assert "--step-batch-size-schedule" not in schedule.trial()
+    assert schedule.changes() == (set(), set())
+
+
+def test_a_checkpoint_that_gives_the_shape_gives_no_optimizer_state_or_step():
+    words = Tuned(f"{DENSE} --load ckpt --use-checkpoint-args").trial()
+    assert {"--load", "--finetune", "--no-load-optim", "--no-load-rng"} <= {*words}
