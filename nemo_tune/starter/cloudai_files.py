@@ -1,18 +1,16 @@
-"""CloudAI's TOML files, in any order → the one NeMo test that they describe."""
+"""CloudAI's TOML files, in any order → the one test that they describe."""
 
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nemo_tune.errors import InputError
 from nemo_tune.spec.text import read_text
-
-Table = dict[str, Any]
+from nemo_tune.starter.conversion import Table
 
 _MAX_FILE_MB = 1
-_TEMPLATE = "NeMoRun"
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,8 @@ class Files:
     unused: list[str]  # the other tests, and what else a scenario holds, each with why
 
 
-def read_files(paths: Iterable[Path]) -> Files:
+def read_files(paths: Iterable[Path], templates: Collection[str]) -> Files:
+    """`templates` are the kinds of test that can be converted."""
     tests: dict[str, Table] = {}
     scenarios, systems = [], []
     for path in dict.fromkeys(paths):
@@ -43,15 +42,16 @@ def read_files(paths: Iterable[Path]) -> Files:
             raise InputError(f"{found[0][0]} and {found[1][0]} are both {kind} files. Give one.")
 
     runs, unused = _runs(*scenarios[0], tests) if scenarios else (list(tests.values()), [])
-    ours = [run for run in runs if run.get("test_template_name") == _TEMPLATE]
+    ours = [run for run in runs if str(run.get("test_template_name")) in templates]
+    kinds = " or ".join(templates)
     if not ours:
         raise InputError(
-            f'The files hold no test with test_template_name = "{_TEMPLATE}". Give such a test\'s '
+            f"The files hold no test whose test_template_name is {kinds}. Give such a test's "
             "file." + "".join(f"\n  {line}" for line in unused)
         )
     for run in runs:
         if run is not ours[0]:
-            why = "a study holds one workload" if run in ours else f"it is no {_TEMPLATE} test"
+            why = "a study holds one workload" if run in ours else f"it is no {kinds} test"
             unused.append(f"test {run.get('id', run.get('name'))}: {why}")
     return Files(ours[0], systems[0][1] if systems else {}, unused)
 

@@ -109,7 +109,7 @@ def test_a_test_inside_its_scenario(convert, place):
     assert build_space(spec).choices == {"nodes": (1, 2)}
     assert spec.objective.metric == ("tokens_per_second_per_gpu",)
     assert spec.objective.steps == (5, 9)
-    assert "test network: it is no NeMoRun test" in said
+    assert "test network: it is no NeMoRun or MegatronBridge or MegatronRun test" in said
 
 
 def test_a_scenario_changes_its_test(convert):
@@ -168,3 +168,78 @@ def test_bad_files_are_refused_and_nothing_is_written(convert, tmp_path, texts, 
     with pytest.raises(InputError, match=problem):
         convert(*texts)
     assert not list(tmp_path.glob("*.yaml"))
+
+
+MEGATRON_RUN = """\
+name = "gpt"
+test_template_name = "MegatronRun"
+extra_env_vars = {RANK = "$SLURM_PROCID", MASTER_PORT = "1234", NCCL_DEBUG = "WARN"}
+[cmd_args]
+docker_image_url = "nvcr.io#nvidia/nemo:26.06"
+run_script = "/opt/lm/pretrain_gpt.py"
+num_layers = 8
+micro_batch_size = [1, 2]
+tensor_model_parallel_size = [2, 4]
+lr = [0.1, 0.2]
+bf16 = ""
+data_path = "1 /a 2 /b"
+hf_token = "hush"
+train_iters = 20
+[extra_cmd_args]
+"--swiglu" = ""
+"""
+MEGATRON_BRIDGE = """\
+name = "qwen"
+test_template_name = "MegatronBridge"
+git_repos = [{url = "https://example.com/Megatron-Bridge.git", commit = "v0.3.0"}]
+[cmd_args]
+gpu_type = "gb200"
+container_image = "nvcr.io#nvidia/nemo:26.06"
+model_family_name = "qwen"
+model_recipe_name = "qwen3_30b_a3b"
+gpus_per_node = 4
+num_gpus = 8
+compute_dtype = "fp8_mx"
+hf_token = "hush"
+enable_vboost = true
+mb = [1, 2]
+gb = 64
+ep = [4, 8]
+et = 1
+pp = 1
+recompute_modules = ["[mlp, moe_act]", "[]"]
+"""
+
+
+def test_a_megatron_run_test_becomes_its_command(convert):
+    spec, said = convert(MEGATRON_RUN, SYSTEM)
+    space = build_space(spec)
+    assert space.choices == {"tp": (2, 4), "micro_batch_size": (1, 2)}
+    shape, baseline = space.scenario.shape, space.baseline().resolved
+    assert (shape.layers, shape.hidden, shape.gated_mlp) == (8, 4096, True)
+    assert (baseline.recompute, baseline.global_batch_size) == ("selective", 16)  # CloudAI's own
+    assert " --bf16 --data-path 1 /a 2 /b " in " ".join(spec.workload.command)
+    assert (spec.objective.steps, spec.cluster.env.keys() & {"RANK", "MASTER_PORT"}) == (
+        (10, 20),
+        set(),
+    )
+    assert "lr: it is no knob" in said and "hush" not in said
+
+
+def test_a_megatron_bridge_test_becomes_its_recipe(convert):
+    spec, said = convert(MEGATRON_BRIDGE)
+    workload, cluster, space = spec.workload, spec.cluster, build_space(spec)
+    assert (workload.framework, workload.global_batch_size) == ("bridge", 64)
+    assert (cluster.gpu.name, cluster.nodes, cluster.gpus_per_node) == ("gb200", 2, 4)
+    assert workload.recipe.endswith("qwen.qwen3_30b_a3b_pretrain_8gpu_gb200_fp8mx_config")
+    assert {c.resolved.fp8_recipe for c in space.valid} == {"mxfp8"}
+    assert {c.resolved.get("recompute_modules") for c in space.valid} == {None, "mlp,moe_act"}
+    assert len(space.valid) == 8
+    assert "enable_vboost: has no counterpart" in said and "hush" not in said
+
+
+def test_a_model_with_no_benchmark_takes_its_recipe_and_nvidias_switches(convert):
+    test = MEGATRON_BRIDGE.replace("qwen3_30b_a3b", "olmoe_7b")
+    spec, said = convert(test)
+    assert (spec.workload.recipe, spec.space["switches"]) == ("olmoe_7b", "nvidia")
+    assert "has no such benchmark" in said
