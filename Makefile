@@ -39,6 +39,9 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.search $(PUBLIC_DATA)/sweeps
+	$(BIN)/python -m benchmarks.estimates $(PUBLIC_DATA)/published
+	$(BIN)/python -m benchmarks.space $(PUBLIC_DATA)/published/published.csv
+	$(BIN)/python -m benchmarks.faults $(PUBLIC_DATA)
 
 bench-driver: $(VENV)/installed
 	$(BIN)/python -m benchmarks.driver

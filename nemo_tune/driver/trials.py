@@ -13,6 +13,7 @@ from nemo_tune.launch import Job
 from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, Store, StoredStudy
 
@@ -29,14 +30,16 @@ def trial_job(
     """It avoids slow and failed nodes, and those that may have been unfair to these settings."""
     own = (r for r in study.records if r.resolved == record.resolved)
     unfair = (r for r in own if r.is_unproved or r.cause in HANGS or record.role == Role.RECHECK)
-    avoid = [*slow, *(node for r in study.records for node in r.suspect_nodes)]
+    # The surest come last: a launcher that cannot spare them all drops the first.
+    avoid = [node for r in unfair for node in r.nodes]
+    avoid += [*(node for r in study.records for node in r.suspect_nodes), *slow]
     return Job(
         name=spec.job_name(f"{record.number:04}-{study.state.uid}"),
         folder=trial_folder(study, record),
         candidate=candidate,
         prepared=study.state.prepared,
         time_limit_s=record.time_limit_s,
-        avoid=tuple(dict.fromkeys([*avoid, *(node for r in unfair for node in r.nodes)])),
+        avoid=tuple(dict.fromkeys(avoid)),
     )
 
 
@@ -72,8 +75,10 @@ class Trials:
         else:
             record = dataclasses.replace(record, number=launch.waiting_number)
             record = self._store.claim(record, space.choices)
+        fixed = space.fixed_settings()
+        varied = Settings({k: v for k, v in record.settings.items() if (k, v) not in fixed.items()})
         role = "" if record.role == Role.SEARCH else f" ({record.role})"
-        logger.info(f"Trial {record.number} launched{role}: {record.settings}")
+        logger.info(f"Trial {record.number} launched{role}: {varied or record.settings}")
         self._watch(record, launch.candidate, adopt=False, slow_nodes=slow_nodes)
 
     def submit(self) -> bool:

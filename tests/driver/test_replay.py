@@ -2,6 +2,7 @@
 
 import pytest
 
+from nemo_tune import InputError
 from nemo_tune.frameworks import build_space
 from tests.studies import TINY_LLAMA
 
@@ -110,3 +111,22 @@ def test_trials_from_before_a_sweep_of_nodes_keep_their_own_nodes(replay):
     study.edit(cluster={"nodes": 2})
     stored = study.run()
     assert [(record.gpus, record.step_time_s) for record in stored.records] == [(8, 10), (16, 6)]
+
+
+def test_tokens_a_second_count_the_sequence_length(new_study, tmp_path):
+    (table := tmp_path / "t.csv").write_text(
+        "data.seq_length,status,step_time_s\n2048,ok,1\n8192,ok,2"
+    )
+    study = new_study(
+        workload={"seq_length": 2048, "global_batch_size": 8},
+        cluster={"executor": "replay", "table": table},
+        objective={"metric": "tokens_per_second_per_gpu"},
+        search={"early_stop": True},
+    )
+    assert study.run().winner.settings == {"data.seq_length": 8192}
+
+
+def test_a_window_of_too_many_steps_is_refused_with_the_limit(new_study, tmp_path):
+    cluster = {"executor": "replay", "table": tmp_path / "t.csv"}
+    with pytest.raises(InputError, match="at most 100,000 steps"):
+        new_study(workload={}, cluster=cluster, objective={"steps": "80-100000000"}).run()
