@@ -1,31 +1,36 @@
-"""A short, commented study for a recipe."""
+"""A short, commented study for a recipe or a Hugging Face config."""
 
 import json
-import os
 import re
 from pathlib import Path
+from typing import Any
 
-from nemo_tune.errors import InputError, suggestion
-from nemo_tune.estimate import estimate
-from nemo_tune.frameworks import build_space
-from nemo_tune.frameworks.nemo.catalogue import description_of, recipe_names
-from nemo_tune.spec import read
+from nemo_tune.estimate import MemoryParts, estimate
+from nemo_tune.experience import studies_beside
+from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.space.settings import Settings, spell
+from nemo_tune.spec import Spec, read
 from nemo_tune.starter.files import next_step, save_study
 from nemo_tune.starter.sinfo import Partition, gpu_partition, runs_containers
+from nemo_tune.starter.workload import IMAGES, as_seen_from, name_of, workload_of
 
-DEFAULT_RECIPE = "llama3_8b"
 _GUESSED_GPU = "h100"
 _MOST_NODES = 1024
+_REMARKS = {
+    "switches": "the overlaps and FP8 recipe that NVIDIA gives each layout; or recipe",
+    "etp": "null is the same as tp",
+    "recompute_layers": "under full recompute",
+}
 
 _TEMPLATE = """\
 name: {name}
 workload:
-  recipe: {recipe}
+{source}
   task: {task}  # pretrain, lora or sft
   # seq_length: 4096
   # global_batch_size: 128
-  # model: {{layers: 8}}  # changes the recipe's shape
-  # Jobs use mock data and random weights. To fine-tune real ones, with task lora or sft:
+  # tokens: 2T  # the long run's length, for its days and cost
+{resize}  # Jobs use mock data and random weights. To fine-tune real ones, with task lora or sft:
   # checkpoint: ORG/MODEL  # a Hugging Face name or folder
   # data: {{source: squad, packed: true}}
 
@@ -37,11 +42,11 @@ cluster:
   gpus_per_node: {gpus_per_node}
   gpu: {gpu}
   # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
-  {no_image}image: nvcr.io#nvidia/nemo:25.11.01
-  # python: /path/to/venv/bin/python  # with no image: a Python that has NeMo
+  {no_image}image: {image}
+  # python: /path/to/venv/bin/python  # with no image: a Python that has {title}
   sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory
 
-space:  # each a list, one value, or auto; a knob left out keeps the recipe's value
+space:  # each a list, one value, or auto
 {space}
 
 # constraints:  # true keeps a candidate
@@ -49,22 +54,29 @@ space:  # each a list, one value, or auto; a knob left out keeps the recipe's va
 
 search:
   budget: {{trials: 20}}  # also gpu_hours and hours
-"""
+{learn_from}"""
 
 
-def write_study(recipe: str | None, output: Path) -> list[str]:
-    """Returns the lines to print."""
-    recipe = _checked(recipe or DEFAULT_RECIPE, output)
-    task = next((t for t in ("pretrain", "lora", "sft") if description_of(recipe, t)), "pretrain")
+def write_study(source: str | None, output: Path, framework: str | None = None) -> list[str]:
+    """`source` is a recipe, or a config.json or its folder. Returns the lines to print."""
+    workload = workload_of(source, framework)
     found = gpu_partition()
     gpus_per_node = found.gpus_per_node if found else 8
     gpu = (found and found.gpu) or _GUESSED_GPU
-    nodes = _fewest_nodes(recipe, task, gpu, gpus_per_node)
+    cluster = {"executor": "slurm", "gpus_per_node": gpus_per_node, "gpu": gpu}
+    nodes = _fewest_nodes(workload, cluster)
+    tuned = framework_of(_study(workload, cluster, nodes))
     has_image = not found or runs_containers()
+    earlier = studies_beside(output.parent)
     text = _TEMPLATE.format(
-        name=_scalar(re.sub(r".*[/:]", "", recipe).replace("_", "-")),
-        recipe=_scalar(recipe),
-        task=task,
+        name=_scalar(name_of(workload)),
+        source="\n".join(
+            f"  {key}: {_scalar(value)}"
+            for key, value in as_seen_from(output.parent, workload).items()
+            if key != "task"
+        ),
+        task=workload["task"],
+        resize="  # model: {layers: 8}  # changes the recipe's shape\n" * ("model" not in workload),
         partition=f"partition: {_scalar(found.name)}" if found else "# partition: batch",
         nodes=nodes,
         gpus_per_node=gpus_per_node,
@@ -72,47 +84,49 @@ def write_study(recipe: str | None, output: Path) -> list[str]:
         if found and found.gpu
         else f"{gpu}  # a guess: name yours, such as a100, b200 or cpu",
         no_image="" if has_image else "# ",
-        space="\n".join(f"  {knob}: auto" for knob in _knobs(recipe, task)),
+        image=IMAGES[workload.get("framework", "nemo")],
+        title=tuned.title,
+        space="\n".join(map(_knob_line, tuned.default_space(tuned.scenario()).items())),
+        learn_from=f"  learn_from: [{', '.join(map(_scalar, earlier))}]\n" * bool(earlier),
     )
     lines = [save_study(text, output), *_about_cluster(found, nodes)]
     if not has_image:
-        lines.append("srun has no --container-image here, so set cluster.python to NeMo's Python.")
+        lines.append(
+            f"srun has no --container-image here, so set cluster.python to {tuned.title}'s Python."
+        )
     return [*lines, next_step(output)]
 
 
-def _checked(recipe: str, output: Path) -> str:
-    file, _, function = recipe.rpartition(":")
-    if file:
-        if not Path(file).expanduser().is_file():
-            raise InputError(f"{file}: is no file. Give a recipe's name, or file.py:function.")
-        return f"{os.path.relpath(Path(file).expanduser(), output.parent)}:{function}"
-    if (name := recipe.strip().lower().replace("-", "_")) not in recipe_names():
-        raise InputError(
-            f"{recipe} is not a NeMo recipe. {suggestion(name, recipe_names())} "
-            "For a recipe of your own, give file.py:function."
-        )
-    return name
+def _study(workload: dict[str, str], cluster: dict[str, Any], nodes: int) -> Spec:
+    return read({"workload": workload, "cluster": cluster | {"nodes": nodes}, "space": {}})
 
 
-def _knobs(recipe: str, task: str) -> list[str]:
-    description = description_of(recipe, task)
-    experts = ["ep"] if description and description["shape"]["experts"] else []
-    return ["tp", "pp", "cp", "vp", *experts, "micro_batch_size", "precision"]
+def _knob_line(item: tuple[str, Any]) -> str:
+    knob, given = item
+    values = f"[{', '.join(map(spell, given))}]" if isinstance(given, list) else spell(given)
+    return f"  {knob}: {values}" + (f"  # {_REMARKS[knob]}" if knob in _REMARKS else "")
 
 
-def _fewest_nodes(recipe: str, task: str, gpu: str, gpus_per_node: int) -> int:
+def _fewest_nodes(workload: dict[str, str], cluster: dict[str, Any]) -> int:
     """Where the recipe's own settings should fit; else where they are at least valid."""
-    if ":" in recipe:
-        return 1
-    workload, valid = {"recipe": recipe, "task": task}, []
+    valid = []
     for nodes in (1 << power for power in range(_MOST_NODES.bit_length())):
-        cluster = {"executor": "slurm", "nodes": nodes, "gpus_per_node": gpus_per_node, "gpu": gpu}
-        study = read({"workload": workload, "cluster": cluster, "space": {}})
-        if baseline := build_space(study).baseline():
+        space = build_space(_study(workload, cluster, nodes))
+        if not space.scenario.shape:
+            break
+        if "model" in workload:  # no settings are its own: its state may take half of the memory
+            spread = estimate(space.candidate(Settings(tp=1, pp=1, cp=1, ep=1, fsdp=True)))
+            if not spread or _state_gb(spread.memory) <= spread.capacity_gb / 2:
+                return nodes
+        elif baseline := space.baseline():
             if (guess := estimate(baseline)) is None or guess.fits:
                 return nodes
             valid.append(nodes)
     return min(valid, default=1)
+
+
+def _state_gb(memory: MemoryParts) -> float:
+    return memory.weights + memory.gradients + memory.optimizer
 
 
 def _about_cluster(found: Partition | None, nodes: int) -> list[str]:
@@ -122,7 +136,7 @@ def _about_cluster(found: Partition | None, nodes: int) -> list[str]:
     if not found.gpu:
         lines.append(f"Slurm does not name the GPU, so cluster.gpu is a guess: {_GUESSED_GPU}.")
     if nodes > found.nodes:
-        lines.append(f"The recipe needs about {nodes} nodes, and the partition has {found.nodes}.")
+        lines.append(f"The model needs about {nodes} nodes, and the partition has {found.nodes}.")
     return lines
 
 
