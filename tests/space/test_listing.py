@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -42,21 +43,91 @@ def test_a_rule_can_be_switched_off():
 
 def test_too_many_candidates_are_refused_unlisted():
     space = space_of({f"env.A{n}": range(10) for n in range(12)})
-    with pytest.raises(InputError, match="1,000,000,000,000 candidates, over the limit of 500,000"):
+    with pytest.raises(InputError, match="1,000,000,000,000 valid .* the limit of 500,000"):
         space.require_candidates()
 
 
 @pytest.mark.parametrize("knob", ["nodes", "global_batch_size"])
 def test_step_times_of_unequal_work_do_not_compare(knob):
-    [note] = space_of({knob: [1, 2]}).notes()
+    def notes(knobs, *changes):
+        return space_of({"switches": "recipe", **knobs}, *changes).notes()
+
+    [note] = notes({knob: [1, 2]})
     assert f"sweeps {knob}, so its step times don't compare" in note
     assert "tokens_per_second_per_gpu" in note
-    assert not space_of({knob: [1, 2]}, "objective.metric=tokens_per_second_per_gpu").notes()
-    assert not space_of({knob: 2, "tp": [1, 2]}).notes()
+    assert not notes({knob: [1, 2]}, "objective.metric=tokens_per_second_per_gpu")
+    assert not notes({knob: [1, 2]}, f"search.best_for_each={knob}")
+    assert not notes({knob: 2, "tp": 1})
+
+
+def test_a_winner_for_each_needs_a_knob_of_the_space():
+    with pytest.raises(InputError, match=r"best_for_each\[0\]: .* Did you mean nodes"):
+        space_of({"nodes": [1, 2]}, "search.best_for_each=node")
+
+
+def test_a_space_with_the_recipes_switches_is_told_of_nvidias():
+    [note] = space_of({"tp": [1, 2]}).notes()
+    assert "switches: nvidia" in note
+    assert not space_of({"tp": [1, 2]}, "cluster.gpu=cpu").notes()
+
+
+def test_a_rack_of_72_is_told_which_batch_opens_more_layouts():
+    def layouts(space):
+        return len({(c.tp, c.pp, c.cp) for c in space.valid})
+
+    knobs = {"switches": "recipe", "tp": "auto", "pp": "auto", "cp": "auto"}
+    rack = ("cluster.gpu=gb200", "cluster.nodes=18")
+    narrow = space_of(knobs, *rack)
+    [note] = narrow.notes()
+    batch = re.search(r"global_batch_size: (\d+)", note)[1]
+    wide = space_of(knobs, *rack, f"workload.global_batch_size={batch}")
+    assert f"a global batch of 512 allows {layouts(narrow)} " in note
+    assert note.endswith(f"would allow {layouts(wide)}.")
+    assert layouts(wide) > 1.5 * layouts(narrow)
+    assert abs(int(batch) - 512) < 36
+    assert not wide.notes()
+    with pytest.raises(InputError, match=r"no valid candidate.* global_batch_size: 504"):
+        space_of({"tp": [1, 2]}, *rack).require_candidates()
+
+
+def test_the_users_starting_points_are_completed_from_the_space():
+    knobs = {"tp": [1, 2], "micro_batch_size": 2, "nodes": [1, 2]}
+    starts = "search.start_with=[{TP: 4, pp: 2}, {tensor_parallel_size: 2}, {tp: 2.0}]"
+    space = space_of(knobs, starts)
+    outside, inside = space.requested()
+    assert outside.settings == {"micro_batch_size": 2, "nodes": 2, "tp": 4, "pp": 2}
+    assert outside not in space.valid
+    assert inside in space.valid
+    assert space.holds(outside)
+    assert not space.holds(space.completed({"tp": 4}))
+
+
+@pytest.mark.parametrize(
+    ("start", "problem"),
+    [
+        ("{tpp: 2}", r"start_with\[1\].tpp: is not a knob. Did you mean"),
+        ("{tp: two}", r"start_with\[1\].tp: must be a whole number"),
+        ("{tp: [1, 2]}", "takes one value here"),
+        ("{tp: 1, tensor_parallel_size: 1}", "another name for tp"),
+        ("{nodes: 3}", "cluster.nodes is 2"),
+        ("{tp: 3}", r"start_with\[1\]: is not valid: 16 GPUs are not a multiple of tp 3"),
+    ],
+)
+def test_a_wrong_starting_point(start, problem):
+    with pytest.raises(InputError, match=problem):
+        space_of({}, f"search.start_with=[{{tp: 1}}, {start}]")
+
+
+def test_the_baseline_may_win_whatever_else_the_study_fixes():
+    for fixed in ({"env.X": 1}, {"global_batch_size": 64}, {"switches": "nvidia"}):
+        space = space_of({"tp": [2, 4], **fixed})
+        assert space.baseline() not in space.valid
+        assert space.holds(space.baseline())
+        assert space.candidate(space.baseline().settings) == space.baseline()
 
 
 def test_a_forgotten_executor():
-    [note] = study_notes(space_of({}, "cluster={partition: batch}"))
+    [note] = study_notes(space_of({"switches": "recipe"}, "cluster={partition: batch}"))
     assert "set cluster.executor to slurm" in note
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from nemo_tune.errors import InputError
@@ -15,7 +17,22 @@ def output(tmp_path, monkeypatch):
     return tmp_path / "new folder" / "study.yaml"
 
 
-@pytest.mark.parametrize("recipe", recipe_names())
+SAMPLED = ("gemma2_9b", "gpt_oss_20b", "mamba2_130m", "mixtral_8x7b", "t5_220m")
+LLAMA_70B = {
+    "model_type": "llama",
+    "num_hidden_layers": 80,
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [pytest.param(n, marks=[] if n in SAMPLED else pytest.mark.exhaustive) for n in recipe_names()],
+)
 def test_every_recipe_gets_a_study_with_valid_candidates(output, recipe):
     write_study(recipe, output)
     space = build_space(read(output))
@@ -44,6 +61,30 @@ def test_every_commented_key_works_once_uncommented(output):
     assert build_space(spec).valid
 
 
+@pytest.mark.parametrize("framework", ["nemo", "bridge"])
+def test_it_writes_the_space_of_a_study_that_has_none(output, framework):
+    write_study("llama3_8b", output, framework)
+    written = build_space(read(output))
+    assert written.spec.workload.framework == framework
+    assert written.valid == build_space(written.spec.model_copy(update={"space": None})).valid
+    assert written.recommended()
+
+
+@pytest.mark.parametrize(
+    ("source", "framework", "recipe"),
+    [("my llama", None, None), ("my llama/config.json", "nemo", "llama3_8b")],
+)
+def test_a_hugging_face_config(output, tmp_path, monkeypatch, source, framework, recipe):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my llama").mkdir()
+    (tmp_path / "my llama" / "config.json").write_text(json.dumps(LLAMA_70B))
+    write_study(source, output, framework)
+    spec = read(output)
+    assert (spec.name, spec.workload.framework) == ("my llama", framework or "bridge")
+    assert (spec.workload.recipe, spec.workload.model.layers) == (recipe, 80)
+    assert spec.cluster.nodes == 4
+
+
 def test_a_large_model_gets_the_nodes_that_it_needs(output):
     write_study("Llama3-70B", output)
     assert read(output).cluster.nodes >= 4
@@ -61,6 +102,12 @@ def test_refusals(output):
         write_study("lama3_8b", output)
     with pytest.raises(InputError, match="is no file"):
         write_study("absent.py:tiny", output)
+    with pytest.raises(InputError, match="does not exist"):
+        write_study("absent/config.json", output)
+    with pytest.raises(InputError, match="Did you mean bridge"):
+        write_study(None, output, "brige")
+    with pytest.raises(InputError, match="--from-script"):
+        write_study(None, output, "megatron")
     output.parent.mkdir()
     output.write_text("mine")
     with pytest.raises(InputError, match="exists already"):

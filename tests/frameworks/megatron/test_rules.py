@@ -1,10 +1,14 @@
 import pytest
 
+from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.spec import read
 
 MIXTRAL = {"recipe": "mixtral_8x7b"}
+BRIDGE = {"framework": "bridge"}
+MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8"}
+TP_OVERLAP = {"tp": 2, "sequence_parallel": True, "tp_comm_overlap": True}
 LORA = {"task": "lora"}
 PACKED = LORA | {"tokenizer": "some/model", "data": {"source": "squad", "packed": True}}
 
@@ -96,6 +100,53 @@ CASES = [
     ("lora_knobs", {"pp": 2, "defer_embedding_wgrad_compute": True},
      {"defer_embedding_wgrad_compute": False}, LORA, "no embedding gradient"),
     ("lora_rank", {"tp": 4, "lora_rank": 6}, {"lora_rank": 8}, LORA, "rank 6"),
+    ("layout", {"pp": 2, "pipeline_layout": "Et*16|t*15L"}, {"pipeline_layout": "Et*16|t*16L"}, {},
+     "31 layers, and the model 32"),
+    ("layout", {"pp": 2, "vp": 2, "pipeline_layout": "Et*16|t*16L"}, {"vp": 1}, {}, "2 chunks"),
+    ("layout", {"pp": 2, "pipeline_layout": "t*16|t*16L"}, {"pipeline_layout": "Et*16|t*16L"}, {},
+     "start with its only E"),
+    ("cp_comm_type", {"cp": 8}, {"cp": 1}, option("model.config.cp_comm_type", "a2a+p2p"),
+     "trains wrongly without hierarchical_context_parallel_sizes"),
+    ("cp_comm_type", {"cp": 8, "cp_comm_type": "a2a+p2p"}, {"cp": 4},
+     option("model.config.hierarchical_context_parallel_sizes", [2, 2]), "product is cp 8"),
+    ("cp_comm_type", {"tp": 4, "cp": 4, "cp_comm_type": "a2a"}, {"cp": 2}, {"gpus": 16},
+     "2 KV heads over 4 GPUs"),
+    ("model_limit", {"tp": 4, "cp": 2}, {"cp": 1}, {"recipe": "gemma2_9b", "gpus": 16}, "Gemma 2"),
+    ("model_limit", {"cp": 2}, {"cp": 1}, {"recipe": "gpt_oss_20b", "task": "sft"}, "GPT-OSS"),
+    ("model_limit", {"pp": 2, "vp": 2}, {"vp": 1}, {"recipe": "mamba2_8b"}, "no virtual pipeline"),
+    ("model_limit", {"pp": 2, "vp": 2}, {"vp": 1}, {"recipe": "nemotron_nano_9b_v2"}, "hybrid"),
+    ("moe_dispatcher", {"ep": 8, "deepep": True, "moe_dispatcher": "alltoall"},
+     {"moe_dispatcher": "flex"}, MIXTRAL, "DeepEP needs the flex dispatcher"),
+    ("moe_dispatcher", {"deepep": True}, {"ep": 8}, MIXTRAL, "ep or etp above 1"),
+    ("moe_dispatcher", {"ep": 8, "deepep": False, "moe_dispatcher": "flex"}, {"deepep": True},
+     MIXTRAL, "needs DeepEP"),
+    ("moe_dispatcher", {"ep": 8, "deepep": True}, {"deepep": False}, MIXTRAL | {"gpu": "gb200"},
+     "does not run on gb200"),
+    ("release", {"precision": "nvfp4"}, {"precision": "fp8"}, {"gpu": "b200"},
+     "has no precision nvfp4"),
+    ("needs_gpu", {"offload_layers": 2}, {"offload_layers": 0}, {"gpu": "cpu"}, "offload_layers"),
+    ("fp4_gpu", {"precision": "nvfp4"}, {"precision": "fp8"}, BRIDGE, "h100 has no NVFP4"),
+    ("fp8_shape", {"tp": 2, "sequence_parallel": True, "precision": "fp8"}, {"precision": "bf16"},
+     {"recipe": "qwen3_8b", "seq_length": 4104}, "4104 / 2 = 2052 tokens"),
+    ("fp8_shape", {"precision": "fp8", "fp8_recipe": "mxfp8"}, {"fp8_recipe": "current"},
+     {"gpu": "b200", "seq_length": 4112}, "mxfp8 needs a multiple of 32"),
+    ("fp8_shape", {"tp": 8, "precision": "fp8"}, {"tp": 4}, {"model": {"ffn_hidden": 10944}},
+     "10944 / 8 = 1368 of the MLP's width"),
+    ("mxfp8_overlap", MXFP8 | {"fp8_params": True, "overlap_param_gather": True},
+     {"fp8_params": False}, {"gpu": "b200"}, "a model of zeros"),
+    ("tp_buffers", TP_OVERLAP | {"precision": "fp8", "fp8_recipe": "blockwise"},
+     {"fp8_recipe": "current"}, {}, "blockwise"),
+    ("tp_buffers", TP_OVERLAP, {"tp_comm_overlap": False}, {"recipe": "deepseek_v2_lite"},
+     "multi-latent"),
+    ("static_graphs", {"cuda_graphs": True, "fsdp": True}, {"fsdp": False}, {}, "fsdp"),
+    ("static_graphs", {"cuda_graphs": True}, {"cuda_graphs": False}, MIXTRAL, "drop no tokens"),
+    ("cpu_offloading", {"offload_layers": 4, "recompute": "full"}, {"recompute": "none"}, {},
+     "no recompute"),
+    ("cpu_offloading", {"offload_layers": 32}, {"offload_layers": 31}, {}, "one of the 32 layers"),
+    ("recompute_modules", {"recompute_modules": "mpl"}, {"recompute_modules": "mlp"}, {},
+     "mpl is none of"),
+    ("recompute_modules", {"recompute_modules": "mla_up_proj"}, {"recompute_modules": "mlp"}, {},
+     "multi-latent"),
 ]  # fmt: skip
 
 
@@ -147,3 +198,50 @@ def test_a_dotted_knob_that_resizes_the_model_is_judged_at_that_size():
     space = space_of({"tp": 4, "model.config.num_query_groups": [2, 4]})
     assert [c.scenario.shape.kv_heads for c in space.valid] == [4]
     assert space.rejected == {"kv_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "study"),
+    [
+        ({"tp": 16}, {"gpus": 16}),
+        ({"precision": "nvfp4"}, {"gpu": "b200"}),
+        (MXFP8 | {"fp8_params": True, "overlap_param_gather": True}, {"gpu": "b200"}),
+        ({"ep": 8, "cuda_graphs": True}, {"recipe": "qwen3_30b_a3b"}),
+        ({"ep": 8, "moe_dispatcher": "flex", "deepep": False}, {"recipe": "qwen3_30b_a3b"}),
+    ],
+)
+def test_the_rules_follow_the_release(settings, study):
+    assert not space_of(settings, **study).valid
+    assert space_of(settings, **study, **BRIDGE).valid
+
+
+@pytest.mark.parametrize(
+    ("chosen", "off"),
+    [
+        ({}, "overlap_param_gather"),
+        ({"overlap_param_gather": True}, "fp8_params"),
+        ({"fsdp": True}, "fp8_params"),
+    ],
+)
+def test_mxfp8_gives_up_the_switch_that_the_study_leaves_open(chosen, off):
+    [candidate] = space_of(MXFP8 | chosen, gpu="b200").valid
+    on = {knob for knob in ("overlap_param_gather", "fp8_params") if candidate.resolved[knob]}
+    assert on == {"overlap_param_gather", "fp8_params"} - {off}
+
+
+def test_a_path_stays_a_setting_of_its_own_beside_the_knob_that_does_the_same():
+    path = "model.config.cp_comm_type"
+    [candidate] = space_of({"cp": 2, path: "a2a"}).valid
+    assert candidate.settings[path] == candidate.value("cp_comm_type") == "a2a"
+    assert "cp_comm_type" not in candidate.resolved
+    with pytest.raises(InputError, match="sets cp_comm_type, which is given too"):
+        space_of({path: "a2a", "cp_comm_type": "p2p"})
+
+
+def test_an_override_means_the_same_with_recipe_before_it():
+    recompute = {"granularity": "full", "method": "uniform", "num_layers": 2}
+    overrides = {f"model.config.recompute_{name}": value for name, value in recompute.items()}
+    prefixed = {f"recipe.{path}": value for path, value in overrides.items()}
+    [plain] = space_of({}, overrides=overrides).valid
+    assert space_of({}, overrides=prefixed).valid == [plain]
+    assert (plain.resolved.recompute, plain.resolved.recompute_layers) == ("full", None)

@@ -1,0 +1,168 @@
+"""The default study: NVIDIA's switches on each layout, and the flips of a leader."""
+
+import pytest
+
+from nemo_tune.errors import InputError
+from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.megatron.rules import practice
+from nemo_tune.spec import read
+
+PIPELINE = {"tp": 4, "pp": 4, "cp": 2, "vp": 5}
+FLAT = {"tp": 1, "pp": 1, "cp": 1}
+OVERLAPS = {"sequence_parallel", "tp_comm_overlap", "overlap_p2p_comm"}
+DEFERRED = "defer_embedding_wgrad_compute"
+
+
+def spec_of(knobs, recipe="llama31_70b", gpu="h100", *changes):
+    cluster = {"executor": "slurm", "gpu": gpu, "nodes": 8, "gpus_per_node": 8}
+    study = {"workload": {"recipe": recipe, "global_batch_size": 512}, "cluster": cluster}
+    return read(study if knobs is None else study | {"space": knobs}, changes)
+
+
+def nvidias(knobs, *study):
+    space = build_space(spec_of({"switches": "nvidia", **knobs}, *study))
+    [candidate] = space.valid
+    return space, candidate
+
+
+def switched_on(candidate):
+    return {knob for knob, value in candidate.resolved.items() if value is True}
+
+
+@pytest.mark.parametrize(
+    ("knobs", "study", "on", "off"),
+    [
+        (PIPELINE, (), {*OVERLAPS, DEFERRED, "precision_aware_optimizer"}, {"cuda_graphs"}),
+        (FLAT, (), {"overlap_param_gather"}, {*OVERLAPS, DEFERRED}),
+        (PIPELINE | {"tp": 1, "cp": 1}, (), {"overlap_p2p_comm"}, {DEFERRED}),
+        (FLAT | {"tp": 2, "fsdp": True}, (), {"sequence_parallel"}, {"tp_comm_overlap"}),
+        (PIPELINE, ("llama31_70b", "a100"), {"overlap_p2p_comm"}, {"tp_comm_overlap"}),
+        (PIPELINE, ("llama31_70b", "cpu"), {"overlap_p2p_comm"}, {"tp_comm_overlap", DEFERRED}),
+        (FLAT, ("llama3_8b", "b200"), {"cuda_graphs"}, set()),
+        (FLAT | {"recompute": "full"}, ("llama3_8b", "b200"), set(), {"cuda_graphs"}),
+        ({"pp": 8, "ep": 8}, ("deepseek_v3",), {"deepep"}, {"tp_comm_overlap", DEFERRED}),
+        ({"pp": 8, "ep": 8}, ("deepseek_v3", "gb200"), set(), {"deepep", "cuda_graphs"}),
+        ({"pp": 8, "ep": 1}, ("deepseek_v3",), set(), {"deepep"}),
+        ({"tp": 2, "pp": 2}, ("nemotronh_8b",), {"tp_comm_overlap"}, {DEFERRED}),
+    ],
+)
+def test_the_switches_follow_the_layout_and_the_gpu(knobs, study, on, off):
+    _, candidate = nvidias(knobs, *study)
+    assert on <= switched_on(candidate)
+    assert not off & switched_on(candidate)
+    assert "switches" not in candidate.resolved
+
+
+@pytest.mark.parametrize(("gpu", "recipe"), [("h100", "current"), ("gb200", "mxfp8")])
+def test_each_gpu_has_its_fp8_recipe(gpu, recipe):
+    _, candidate = nvidias(PIPELINE | {"precision": "fp8"}, "llama31_70b", gpu)
+    assert candidate.resolved.fp8_recipe == recipe
+    assert candidate.resolved.overlap_param_gather == (recipe != "mxfp8")
+
+
+def test_a_space_that_does_not_ask_keeps_the_recipes_switches():
+    space = build_space(spec_of(PIPELINE | {"precision": "fp8"}))
+    [candidate] = space.valid
+    assert candidate.resolved.fp8_recipe == "delayed"
+    assert not {"tp_comm_overlap", "overlap_p2p_comm", DEFERRED} & switched_on(candidate)
+    assert space.flips(candidate) == space.default_switches(candidate) == []
+
+
+def test_what_the_study_sets_stands_and_is_never_flipped():
+    override = f"workload.overrides={{model.config.{DEFERRED}: false}}"
+    space, candidate = nvidias(PIPELINE | {"tp_comm_overlap": False}, "llama31_70b", "h100", override)
+    for each in (candidate, *space.flips(candidate)):
+        assert not {"tp_comm_overlap", DEFERRED} & switched_on(each)
+
+
+def test_a_command_has_no_switches():
+    with pytest.raises(InputError, match=r"space\.switches: cannot be set on a command"):
+        build_space(read({"workload": {"command": "run"}, "space": {"switches": "nvidia"}}))
+
+
+def test_flips_change_one_switch_and_may_win():
+    space, leader = nvidias(PIPELINE | {"precision": "fp8"})
+    flips = space.flips(leader)
+    changes = [flip.resolved.items() - leader.resolved.items() for flip in flips]
+    assert {("tp_comm_overlap", False)} in changes
+    assert {("cuda_graphs", True)} in changes
+    assert {("fp8_recipe", "delayed")} in changes
+    assert all(len(change) == 1 for change in changes)
+    for flip in (*flips, *space.flips(flips[0])):
+        assert space.holds(flip)
+        assert space.candidate(flip.settings) == flip
+    assert not space.holds(space.completed({"vp": 10, "tp_comm_overlap": False}))
+
+
+def test_a_switch_that_crashes_can_be_dropped_from_the_study():
+    space = build_space(spec_of({"switches": "nvidia", **PIPELINE, "tp": [1, 4]}))
+    narrow, wide = space.valid
+    assert space.default_switches(wide)[0] == "tp_comm_overlap"
+    without = space.without(wide, "tp_comm_overlap")
+    assert switched_on(wide) - switched_on(without) == {"tp_comm_overlap"}
+    later = space.dropping(["tp_comm_overlap"])
+    assert later.valid == [narrow, without]
+    assert later.recommended() == later.judge(wide.settings) == without
+    assert wide not in later.flips(without)
+    assert later.holds(wide)
+    assert later.holds(without)
+    assert space.valid == [narrow, wide]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "gpu"), [("llama3_8b", "gb200"), ("deepseek_v2_lite", "h100"), ("mamba2_8b", "a100")]
+)
+def test_the_switches_rule_out_no_layout(recipe, gpu):
+    def layouts(switches):
+        sizes = dict.fromkeys(("tp", "pp", "vp"), (1, 2, 4)) | {"ep": [1, 8], "cp": [1, 2]}
+        knobs = sizes | {"recompute": "auto", "fsdp": "auto", "precision": "auto"}
+        space = build_space(spec_of({"switches": switches, **knobs}, recipe, gpu))
+        return [str(candidate.settings).partition(" ")[2] for candidate in space.valid]
+
+    assert layouts("nvidia") == layouts("recipe") != []
+
+
+def test_the_default_study_covers_layouts_recompute_fsdp_and_precision():
+    space = build_space(spec_of(None, "llama31_70b", "gb200"))
+    for knob, values in {
+        "recompute": {"none", "selective", "full"},
+        "fsdp": {False, True},
+        "precision": {"bf16", "fp8"},
+        "offload_layers": {0, 20, 40, 60},
+    }.items():
+        assert {candidate.resolved[knob] for candidate in space.valid} == values
+    assert all(c.resolved.sequence_parallel == (c.tp > 1) for c in space.valid)
+    assert "tp_comm_overlap" not in switched_on(space.baseline())
+
+
+@pytest.mark.parametrize(
+    ("rule", "settings"),
+    [
+        ("needless_cp", {"cp": 2, "micro_batch_size": 2}),
+        ("huge_micro_batch", {"micro_batch_size": 16}),
+        ("idle_pipeline", {"pp": 16, "micro_batch_size": 8, "global_batch_size": 256, "ep": 4}),
+        ("uneven_pipeline", {"pp": 4, "vp": 2}),
+        ("thin_experts", {"ep": 2}),
+        ("weights_overflow", {"pp": 1}),
+    ],
+)
+def test_auto_leaves_out_what_an_expert_would_not_try_and_a_list_does_not(rule, settings):
+    good = {"tp": 2, "pp": 8, "cp": 1, "vp": 1, "ep": 8, "micro_batch_size": 1}
+    study = ("qwen3_235b_a22b", "h100", "workload.model={layers: 92}")
+    if rule == "uneven_pipeline":
+        study = ("qwen3_235b_a22b", "h100", "workload.model={layers: 90}")
+        good["pp"] = 2
+    knobs = {"switches": "nvidia", **good, **settings, "tp": 1}
+    [listed] = build_space(spec_of(knobs, *study)).valid
+    automatic = knobs | dict.fromkeys(practice.THINNED[rule], "auto")
+    space = build_space(spec_of(automatic, *study))
+    assert space.rejected[rule]
+    assert listed not in space.valid
+    assert space.judge(listed.settings) is None
+    others_off = f"rules_off=[{', '.join(practice.THINNED)}]"
+    assert listed in build_space(spec_of(automatic, *study, others_off)).valid
+
+
+def test_a_space_that_thinning_would_empty_is_listed_whole():
+    knobs = {"switches": "nvidia", "tp": "auto", "pp": "auto", "cp": 1, "vp": 1}
+    assert build_space(spec_of(knobs, "llama31_405b", "h100", "cluster.nodes=1")).valid
