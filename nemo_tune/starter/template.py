@@ -132,7 +132,10 @@ def _state_gb(memory: MemoryParts) -> float:
 def _about_cluster(found: Partition | None, nodes: int) -> list[str]:
     if not found:
         return ["sinfo showed no GPUs here, so set the partition and the GPUs under cluster."]
-    lines = [f"From sinfo: partition {found.name}, {found.gpus_per_node} GPUs a node.", *found.doubts]
+    lines = [
+        f"From sinfo: partition {found.name}, {found.gpus_per_node} GPUs a node.",
+        *found.doubts,
+    ]
     if not found.gpu:
         lines.append(f"Slurm does not name the GPU, so cluster.gpu is a guess: {_GUESSED_GPU}.")
     if nodes > found.nodes:

@@ -100,7 +100,7 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)
     study = _stored(spec) or StoredStudy(spec.name, StudyState(), [])
     scheduler = Scheduler(space, study, launcher.queues_jobs)
-    history, prepared, written = scheduler.history({}), site.prepared_folders(), []
+    history, prepared, written = scheduler.evidence.history({}), site.prepared_folders(), []
     starts = filter(None, (*space.requested(), space.recommended(), space.baseline()))
     likeliest = (planned.candidate for planned in ranked_candidates(space)[:_DRY_RUN_JOBS])
     for number, candidate in enumerate([*dict.fromkeys((*starts, *likeliest))][:_DRY_RUN_JOBS]):

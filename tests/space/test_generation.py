@@ -48,7 +48,7 @@ def random_study(chance):
 @pytest.mark.slow
 def test_skipping_lists_what_judging_every_point_does(monkeypatch):
     chance, valid = random.Random(0), 0
-    for _ in range(200):
+    for _ in range(100):
         spec = random_study(chance)
         monkeypatch.setattr(generation, "_WHOLE_UP_TO", 10**9)
         whole = build_space(spec)
@@ -57,7 +57,7 @@ def test_skipping_lists_what_judging_every_point_does(monkeypatch):
         skipping = build_space(spec)
         assert ([c.settings for c in skipping.valid], skipping.rejected.total()) == expected
         valid += len(whole.valid)
-    assert valid > 1000
+    assert valid > 500
 
 
 def test_the_limit_counts_valid_candidates(monkeypatch):

@@ -117,4 +117,6 @@ def test_the_page_lists_every_rule_and_marks_ours():
 
 
 def test_the_page_says_how_far_every_knob_has_run():
-    assert {name for row in rows_under("What has run") for name in names_in(row[0])} >= set(KNOBS) - {"switches"}
+    assert {name for row in rows_under("What has run") for name in names_in(row[0])} >= set(
+        KNOBS
+    ) - {"switches"}

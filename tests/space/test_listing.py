@@ -43,7 +43,7 @@ def test_a_rule_can_be_switched_off():
 
 def test_too_many_candidates_are_refused_unlisted():
     space = space_of({f"env.A{n}": range(10) for n in range(12)})
-    with pytest.raises(InputError, match="1,000,000,000,000 valid .* the limit of 500,000"):
+    with pytest.raises(InputError, match=r"1,000,000,000,000 valid .* the limit of 500,000"):
         space.require_candidates()
 
 
@@ -86,7 +86,7 @@ def test_a_rack_of_72_is_told_which_batch_opens_more_layouts():
     assert layouts(wide) > 1.5 * layouts(narrow)
     assert abs(int(batch) - 512) < 36
     assert not wide.notes()
-    with pytest.raises(InputError, match=r"no valid candidate.* global_batch_size: 504"):
+    with pytest.raises(InputError, match=r"no valid candidate.*global_batch_size: 504"):
         space_of({"tp": [1, 2]}, *rack).require_candidates()
 
 

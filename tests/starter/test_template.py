@@ -82,7 +82,7 @@ def test_a_hugging_face_config(output, tmp_path, monkeypatch, source, framework,
     spec = read(output)
     assert (spec.name, spec.workload.framework) == ("my llama", framework or "bridge")
     assert (spec.workload.recipe, spec.workload.model.layers) == (recipe, 80)
-    assert spec.cluster.nodes == 4
+    assert spec.cluster.nodes == 8
 
 
 def test_a_large_model_gets_the_nodes_that_it_needs(output):

@@ -70,7 +70,9 @@ def test_a_space_that_does_not_ask_keeps_the_recipes_switches():
 
 def test_what_the_study_sets_stands_and_is_never_flipped():
     override = f"workload.overrides={{model.config.{DEFERRED}: false}}"
-    space, candidate = nvidias(PIPELINE | {"tp_comm_overlap": False}, "llama31_70b", "h100", override)
+    space, candidate = nvidias(
+        PIPELINE | {"tp_comm_overlap": False}, "llama31_70b", "h100", override
+    )
     for each in (candidate, *space.flips(candidate)):
         assert not {"tp_comm_overlap", DEFERRED} & switched_on(each)
 
@@ -123,7 +125,7 @@ def test_the_switches_rule_out_no_layout(recipe, gpu):
 
 
 def test_the_default_study_covers_layouts_recompute_fsdp_and_precision():
-    space = build_space(spec_of(None, "llama31_70b", "gb200"))
+    space = build_space(spec_of(None, "llama31_70b", "gb200", "cluster.nodes=1"))
     for knob, values in {
         "recompute": {"none", "selective", "full"},
         "fsdp": {False, True},

@@ -216,6 +216,9 @@ def expert_overlap(c: Candidate) -> str | None:
         return f"overlapping the experts' traffic at pp {c.pp} needs vp above 1"
     if c.resolved.get("recompute") == "full":
         return "overlapping the experts' traffic rules out full recompute"
+    modules = (c.value("recompute_modules") or "").split(",")
+    if c.resolved.get("recompute") == "selective" and "moe" in modules:
+        return "overlapping the experts' traffic rules out recomputing moe"
     return None
 
 
