@@ -1,5 +1,6 @@
 """NVIDIA's settings for a study's model and GPU, scaled to its GPUs, batch and sequence."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -82,16 +83,21 @@ def _parsed(knobs: str, model: Benchmarked, precision: str) -> dict[str, Any]:
 def _scaled(
     published: dict[str, Any], model: Benchmarked, scenario: Scenario
 ) -> Iterator[dict[str, Any]]:
-    """As published, then with less of what a small batch rules out."""
+    """As published, then with less of what a small batch or few GPUs rule out."""
     cp, micro_batch = published["cp"], published["micro_batch_size"]
     longer = 2 ** round(math.log2((scenario.seq_length or model.seq_length) / model.seq_length))
     if longer > 1:  # a GPU keeps as many tokens
         cp, micro_batch = cp * max(1, longer // micro_batch), max(1, micro_batch // longer)
     else:
         cp = max(1, int(cp * longer))
-    for vp in dict.fromkeys((published["vp"], 1)):
-        for size in (n for n in (8, 4, 2, 1) if n <= micro_batch):
-            yield published | {"cp": cp, "vp": vp, "micro_batch_size": size}
+    vps = dict.fromkeys((published["vp"], 1))
+    cps = [size for size in _halvings(cp) if size >= min(cp, published["cp"])]
+    for cp, vp, size in itertools.product(cps, vps, _halvings(micro_batch)):
+        yield published | {"cp": cp, "vp": vp, "micro_batch_size": size}
+
+
+def _halvings(size: int) -> list[int]:
+    return [size >> shift for shift in range(size.bit_length())]
 
 
 def _merged(fixed: dict[str, Any], settings: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
