@@ -17,12 +17,12 @@ cluster:
   image: nvcr.io#nvidia/nemo:25.11.01
   sbatch: {exclusive: true, mem: 0}
 space:
+  switches: nvidia
   nodes: [1, 2, 4, 8]
   tp: [1, 2, 4]
   pp: [1, 2]
   cp: [1, 2]
   micro_batch_size: [1, 2]
-  sequence_parallel: [false, true]
   precision: [bf16, fp8]
 objective:
   metric: tokens_per_second_per_gpu

@@ -8,12 +8,12 @@ workload:
   global_batch_size: 128
 cluster: clusters/h100.yaml
 space:
+  switches: nvidia
   tp: [1, 2, 4]
   pp: [1, 2, 4]
   cp: [1, 2]
   vp: [1, 4, 8]
   micro_batch_size: [1, 2]
-  sequence_parallel: [false, true]
   precision: [bf16, fp8]
 search:
   budget: {trials: 20, gpu_hours: 40}

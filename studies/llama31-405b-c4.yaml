@@ -25,12 +25,11 @@ cluster:
   sbatch: {exclusive: true, mem: 0}
   ssh: {host: login.example.com, job_folder: /shared/nemo-tune}
 space:
+  switches: nvidia
   tp: 8
   pp: [8, 9, 18]
   cp: [1, 2, 4]
   vp: [1, 2, 7, 8]
-  sequence_parallel: true
-  tp_comm_overlap: [false, true]
   precision: [bf16, fp8]
 objective:
   steps: [10, 20] # a step should take about a minute on 576 GPUs, so the window is early

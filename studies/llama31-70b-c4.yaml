@@ -25,12 +25,11 @@ cluster:
   sbatch: {exclusive: true, mem: 0}
   ssh: {host: login.example.com, job_folder: /shared/nemo-tune}
 space:
+  switches: nvidia
   tp: [4, 8]
   pp: [2, 4, 8]
   cp: [1, 2]
   vp: [1, 5, 10]
-  sequence_parallel: true
-  tp_comm_overlap: [false, true]
   precision: [bf16, fp8]
 search:
   budget: {trials: 15, gpu_hours: 300}

@@ -25,11 +25,11 @@ cluster:
   sbatch: {exclusive: true, mem: 0}
   ssh: {host: login.example.com, job_folder: /shared/nemo-tune}
 space:
+  switches: nvidia
   tp: [1, 2, 4]
   pp: [1, 2]
   cp: [1, 2]
   micro_batch_size: [1, 2]
-  sequence_parallel: [false, true]
   precision: [bf16, fp8]
 search:
   budget: {trials: 15, gpu_hours: 15}

@@ -17,6 +17,7 @@ cluster:
   image: nvcr.io#nvidia/nemo:25.11.01
   sbatch: {exclusive: true, mem: 0}
 space:
+  switches: nvidia
   tp: [1, 2]
   pp: [1, 2, 4, 8]
   vp: [1, 4, 8]

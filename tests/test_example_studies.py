@@ -1,4 +1,4 @@
-"""Every file in studies/ works as it stands. tests/worker builds their recipes in real NeMo."""
+"""Every file in studies/ works as it stands. The workers' tests build their recipes."""
 
 import json
 import subprocess

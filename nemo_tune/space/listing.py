@@ -153,6 +153,8 @@ class Space:
             own = self.scenario.nodes if knob == "nodes" else self.scenario.defaults.get(knob)
             if len(values) == 1 or knob in _WORKLOAD_KNOBS:
                 fixed[knob] = own if own in values else values[0]
+            elif knob == "offload_layers" and 0 in values:
+                fixed[knob] = 0  # left out, it would make the same job a second candidate
         return fixed
 
     def flips(self, candidate: Candidate) -> list[Candidate]:

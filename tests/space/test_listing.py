@@ -7,6 +7,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import study_notes
 from nemo_tune.spec import read
+from tests.studies import Study
 
 STUDIES = Path(__file__).parents[2] / "studies"
 
@@ -166,3 +167,10 @@ def test_a_tables_rows_are_the_space_and_a_section_narrows_it(tmp_path):
 @pytest.mark.parametrize("file", sorted(STUDIES.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_example_study_has_a_choice_to_make(file):
     assert len(build_space(read(file)).valid) > 1
+
+
+@pytest.mark.slow
+def test_a_command_may_sweep_a_count_that_can_be_0(tmp_path):
+    sections = {"space": {"tp": 1, "recompute_layers": [0, 2, 4]}, "search": {"sampler": "guided"}}
+    study = Study(tmp_path, **sections)
+    assert study.run().winner.settings["recompute_layers"] in (0, 2, 4)

@@ -46,8 +46,8 @@ def _for_precision(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu) -> S
         if gpu.mxfp8 and not values.get("fsdp"):
             yield "fp8_recipe", "mxfp8"
         yield "fp8_params", True
-    elif values.get("precision") == "bf16" and scenario.task != "lora":
-        yield "precision_aware_optimizer", bool(values.get("distributed_optimizer"))
+    is_wanted = values.get("precision") == "bf16" and scenario.task != "lora"
+    yield from _on_where(is_wanted, "precision_aware_optimizer", values, scenario)
 
 
 def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape: Shape) -> Switches:
@@ -60,8 +60,16 @@ def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape:
         elif shape.expert_ffn_hidden and shape.experts > 8:  # these run as grouped matmuls
             yield "recompute_modules", "layernorm,moe_act"
     is_hopper = gpu.fp8_tflops and not gpu.mxfp8
-    if is_hopper and shape.kv_lora_rank and values.get("ep", 1) % 8 == 0:
-        yield "deepep", True
+    is_wanted = is_hopper and shape.kv_lora_rank and values.get("ep", 1) % 8 == 0
+    yield from _on_where(is_wanted, "deepep", values, scenario)
+
+
+def _on_where(
+    is_wanted: object, knob: str, values: Mapping[str, Any], scenario: Scenario
+) -> Switches:
+    """Else the recipe's value is spelt out, so that flipping it twice gives the same candidate."""
+    if scenario.release.has(knob, True):
+        yield knob, bool(is_wanted or values.get(knob, scenario.options.of_knob(knob)))
 
 
 def _for_fixed_shapes(

@@ -93,6 +93,7 @@ def test_flips_change_one_switch_and_may_win():
     for flip in (*flips, *space.flips(flips[0])):
         assert space.holds(flip)
         assert space.candidate(flip.settings) == flip
+    assert all(leader in space.flips(flip) for flip in flips)
     assert not space.holds(space.completed({"vp": 10, "tp_comm_overlap": False}))
 
 
@@ -125,16 +126,17 @@ def test_the_switches_rule_out_no_layout(recipe, gpu):
 
 
 def test_the_default_study_covers_layouts_recompute_fsdp_and_precision():
-    space = build_space(spec_of(None, "llama31_70b", "gb200", "cluster.nodes=1"))
+    space = build_space(spec_of(None, "llama3_8b", "gb200", "cluster.nodes=1"))
     for knob, values in {
         "recompute": {"none", "selective", "full"},
         "fsdp": {False, True},
         "precision": {"bf16", "fp8"},
-        "offload_layers": {0, 20, 40, 60},
+        "offload_layers": {0, 8, 16, 24},
     }.items():
         assert {candidate.resolved[knob] for candidate in space.valid} == values
     assert all(c.resolved.sequence_parallel == (c.tp > 1) for c in space.valid)
     assert "tp_comm_overlap" not in switched_on(space.baseline())
+    assert space.completed({"tp": 2, "cp": 1}) in space.valid
 
 
 @pytest.mark.parametrize(
