@@ -5,6 +5,7 @@ import pytest
 
 from nemo_tune.driver import run_study
 from nemo_tune.spec import read
+from nemo_tune.spec.values import parse_duration_s
 from nemo_tune.tasks.plan import dry_run, dry_run_notes, known_space, ranked_candidates
 from tests.studies import ROOT
 
@@ -47,6 +48,7 @@ def test_settings_name_fsdp_even_where_no_knob_of_the_space_does(tmp_path):
     assert planned(spec)[0].settings()["fsdp"] is True
 
 
+@pytest.mark.slow
 def test_a_studys_own_trials_correct_its_plan(tmp_path):
     shutil.copytree(ROOT / "studies" / "synthetic-512-gpus", tmp_path, dirs_exist_ok=True)
     spec = read(tmp_path / "study.yaml", ["search.budget.trials=3", f"output={tmp_path}/out"])
@@ -58,6 +60,7 @@ def test_a_studys_own_trials_correct_its_plan(tmp_path):
     assert after.estimate.step_time_s == pytest.approx(winner.values[0], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_the_starting_points_first_with_their_time_limits(tmp_path):
     spec = spec_of(tmp_path, "search.start_with=[{tp: 8}]")
     space, written = known_space(spec), dry_run(spec)
@@ -65,8 +68,9 @@ def test_a_dry_run_writes_the_starting_points_first_with_their_time_limits(tmp_p
     assert [candidate for _, candidate in written[:3]] == starts
     for each in planned(spec):
         [folder] = (folder for folder, candidate in written if candidate == each.candidate)
-        minutes = re.search(r"--time=(\d+)", (folder / "job.sbatch").read_text())[1]
-        assert int(minutes) == pytest.approx(20 + 3 * 101 * each.estimate.step_time_s / 60, abs=1)
+        limit = re.search(r"--time=(\S+)", (folder / "job.sbatch").read_text())[1]
+        needed_s = 1200 + 3 * 101 * each.estimate.step_time_s
+        assert parse_duration_s(limit) == pytest.approx(needed_s, abs=60)
 
 
 def test_a_dry_run_says_that_only_a_job_knows_what_performance_mode_sets(tmp_path):
