@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from nemo_tune.frameworks.cut_down import cut_down
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
@@ -46,6 +47,10 @@ class Framework(ABC):
     def notes(self, choices: Choices) -> list[str]:
         """What the user should know before the study runs."""
         return []
+
+    def cut_down(self, scenario: Scenario, choices: Choices) -> Spec | None:
+        """A small study for `check --job` to train. None where we cannot resize the model."""
+        return cut_down(self.spec, scenario, choices) if Action.TRAIN in self.actions else None
 
     # A job
 

@@ -7,43 +7,57 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 from nemo_tune.driver.fingerprint import fingerprint_of, refuse_to_mix
 from nemo_tune.driver.monitor import Monitor, Watch
-from nemo_tune.driver.preparation import require_inputs
-from nemo_tune.driver.result import failure_of
+from nemo_tune.driver.preparation import import_image, require_inputs
+from nemo_tune.driver.result import concluded, failure_of, planned
 from nemo_tune.driver.study import check_launcher, require_secrets
 from nemo_tune.errors import InputError, StudyError, Unavailable
+from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import LOG, Job, Site, launcher_for, study_notes
 from nemo_tune.space import Space
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.spec.gpus import table_name
-from nemo_tune.storage import Store
+from nemo_tune.storage import Record, Store
 from nemo_tune.storage.database import connect, shown, sqlite_file
 from nemo_tune.tasks.plan import known_space
+from nemo_tune.tasks.rehearsal import Finding, rehearse
 
 _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits"
 _MEMORY_TOLERANCE = 0.1
+_TIME_LIMIT_S = 1200
+_FAULTS = (InputError, StudyError, Unavailable)
 
 
-def checks(spec: Spec, with_job: bool) -> Iterator[tuple[bool, str]]:
+def checks(spec: Spec, with_job: bool) -> Iterator[Finding]:
     """Whether each check passed, and what it found or the fix. Only `with_job` costs anything."""
     yield True, "The study file is valid."
     space = known_space(spec)
     site = Site(space.spec)
     if spec.cluster.ssh:
         yield True, f"SSH reaches {spec.cluster.ssh.host}."
-    for check in (_space, _paths, _framework, check_launcher, _storage, _job):
-        if check is _job and not with_job:
-            return
+    has_failed = False
+    for check in (_space, _paths, _framework, check_launcher, _storage):
         try:
             if found := check(space, site):
                 yield True, found
-        except (InputError, StudyError, Unavailable) as error:
-            with_job = False  # it would be paid for, and fail too
-            is_passing = isinstance(error, Unavailable)
-            yield False, f"{error}. Try again later." if is_passing else str(error)
+        except _FAULTS as error:
+            has_failed = True
+            yield _failed(error)
+    # After a failure, a job would be paid for and fail too.
+    if with_job and not has_failed and not launcher_for(site, space).is_simulated:
+        try:
+            yield from _jobs(space, site)
+        except _FAULTS as error:
+            yield _failed(error)
+
+
+def _failed(error: Exception) -> Finding:
+    return False, f"{error}. Try again later." if isinstance(error, Unavailable) else str(error)
 
 
 def _space(space: Space, site: Site) -> str:
@@ -93,26 +107,37 @@ def _storage(space: Space, site: Site) -> str:
     return f"The study goes on from {len(store.study.records)} trials in {shown(spec.storage_url)}."
 
 
-def _job(space: Space, site: Site) -> str | None:
+def _jobs(space: Space, site: Site) -> Iterator[Finding]:
+    """A job on one GPU tries the set-up. Then a cut-down model trains on one node."""
     spec = space.spec
-    if launcher_for(site, space).is_simulated:
-        return None
-    label = f"check-{secrets.token_hex(3)}"
-    limit_s = min(spec.cluster.time or 1200, 1200)
-    job = Job(
-        spec.job_name(label),
-        f"checks/{label}",
-        None,
-        Action.DESCRIBE,
-        limit_s,
-        prelude=_prelude(spec, site.framework.program),
-    )
+    prelude = _prelude(spec, site.framework.program)
     with Monitor(spec, launcher_for(site, space)) as monitor:
-        watch = monitor.run(job)
-    log = spec.output_folder / job.folder / LOG
+        import_image(site, monitor)
+        watch = monitor.run(_job(spec, action=Action.DESCRIBE, prelude=prelude))
     if watch.status.exit_code != 0 or watch.status.cause:
         raise failure_of("The test job", watch, spec)
-    return f"A test job ran{_gpu_found(spec, log)}{_versions(watch)}."
+    log = spec.output_folder / watch.job.folder / LOG
+    yield True, f"A test job ran{_gpu_found(spec, log)}{_versions(watch)}."
+
+    description = watch.log.notes.get("result") if site.framework.needs_probe else None
+    if description:
+        space = build_space(spec, description=description)
+    if not (small := site.framework.cut_down(space.scenario, space.choices)):
+        return
+    small_space = build_space(small, description=description)
+    with Monitor(small, launcher_for(Site(small), small_space)) as monitor:
+
+        def train(candidate: Candidate) -> Record:
+            watch = monitor.run(_job(small, candidate=candidate))
+            return concluded(planned(candidate), watch, small)
+
+        yield from rehearse(small_space, train)
+
+
+def _job(spec: Spec, **fields: Any) -> Job:
+    label = f"check-{secrets.token_hex(3)}"
+    limit_s = min(spec.cluster.time or _TIME_LIMIT_S, _TIME_LIMIT_S)
+    return Job(spec.job_name(label), f"checks/{label}", time_limit_s=limit_s, **fields)
 
 
 def _prelude(spec: Spec, program: str | None) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from nemo_tune.errors import suggestion
 from nemo_tune.frameworks.base import Description
+from nemo_tune.frameworks.nemo.worker.known_paths import Names
 from nemo_tune.spec import Spec
 
 
@@ -23,6 +24,11 @@ def _catalogue() -> dict[str, Any]:
 
 def recipe_names() -> list[str]:
     return list(_catalogue()["recipes"])
+
+
+def known_names() -> Names:
+    """What the parts of any of the recipes may hold."""
+    return dict(_catalogue()["names"])
 
 
 def description_of(name: str, task: str) -> Description | None:

@@ -28,5 +28,7 @@ def run_job(kind: type[_Job], arguments: Sequence[str], do: Callable[[_Job], Non
             traceback.print_exception(error.__cause__)
         say("error", str(error))
         raise SystemExit(SETUP_FAULT) from None
-    except VoidError:
+    except VoidError as error:
+        if error.args:
+            say("void", str(error))
         raise SystemExit(VOID) from None

@@ -11,7 +11,7 @@ class SetupError(Exception):
 
 
 class VoidError(Exception):
-    """The settings did not take effect."""
+    """The settings did not take effect. Says why, unless that has been said."""
 
 
 def say(kind: str, content: Any) -> None:

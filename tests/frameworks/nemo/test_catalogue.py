@@ -1,9 +1,9 @@
-"""tests/worker/test_recipes.py compares the catalogue with the real recipes."""
+"""worker/test_recipes.py compares the catalogue with the real recipes."""
 
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.frameworks import framework_of
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.spec import read
 
 
@@ -76,3 +76,31 @@ def test_only_what_the_catalogue_cannot_know_needs_a_probe():
 def test_mistakes_say_their_fix(workload, message):
     with pytest.raises(InputError, match=message):
         scenario_of(spec_of(**workload))
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"workload": {"recipe": "llama3_8b", "overrides": {"optim.config.wieght_decay": 0}}},
+        {"space": {"recipe.optim.config.weight_decy": [0, 0.1]}},
+        {"search": {"start_with": [{"optim.config.weightdecay": 0}]}},
+    ],
+)
+def test_a_mistyped_path_is_named_before_any_job(sections):
+    spec = read({"name": "test", "workload": {"recipe": "llama3_8b"}} | sections)
+    with pytest.raises(InputError, match=r"is not in the recipe.*Did you mean weight_decay"):
+        build_space(spec)
+
+
+def test_a_path_like_no_known_one_is_left_to_a_probe():
+    known = {"data.split": "9,1,0", "trainer.callbacks[0].anything": 1, "log.ckpt.save_top_k": 1}
+    assert not framework_of(spec_of(recipe="llama3_8b", overrides=known)).needs_probe
+    spec = spec_of(recipe="llama3_8b", overrides={"model.config.of_a_later_release": 1})
+    assert framework_of(spec).needs_probe
+    assert "model.config.of_a_later_release" in " ".join(build_space(spec).notes())
+    assert not framework_of(spec.with_plain_defaults()).needs_probe
+
+
+def test_the_user_is_told_of_the_balanced_router():
+    notes = [build_space(spec_of(recipe=name)).notes() for name in ("mixtral_8x7b", "llama3_8b")]
+    assert ["at random" in " ".join(said) for said in notes] == [True, False]

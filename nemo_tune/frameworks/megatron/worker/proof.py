@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...worker.messages import VoidError, say
+from ...worker.messages import VoidError
 
 _EARLY_STEP = 3  # a broken job ends here, before it costs much
 _LEAST_UPDATES = 2  # the first may have a learning rate of zero
@@ -36,7 +36,7 @@ class TrainingProof:
         self._starts: dict[str, _Start] = {}
 
     def before_step(self, step: int, wrappers: Sequence[Any], optimizer: Any) -> None:
-        """Call it outside the step's timer, counting from 0. Raises VoidError, having said why.
+        """Call it outside the step's timer, counting from 0. Raises VoidError.
 
         `wrappers` are Megatron's DDP or FSDP, one around each chunk of this rank's model.
         """
@@ -45,8 +45,7 @@ class TrainingProof:
         with torch.no_grad():
             fault = self._fault(step, wrappers, optimizer)
         if fault:
-            say("void", f"the model does not train: after {step} steps, {fault}.")
-            raise VoidError
+            raise VoidError(f"the model does not train: after {step} steps, {fault}.")
 
     def _fault(self, step: int, wrappers: Sequence[Any], optimizer: Any) -> str | None:
         zeros, grown = [], []

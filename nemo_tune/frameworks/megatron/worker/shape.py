@@ -42,6 +42,8 @@ def shape_of(get: Callable[[str], Any]) -> dict[str, Any]:
         is_listed = isinstance(pattern, list)
         shape["expert_layers"] = sum(pattern) if is_listed else shape["layers"] // pattern
     window, every = get("window_size"), get("window_attn_skip_freq")
+    if runs := get("interleaved_attn_pattern"):  # Gemma 3: so many with a window, then without
+        every = sum(runs)
     return shape | {
         "window": window[0] if isinstance(window, list | tuple) else window,
         "full_attention_every": every if isinstance(every, int) else None,

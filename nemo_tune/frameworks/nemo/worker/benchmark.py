@@ -10,7 +10,9 @@ from nemo.lightning import NeMoLogger
 from nemo.lightning.pytorch.callbacks import NsysCallback, PreemptionCallback
 from nemo.utils.exp_manager import TimingCallback
 
+from ...megatron.worker.knobs import balances_router
 from .job import NemoJob
+from .paths import MODEL
 
 
 def adapt(recipe: Any, job: NemoJob) -> None:
@@ -28,6 +30,9 @@ def adapt(recipe: Any, job: NemoJob) -> None:
     )
     if not job.workload["checkpoint"]:
         recipe.resume = None
+    is_stated = job.stated(f"{MODEL}.moe_router_force_load_balancing") is not None
+    if balances_router(job) and job.has("balanced_router") and not is_stated:
+        recipe.model.config.moe_router_force_load_balancing = True
 
     unwanted = (Checkpoint, PreemptionCallback, TimingCallback, NsysCallback)
     trainer.callbacks = [c for c in trainer.callbacks or [] if not is_one_of(c, unwanted)]

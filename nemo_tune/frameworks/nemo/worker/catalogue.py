@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ...worker.messages import SetupError
+from .known_paths import names_by_owner
 from .recipes import BORROWED, base_recipe
 
 
-def descriptions() -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _recipes() -> Iterator[tuple[str, str, Any, dict[str, Any]]]:
     """Each recipe and task that builds with no arguments."""
     from nemo.collections.llm import recipes
 
@@ -25,12 +26,14 @@ def descriptions() -> Iterator[tuple[str, str, dict[str, Any]]]:
                 recipe, needed = base_recipe({"recipe": name, "task": task, "arguments": {}})
             except SetupError:
                 continue
-            yield name, task, describe(recipe, needed)
+            yield name, task, recipe, describe(recipe, needed)
 
 
 def catalogue_text() -> str:
-    """JSON: the usual value of each key, then a line for each recipe with what differs."""
-    described = list(descriptions())
+    """JSON: each key's usual value, the paths' names, then what differs in each recipe."""
+    found = list(_recipes())
+    names = names_by_owner(*(recipe for _, _, recipe, _ in found))
+    described = [(name, task, description) for name, task, _, description in found]
     usual: dict[str, dict[str, Any]] = {}
     for part, first in described[0][2].items():
         parts = [description[part] for _, _, description in described]
@@ -47,7 +50,8 @@ def catalogue_text() -> str:
         }
         recipes.setdefault(name, {})[task] = {part: v for part, v in unusual.items() if v}
     lines = ",\n".join(f'"{name}":{_compact(tasks)}' for name, tasks in recipes.items())
-    return f'{{"usual":{_compact(usual)},\n"recipes":{{\n{lines}\n}}}}\n'
+    head = f'"usual":{_compact(usual)},\n"names":{_compact(names)}'
+    return f'{{{head},\n"recipes":{{\n{lines}\n}}}}\n'
 
 
 def _compact(value: Any) -> str:

@@ -37,6 +37,7 @@ def install() -> None:
     _patch_megatron()
     _patch_attention()
     _patch_nemo()
+    _patch_optimizer_state()
     _patch_checkpoints()
 
 
@@ -248,9 +249,11 @@ def _patch_nemo() -> None:
     peft_utils.HAVE_TE = False  # fooled by the placeholder classes that Megatron exports
 
 
-def _patch_checkpoints() -> None:
+def _patch_optimizer_state() -> None:
     from megatron.core.optimizer.distrib_optimizer import DistributedOptimizer
-    from nemo.lightning import io, nemo_logger
+
+    if not hasattr(DistributedOptimizer, "_get_main_param_and_optimizer_states"):
+        return  # Megatron Core 0.10 cannot save Torch's Adam
 
     # Torch's Adam keeps a step count among each parameter's tensors. Megatron saves that count
     # apart, and expects every tensor to have the parameter's size.
@@ -276,6 +279,10 @@ def _patch_checkpoints() -> None:
     DistributedOptimizer._get_main_param_and_optimizer_states = lambda self, parameter: {
         name: tensor for name, tensor in states_of(self, parameter).items() if name != "step"
     }
+
+
+def _patch_checkpoints() -> None:
+    from nemo.lightning import io, nemo_logger
 
     vars(numpy).setdefault("product", numpy.prod)  # Megatron uses this name, gone in NumPy 2
     io.pl._fix_tensors_device = lambda checkpoint: checkpoint  # it moves them to this rank's GPU

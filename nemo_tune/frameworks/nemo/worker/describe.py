@@ -8,8 +8,11 @@ import fiddle
 
 from ...megatron.worker.knobs import is_remarkable, recompute_in
 from ...megatron.worker.shape import PER_LAYER, shape_of
-from .knobs import FP8_RECIPES, GC_CALLBACK, OVERLAP_CALLBACK
-from .paths import DIRECT_PATHS, OPTION_PATHS
+from .knobs import GC_CALLBACK
+from .overlap import OVERLAP_CALLBACK
+from .paths import DIRECT_PATHS, MODEL, OPTION_PATHS
+from .precision import FP8_RECIPES
+from .release import installed_release
 from .workload import MOCK_DATA
 
 # Most recipes leave the vocabulary to the tokenizer. These are the published models' sizes,
@@ -52,12 +55,16 @@ def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]
         "data": _data(recipe),
         "defaults": _defaults(recipe),
         "options": _options(recipe),
+        "release": installed_release(),
         "parts": _parts(recipe) | {"arguments": dict(needed_arguments)},
     }
 
 
 def _options(recipe: Any) -> dict[str, Any]:
     options = {path: _at(recipe, path) for path in OPTION_PATHS}
+    if dropping := _callback(recipe, "MegatronTokenDropCallback")[1]:  # it sets these in the job
+        for name in ("moe_expert_capacity_factor", "moe_pad_expert_input_to_capacity"):
+            options[f"{MODEL}.{name}"] = _at(dropping, name)
     return {path: value for path, value in options.items() if is_remarkable(path, value)}
 
 
@@ -138,6 +145,7 @@ def _parts(recipe: Any) -> dict[str, Any]:
         "plugin": _plugin(recipe)[0],
         "overlap_callback": _callback(recipe, OVERLAP_CALLBACK)[0],
         "gc_callback": _callback(recipe, GC_CALLBACK)[0],
+        "deepep_callback": _callback(recipe, "DeepEPCallback")[0],
         "has_ddp_config": not isinstance(_at(recipe, "trainer.strategy.ddp"), str),
         "has_cuda_graph_impl": _at(config, "cuda_graph_impl") is not None,
         "takes_tokenizer": "tokenizer" in inspect.signature(_class_of(recipe)).parameters,
@@ -157,6 +165,8 @@ def _defaults(recipe: Any) -> dict[str, Any]:
         values["lora_targets"] = ",".join(targets)
     if values["distributed_optimizer"] is None:
         del values["distributed_optimizer"]
+    for knob in ("embedding_as_layer", "loss_as_layer"):  # NeMo 2.1 has neither
+        values[knob] = bool(values[knob])
     strategy, config = recipe.trainer.strategy, recipe.model.config
     vp = _at(strategy, "virtual_pipeline_model_parallel_size")
     layout = _at(strategy, "pipeline_model_parallel_layout")
@@ -180,7 +190,8 @@ def _precision(plugin: Any) -> dict[str, Any]:
     if not str(_at(plugin, "precision")).startswith("bf16"):
         return {}  # FP16 and FP32 are no values of the knob
     if not _at(plugin, "fp8"):
-        return {"precision": "bf16", "fp8_recipe": "delayed", "fp8_params": True}
+        precision = "nvfp4" if _at(plugin, "fp4") else "bf16"
+        return {"precision": precision, "fp8_recipe": "delayed", "fp8_params": True}
     names = {preset["fp8_recipe"]: name for name, preset in FP8_RECIPES.items()}
     return {
         "precision": "fp8",

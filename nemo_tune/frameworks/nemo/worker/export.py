@@ -17,14 +17,14 @@ from .recipes import BORROWED, RECIPES, call_of
 from .workload import keeps_own_data
 
 
-def as_recipe(job: NemoJob) -> str:
+def as_recipe(job: NemoJob, advice: str | None = None) -> str:
     """A Python file that stands alone: `recipe()` returns the recipe, and running it trains."""
     known = replace(job, action=Action.TRAIN)
     source = _source()
     call = _call(known, source)
     body = [call, *(line for change in _changes(known) for line in source.statement(change))]
     parts = [
-        _docstring(known),
+        _docstring(known, advice),
         source.head(),
         "\ndef recipe() -> run.Partial:\n" + textwrap.indent("\n".join(body), "    "),
     ]
@@ -54,7 +54,7 @@ def _changes(job: NemoJob) -> list[Change]:
     return [*borrowed, *tuning_changes(job)]
 
 
-def _docstring(job: NemoJob) -> str:
+def _docstring(job: NemoJob, advice: str | None) -> str:
     workload, data = job.workload, job.workload["data"]
     name = workload["recipe"].rpartition(":")[2]
     shim = "-m nemo_tune.worker.cpu_shim " * job.cpu
@@ -71,7 +71,7 @@ def _docstring(job: NemoJob) -> str:
     variables = [f"{k[4:]}={v}" for k, v in job.settings.items() if k.startswith("env.")]
     if variables:
         lines += ["", f"The settings include these variables: {shlex.join(variables)}"]
-    return docstring(lines)
+    return docstring([*lines, "", advice] if advice else lines)
 
 
 def _source() -> Source:
@@ -96,10 +96,14 @@ def _words(change: Change) -> Iterator[str]:
     if path.startswith("peft."):  # LoRA's type annotations are strings, which it cannot read
         raise ValueError(path)
     if isinstance(value, New):
+        if value.name.startswith("."):  # one of ours
+            raise ValueError(path)
         yield f"{path}=Config[{value.name}]"
         for name, argument in value.arguments.items():
             yield from _words(Change(f"{path}.{name}", argument))
     elif isinstance(value, Symbol):
+        if not value.name.startswith("torch."):
+            raise ValueError(path)
         yield f"{path}={value.name}"
     else:
         yield f"{path}={value}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...worker.messages import VoidError
 from ...worker.recipe_job import RecipeJob
 from .paths import MODEL, SEQ_LENGTH_PATHS
 
@@ -15,3 +16,13 @@ class NemoJob(RecipeJob):
     def nemo_seed(self) -> int:
         """Megatron refuses a seed of 0. It stands for NeMo's own default."""
         return self.seed or 1234
+
+    def has(self, feature: str) -> bool:
+        """Whether the recipe's NeMo has this one of those that release.py asks for."""
+        return feature not in self.description.get("release", {}).get("lacks", ())
+
+    def require(self, feature: str) -> None:
+        """A trial is void without it. Other candidates may still run."""
+        if not self.has(feature):
+            problem = f"{self.description['release']['name']} has no {feature.replace('=', ' ')}"
+            raise VoidError(f"{problem}. Take it out of the space, or use a later image.")

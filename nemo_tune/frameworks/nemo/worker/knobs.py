@@ -1,45 +1,43 @@
 """Each knob's changes to a recipe. Nothing here needs NeMo, so an export can print them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ...megatron.worker.knobs import model_changes, names_in
-from ...worker.edits import Change, New
-from ...worker.messages import SetupError
+from ...worker.edits import Change, New, Symbol
 from .job import NemoJob
-from .paths import DDP, DIRECT_PATHS, KNOB_PATHS, LAYOUT, MODEL, PRECISION_AWARE, STRATEGY
+from .overlap import overlap
+from .paths import (
+    CALLBACKS,
+    DDP,
+    DIRECT_PATHS,
+    KNOB_PATHS,
+    LAYOUT,
+    MODEL,
+    PRECISION_AWARE,
+    STRATEGY,
+)
+from .precision import precision
 
-_CALLBACKS = "nemo.lightning.pytorch.callbacks"
-OVERLAP_CALLBACK = f"{_CALLBACKS}.megatron_comm_overlap.MegatronCommOverlapCallback"
-GC_CALLBACK = f"{_CALLBACKS}.garbage_collection.GarbageCollectionCallback"
+GC_CALLBACK = f"{CALLBACKS}.garbage_collection.GarbageCollectionCallback"
+_EXPERIMENTAL_CALLBACK = (
+    f"{CALLBACKS}.megatron_enable_experimental_callback.MegatronEnableExperimentalCallback"
+)
 _TRACK_FROZEN_INPUT = ".nemo.worker.frozen_input.TrackFrozenInput"
 
 _ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "global_batch_size")
 
-# What NeMo's own bf16_with_*_mixed functions set on the precision plugin.
-FP8_RECIPES: dict[str, dict[str, Any]] = {
-    "delayed": {
-        "fp8": "hybrid",
-        "fp8_recipe": "delayed",
-        "fp8_amax_history_len": 1024,
-        "fp8_amax_compute_algo": "max",
-    },
-    "current": {
-        "fp8": "hybrid",
-        "fp8_recipe": "tensorwise",
-        "first_last_layers_bf16": True,
-        "num_layers_at_start_in_bf16": 1,
-        "num_layers_at_end_in_bf16": 1,
-    },
-    "blockwise": {"fp8": "hybrid", "fp8_recipe": "blockwise"},
-    "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
-}
+_NOTHING = New("lightning.pytorch.Callback")
+_KEEPS_PLACES = "does nothing, and keeps the other callbacks' places"
 
 
 def knob_changes(job: NemoJob) -> Iterator[Change]:
+    for knob, value in job.settings.items():
+        if value and (knob, value) != ("etp", job.knob("tp")):  # which every release implies
+            job.require(knob)
+            job.require(f"{knob}={value}")
     for function in (
         direct,
-        virtual_pipeline,
+        pipeline,
         pipeline_layout,
         model_changes,
         frozen_input,
@@ -50,6 +48,8 @@ def knob_changes(job: NemoJob) -> Iterator[Change]:
         cuda_graphs,
         fsdp,
         lora_targets,
+        deepep,
+        nvidia_changes,
     ):
         yield from function(job)
 
@@ -63,7 +63,9 @@ def direct(job: NemoJob) -> Iterator[Change]:
             yield Change(path, job.knob(knob))
 
 
-def virtual_pipeline(job: NemoJob) -> Iterator[Change]:
+def pipeline(job: NemoJob) -> Iterator[Change]:
+    if job.knob("pp") > 1 == job.description["defaults"]["pp"] and job.knob("precision"):
+        yield Change(f"{STRATEGY}.pipeline_dtype", Symbol("torch.bfloat16"))  # NeMo 2.1 insists
     yield Change(KNOB_PATHS["vp"], job.knob("vp") if job.knob("vp") > 1 else None)
     if job.knob("vp") > 1 and job.knob("pp") == 2:
         why = "both neighbours are one rank at pp 2, and batched sends then get mixed up"
@@ -88,66 +90,6 @@ def frozen_input(job: NemoJob) -> Iterator[Change]:
         yield Change("trainer.callbacks", New(_TRACK_FROZEN_INPUT), True, why)
 
 
-def precision(job: NemoJob) -> Iterator[Change]:
-    """Edit the recipe's plugin: a new one would lose what else the recipe set on it."""
-    is_fp8, was = job.knob("precision") == "fp8", job.description["defaults"].get("precision")
-    if not job.changes("precision", *(("fp8_recipe", "fp8_params") if is_fp8 else ())):
-        return
-    if was is None:
-        raise SetupError(
-            "the precision knob needs a recipe that trains in BF16. Remove the knob, or give "
-            "the recipe NeMo's bf16_mixed() plugin."
-        )
-    recipe = job.knob("fp8_recipe")
-    gather = is_fp8 and job.knob("fp8_params")
-    values: dict[str, Any] = {}
-    if job.changes("precision", "fp8_recipe"):
-        values = {"fp8": None, "first_last_layers_bf16": False} if was == "fp8" else {}
-        values |= FP8_RECIPES[recipe] if is_fp8 else {}
-    values["fp8_param_gather"] = gather
-    if "mxfp8" in (recipe, job.description["defaults"]["fp8_recipe"]):
-        values["reuse_grad_buf_for_mxfp8_param_ag"] = gather and recipe == "mxfp8"
-    for name, value in values.items():
-        yield Change(f"{job.parts['plugin']}.{name}", value)
-
-
-def overlap(job: NemoJob) -> Iterator[Change]:
-    """Set the flags on the configs, and on the overlap callback, which would overwrite them."""
-    model: dict[str, Any] = {}
-    if job.changes("overlap_p2p_comm"):
-        model["overlap_p2p_comm"] = job.knob("overlap_p2p_comm")
-    if job.knob("overlap_p2p_comm"):
-        model["batch_p2p_comm"] = False
-    ddp = {knob: job.knob(knob) for knob in ("overlap_grad_reduce", "overlap_param_gather")}
-    yield from (Change(f"{MODEL}.{name}", value) for name, value in model.items())
-    yield from (Change(f"{DDP}.{knob}", ddp[knob]) for knob in ddp if job.changes(knob))
-
-    knobs = ("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute")
-    flags = {knob: job.knob(knob) for knob in knobs} | model | ddp
-    defers = job.knob("defer_embedding_wgrad_compute")
-    if defers and job.changes("defer_embedding_wgrad_compute"):
-        flags["wgrad_deferral_limit"] = 22  # micro batches, as in NeMo's recipes for 70B models
-    if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
-        flags["overlap_param_gather_with_optimizer_step"] = False
-    if job.knob("tp_comm_overlap"):
-        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
-    if callback := job.parts["overlap_callback"]:
-        resized = job.seq_length != job.description["data"]["seq_length"] or any(
-            job.workload["model"][size] for size in ("hidden", "ffn_hidden", "heads", "kv_heads")
-        )
-        if resized or job.changes("tp", "cp", "micro_batch_size", "precision"):
-            why = "the recipe's was tuned for other matrix sizes"
-            yield Change(f"{callback}.tp_comm_overlap_cfg", None, why=why)
-        yield from (Change(f"{callback}.{name}", value) for name, value in flags.items())
-    elif job.knob("tp_comm_overlap") or defers:
-        # Only the callback sets up TP's buffers. The model's config refuses to defer, because
-        # it learns of the pipeline only after it is made.
-        yield Change("trainer.callbacks", New(OVERLAP_CALLBACK, flags), append=True)
-    else:
-        switched_off = ("tp_comm_overlap", "defer_embedding_wgrad_compute")
-        yield from (Change(f"{MODEL}.{knob}", False) for knob in switched_off if job.changes(knob))
-
-
 def gc_interval(job: NemoJob) -> Iterator[Change]:
     if not job.changes("gc_interval"):
         return
@@ -155,8 +97,7 @@ def gc_interval(job: NemoJob) -> Iterator[Change]:
     if callback and interval:
         yield Change(f"{callback}.gc_interval_train", interval)
     elif callback:
-        why = "does nothing, and keeps the other callbacks' places"
-        yield Change(callback, New("lightning.pytorch.Callback"), why=why)
+        yield Change(callback, _NOTHING, why=_KEEPS_PLACES)
     else:
         intervals = {"gc_interval_train": interval, "gc_interval_val": interval}
         yield Change("trainer.callbacks", New(GC_CALLBACK, intervals), append=True)
@@ -181,7 +122,7 @@ def fsdp(job: NemoJob) -> Iterator[Change]:
     on = job.knob("fsdp")
     yield Change(KNOB_PATHS["fsdp"], "megatron" if on else None)
     yield Change(f"{MODEL}.init_model_with_meta_device", on)
-    if job.parts["has_cuda_graph_impl"]:  # this format came with the same Megatron
+    if job.has("megatron_fsdp"):  # before it, Megatron had another FSDP
         yield Change(f"{STRATEGY}.save_ckpt_format", "fsdp_dtensor" if on else "torch_dist")
         yield Change(f"{DDP}.use_megatron_fsdp", on)  # NeMo needs it, and does not set it
     if on:
@@ -194,3 +135,26 @@ def fsdp(job: NemoJob) -> Iterator[Change]:
 def lora_targets(job: NemoJob) -> Iterator[Change]:
     if job.changes("lora_targets"):
         yield Change(KNOB_PATHS["lora_targets"], names_in(job.knob("lora_targets")))
+
+
+def deepep(job: NemoJob) -> Iterator[Change]:
+    """The recipe's callback would choose the dispatcher by the GPU, whatever the settings say."""
+    is_chosen = job.nvidia_switches or {"deepep", "moe_dispatcher"} & job.settings.keys()
+    would_fail = job.cpu or job.knob("ep") * (job.knob("etp") or job.knob("tp")) == 1
+    if (callback := job.parts.get("deepep_callback")) and (is_chosen or would_fail):
+        yield Change(callback, _NOTHING, why=_KEEPS_PLACES)
+
+
+def nvidia_changes(job: NemoJob) -> Iterator[Change]:
+    """What NVIDIA's benchmark scripts set on every GPU, and no knob stands for."""
+    if not job.nvidia_switches or job.cpu:
+        return
+    if job.knob("precision") and job.workload["task"] == "pretrain":
+        why = "gradients are summed in BF16, as in the recipes' performance mode"
+        yield Change(f"{job.parts['plugin']}.grad_reduce_in_fp32", False, why=why)
+    if job.has("te_cross_entropy"):
+        yield Change(f"{MODEL}.cross_entropy_fusion_impl", "te")
+    if job.description["shape"].get("kv_lora_rank") and job.has("experimental_kernels"):
+        why = "Megatron calls its fused kernels for MLA and DeepEP experimental"
+        yield Change("trainer.callbacks", New(_EXPERIMENTAL_CALLBACK), append=True, why=why)
+        yield Change(f"{MODEL}.apply_rope_fusion", True)

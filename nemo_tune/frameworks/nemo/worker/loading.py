@@ -7,6 +7,7 @@ import sys
 
 from ...worker.messages import SetupError
 from .recipes import RECIPES
+from .release import require_pair_that_trains
 
 PACKAGES = {"nemo": "nemo_toolkit", "megatron_core": "megatron-core"}
 
@@ -22,8 +23,10 @@ def load_nemo(cpu: bool) -> None:
         importlib.import_module(RECIPES)
     except ImportError as error:
         raise SetupError(
-            f"{sys.executable} has no NeMo with recipes ({error}). Use an image with NeMo 2.7, "
-            "set cluster.python, or install nemo-tune's nemo extra."
+            f"{sys.executable} has no NeMo with recipes ({error}). Use an image from 24.12 to "
+            "25.11, set cluster.python, or install nemo-tune's nemo extra. For an image from "
+            "26.02 on, set workload.framework to bridge."
         ) from error
     finally:
         gc.enable()
+    require_pair_that_trains()

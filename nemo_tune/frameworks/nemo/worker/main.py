@@ -10,14 +10,16 @@ from ...worker.job import Action
 from ...worker.messages import is_first_rank, say
 from .checkpoints import is_finished
 from .job import NemoJob
+from .known_paths import require_paths
 from .loading import PACKAGES, load_nemo
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_job(NemoJob, arguments, _do)
+    """The job's file. For `describe`, then the dotted paths that the study sets."""
+    run_job(NemoJob, arguments, lambda job: _do(job, arguments[1:]))
 
 
-def _do(job: NemoJob) -> None:
+def _do(job: NemoJob, paths: Sequence[str]) -> None:
     started = time.monotonic()
     if job.action == Action.TRAIN and is_finished(job):
         print(f"The experiment has already reached step {job.train.steps}.")
@@ -29,7 +31,9 @@ def _do(job: NemoJob) -> None:
     from . import preparing, running  # these import NeMo
 
     if job.action == Action.DESCRIBE:
-        say("result", running.described(job)[1].description)
+        recipe, job = running.described(job)
+        require_paths(recipe, paths)
+        say("result", job.description)
     elif job.action == Action.IMPORT_CHECKPOINT:
         preparing.import_checkpoint(job)
     elif job.action == Action.PREPARE_DATA:

@@ -3,6 +3,7 @@
 from ...megatron.worker.knobs import MODEL_OPTIONS
 
 STRATEGY, MODEL, DDP = "trainer.strategy", "model.config", "trainer.strategy.ddp"
+CALLBACKS = "nemo.lightning.pytorch.callbacks"  # the package
 SEQ_LENGTH_PATHS = ("data.seq_length", f"{MODEL}.seq_length")
 LAYOUT = f"{STRATEGY}.pipeline_model_parallel_layout"
 PRECISION_AWARE = "optim.config.use_precision_aware_optimizer"

@@ -15,7 +15,10 @@ def names_in(owner: Any) -> list[str]:
     target = fiddle.get_callable(owner)
     names = list(owner.__arguments__)
     for maker in getattr(target, "__mro__", [target])[: -1 if inspect.isclass(target) else None]:
-        parameters = inspect.signature(maker).parameters.values()
+        try:
+            parameters = inspect.signature(maker).parameters.values()
+        except ValueError:  # a built-in class, such as timedelta
+            break
         names += [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
         if all(p.kind is not p.VAR_KEYWORD for p in parameters):
             break

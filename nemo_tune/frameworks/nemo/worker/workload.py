@@ -58,7 +58,7 @@ def keeps_own_data(job: NemoJob) -> bool:
 def _vocab(job: NemoJob) -> Iterator[Change]:
     is_null = tokenizer_of(job).name.endswith("NullTokenizer") and not keeps_own_data(job)
     stated = job.workload["model"]["vocab"] or job.stated(f"{MODEL}.vocab_size")
-    if is_null or stated or job.parts["sets_vocab"]:
+    if job.has("vocab_size") and (is_null or stated or job.parts["sets_vocab"]):
         vocab, tp = size_of(job, "vocab"), job.knob("tp")
         is_exact = job.parts["sets_vocab"] or job.workload["checkpoint"]
         multiple = tp if is_exact and vocab % tp == 0 else job.parts["vocab_multiple"] * tp
@@ -72,7 +72,8 @@ def tokenizer_of(job: NemoJob) -> New:
         name = f"{imported}/context/nemo_tokenizer" if imported else checkpoint
     if name == "null":  # it adds one token, for the end of a document
         sizes = {"vocab_size": size_of(job, "vocab") - 1}
-        return New(f"{_TOKENIZERS}.null_tokenizer.NullTokenizer", sizes)
+        package = _TOKENIZERS if job.has("null_tokenizer") else ".nemo.worker"
+        return New(f"{package}.null_tokenizer.NullTokenizer", sizes)
     if name.endswith(".model"):
         return New(f"{_TOKENIZERS}.SentencePieceTokenizer", {"model_path": name})
     return New(f"{_TOKENIZERS}.AutoTokenizer", {"pretrained_model_name": name, "use_fast": True})
@@ -88,7 +89,9 @@ def _data(job: NemoJob) -> Iterator[Change]:
         yield Change("data", New(job.description["data"]["mock"]))
         yield Change("trainer.limit_val_batches", 2, why="mock data has thousands of batches")
     yield Change("data.tokenizer", tokenizer_of(job))
-    if job.parts["model_has_tokenizer"] or job.knob("vp") > 1:  # each chunk is built from this
+    # Each chunk is built from the model's tokenizer. NeMo 2.1 fine-tunes with no other.
+    is_models = job.workload["task"] != "pretrain" and not job.parts["takes_tokenizer"]
+    if job.parts["model_has_tokenizer"] or job.knob("vp") > 1 or is_models:
         yield Change("model.tokenizer", tokenizer_of(job))
     if job.parts["takes_tokenizer"]:
         yield Change("tokenizer", "data")
@@ -117,6 +120,8 @@ def _fine_tuning_data(job: NemoJob) -> New:
         options["pad_to_max_length"] = True
     if packed:
         specs = {name: f"{root}/{file}" for name, file in PACKED_FILES.items()}
+        if not job.has("packing_metadata"):
+            del specs["packed_metadata_path"]
         arguments["packed_sequence_specs"] = New(
             "nemo.collections.llm.gpt.data.packed_sequence.PackedSequenceSpecs",
             {"packed_sequence_size": job.seq_length, **specs}

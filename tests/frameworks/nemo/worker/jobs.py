@@ -1,10 +1,13 @@
 """Write jobs for a tiny Llama as the driver would, and read their logs."""
 
 import json
+import random
 import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from nemo_tune.frameworks import framework_of
 from nemo_tune.space.candidate import candidate_of
@@ -17,6 +20,15 @@ TINY = {"recipe": "llama3_8b", "model": TINY_MODEL, "seq_length": 32, "global_ba
 
 # With the recipes' own learning rate and warm-up, a few steps would change nothing.
 LEARNS = {"optim.config.lr": 0.01, "optim.lr_scheduler.warmup_steps": 1}
+
+
+def sampled(cases, count, always=()):
+    """Parameters of a test. All but these and a seeded sample of the others are exhaustive."""
+    others = [case for case in cases if case not in always]
+    kept = [*always, *random.Random(0).sample(others, min(count, len(others)))]
+    return [
+        pytest.param(*case, marks=() if case in kept else pytest.mark.exhaustive) for case in cases
+    ]
 
 
 def spec_of(workload, ranks=1, gpu="cpu", nodes=1):
@@ -35,6 +47,9 @@ def job_of(spec, settings, description=None, **more):
         "cpu": spec.cluster.gpu.is_cpu,
         "steps": 3,
         "seed": 0,
+        "expert_defaults": spec.expert_defaults,
+        "nvidia_switches": settings.get("switches") == "nvidia",
+        "blackwell": spec.cluster.gpu.mxfp8,
         "prepared": {},
         **more,
     }
@@ -76,8 +91,8 @@ class Ran:
         return list(self.series("reduced_train_loss").values())
 
 
-def run_job(server, job, parent, **options):
+def run_job(server, job, parent, main="nemo_tune.frameworks.nemo.worker.main:main", **options):
     file = write_job(job, parent)
     ranks = job["gpus_per_node"] if job["action"] in ("benchmark", "train") else 1
-    ended = server.run("nemo_tune.frameworks.nemo.worker.main:main", [file], ranks=ranks, **options)
+    ended = server.run(main, [file], ranks=ranks, **options)
     return Ran(ended.status, ended.log, file.parent)

@@ -3,6 +3,8 @@
 import runpy
 import shlex
 import sys
+import time
+from types import SimpleNamespace
 
 import fiddle
 import psutil
@@ -10,11 +12,15 @@ import torch
 import transformers
 from huggingface_hub import constants, file_download
 from huggingface_hub.utils import reset_sessions
+from megatron.core.distributed import param_and_grad_buffer
 from nemo.collections.common.tokenizers import AutoTokenizer
 from nemo.collections.llm import api
+from nemo.collections.llm.recipes.tp_overlap_configs import userbuffers
+from nemo.utils import timers
 from nemo_run.cli.cli_parser import parse_cli_args
 
-from nemo_tune.frameworks.nemo.worker import running
+from nemo_tune.frameworks.megatron.worker.proof import TrainingProof
+from nemo_tune.frameworks.nemo.worker import readback, running
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
 from nemo_tune.frameworks.nemo.worker.main import main
 from nemo_tune.frameworks.nemo.worker.readback import settings_in_effect
@@ -22,6 +28,7 @@ from nemo_tune.frameworks.nemo.worker.recipes import base_recipe
 from nemo_tune.frameworks.worker.messages import say
 
 _FP8_NAMES = {"tensorwise": "current"}
+_OPTIMIZER_DTYPES = {"main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"}
 
 
 def built(jobs):
@@ -38,6 +45,11 @@ def overridden(workload, line, tokenizer):
 
 def _knobs_of(recipe):
     recipe.trainer.accelerator = "cpu"  # the one thing that Lightning looks for at this stage
+    # With no Transformer Engine, Megatron refuses to build this optimizer's config.
+    is_precision_aware = recipe.optim.config.use_precision_aware_optimizer
+    recipe.optim.config.use_precision_aware_optimizer = False
+    for name in recipe.optim.config.__arguments__.keys() & _OPTIMIZER_DTYPES:
+        delattr(recipe.optim.config, name)
     parts = fiddle.build(recipe).keywords
     model, data, trainer = parts["model"], parts["data"], parts["trainer"]
     api._validate_config(model, data, trainer)
@@ -47,6 +59,8 @@ def _knobs_of(recipe):
     config, ddp, peft = model.config, trainer.strategy.ddp_config, parts.get("peft")
     callbacks = {type(callback).__name__: callback for callback in trainer.callbacks}
     overlap = getattr(callbacks.get("MegatronCommOverlapCallback"), "user_comm_overlap_cfg", None)
+    layout = config.pipeline_model_parallel_layout
+    tuned = (overlap and overlap.tp_comm_overlap_cfg) or object()
     nsys = callbacks.get("NsysCallback")
 
     def overlapped(name, owner):
@@ -68,7 +82,7 @@ def _knobs_of(recipe):
         "recompute_layers": config.recompute_num_layers
         if config.recompute_method == "block"
         else None,
-        "precision": "fp8" if config.fp8 else "bf16" if config.bf16 else None,
+        "precision": "fp8" if config.fp8 else "nvfp4" if config.fp4 else config.bf16 and "bf16",
         "fp8_recipe": _FP8_NAMES.get(config.fp8_recipe, config.fp8_recipe),
         "fp8_params": config.fp8_param,
         "distributed_optimizer": ddp.use_distributed_optimizer,
@@ -86,13 +100,24 @@ def _knobs_of(recipe):
         "last_stage_layers": config.num_layers_in_last_pipeline_stage,
         "embedding_as_layer": config.account_for_embedding_in_pipeline_split,
         "loss_as_layer": config.account_for_loss_in_pipeline_split,
+        "pipeline_layout": getattr(layout, "input_data", layout),
+        "moe_dispatcher": config.moe_token_dispatcher_type,
+        "deepep": config.moe_enable_deepep,
+        "recompute_modules": ",".join(config.recompute_modules),
+        "offload_layers": config.cpu_offloading and config.cpu_offloading_num_layers,
+        "cp_comm_type": config.cp_comm_type,
+        "precision_aware_optimizer": is_precision_aware,
         "lora_rank": peft and peft.dim,
         "lora_targets": peft and ",".join(peft.target_modules),
         "model.config.num_layers": config.num_layers,
         "model.config.seq_length": config.seq_length,
         "optim.config.lr": parts["optim"].config.lr,
         "callbacks": [type(callback).__name__ for callback in trainer.callbacks],
-        "tp_comm_overlap_cfg": bool(overlap and overlap.tp_comm_overlap_cfg),
+        "tp_comm_overlap_cfg": next((n for n, c in vars(userbuffers).items() if c == tuned), None),
+        "bf16_ends": config.first_last_layers_bf16,
+        "bf16_gradients": not ddp.grad_reduce_in_fp32,
+        "cross_entropy": config.cross_entropy_fusion_impl,
+        "balanced_router": config.moe_router_force_load_balancing,
         "nsys": nsys and {name.removeprefix("_nsys_profile_"): v for name, v in vars(nsys).items()},
     }
 
@@ -122,6 +147,22 @@ def main_with_addresses(file):
 
     torch.distributed.destroy_process_group = say_and_destroy
     main([file])
+
+
+def main_as_if_mxfp8(arguments):
+    """Do a job whose BF16 weights Megatron takes for MXFP8, which it then keeps as it would."""
+    param_and_grad_buffer.is_mxfp8tensor = lambda _: True
+    readback.HAVE_TE = True
+    main(arguments)
+
+
+def main_with_a_proof_that_takes_a_day(arguments):
+    """By the clock that NeMo's timer reads."""
+    days = []
+    timers.time = SimpleNamespace(time=lambda: time.time() + 86_400 * len(days))
+    TrainingProof.before_step = lambda *_: days.append(1)
+    main(arguments)
+    assert days
 
 
 def main_with_hub(file, address):

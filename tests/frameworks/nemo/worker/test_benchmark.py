@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
+from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.archive import worker_files
+from nemo_tune.space.knobs import KNOBS
+from nemo_tune.spec import read
 
 from .jobs import TINY, job_of, spec_of, tiny_job, write_job
 
@@ -132,3 +135,65 @@ def test_the_shipped_worker_says_so_where_there_is_no_nemo(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert f"nemo-tune error: {sys.executable} has no NeMo" in done.stdout
+
+
+def test_every_knob_is_read_back(run):
+    lora = tiny_job({"precision": "fp8"}, workload={"task": "lora"}, steps=1)
+    read_back = run(lora, main=".live:main_as_if_mxfp8").said("settings")
+    assert KNOBS.keys() - read_back.keys() == {"switches"}  # it stands for other knobs
+
+
+MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8", "fp8_params": True}
+
+
+def test_mxfp8_parameters_whose_gather_overlaps_are_zeros_and_void(run):
+    def trial(overlaps, *rules_off):
+        settings = MXFP8 | {"cp": 1, "overlap_param_gather": overlaps}
+        cluster = {"gpu": "cpu", "gpus_per_node": 2}
+        study = {"name": "test", "workload": TINY, "cluster": cluster, "space": settings}
+        space = build_space(read(study | {"rules_off": ["needs_gpu", *rules_off]}))
+        return [job_of(space.spec, candidate.settings, steps=5) for candidate in space.valid]
+
+    assert not trial(True)
+    [refused], [allowed] = trial(True, "mxfp8_overlap"), trial(False)
+    void = run(refused, main=".live:main_as_if_mxfp8")
+    assert re.search("does not train: after 3 steps, the weights of .* are zero", void.said("void"))
+    assert void.status != 0 and "global_step: 4" not in void.log
+    assert len(run(allowed, main=".live:main_as_if_mxfp8").losses) == 5
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fault"),
+    [
+        ({"optim.config.lr": 0.0, "optim.lr_scheduler.min_lr": 0.0}, "its weights are frozen"),
+        ({"optim.config.weight_decay": 1e37, "trainer.strategy.ddp.check_for_nan_in_grad": False},
+         "are not finite"),
+    ],
+)  # fmt: skip
+def test_a_trial_that_does_not_train_is_void_before_its_last_step(run, overrides, fault):
+    ran = run(tiny_job(workload={"overrides": overrides}, steps=5))
+    assert fault in ran.said("void")
+    assert ran.status != 0 and "global_step: 4" not in ran.log
+
+
+def test_the_proof_comes_before_the_timer_and_takes_no_steps_time(run):
+    ran = run(tiny_job(steps=5), main=".live:main_with_a_proof_that_takes_a_day")
+    assert max(ran.series("train_step_timing in s").values()) < 86_400
+
+
+def test_only_a_trial_of_a_new_study_routes_at_random(run, tmp_path):
+    moe = {"recipe": "mixtral_8x7b", "model": TINY["model"] | {"experts": 4}}
+    trial = tiny_job({"ep": 2}, 2, moe)
+    train = {"checkpoint_folder": tmp_path, "steps": 1, "save_at_end": False}
+    long_run = tiny_job({}, 1, moe, action="train", train=train)
+    runs = [run(job) for job in (trial, tiny_job({}, 1, moe, expert_defaults=False), long_run)]
+    assert all(ran.losses for ran in runs)
+    diffs = [(ran.folder / "config.diff").read_text() for ran in runs]
+    assert ["force_load_balancing = True" in diff for diff in diffs] == [True, False, False]
+
+
+def test_a_probe_names_a_path_that_the_recipe_lacks(nemo, tmp_path):
+    file = write_job(tiny_job(action="describe"), tmp_path)
+    paths = ["data.split", "trainer.callbacks[7].anything", "model.config.kv_lora_rank"]
+    ended = nemo.run("nemo_tune.frameworks.nemo.worker.main:main", [file, *paths])
+    assert "error: model.config.kv_lora_rank is not in the recipe" in ended.log

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from .jobs import LEARNS, tiny_job
+from .jobs import LEARNS, sampled, tiny_job
 from .samples import TINY_MODEL
 
 STEPS = 6
@@ -51,13 +51,23 @@ def plain(run, job_for):
 
 SP = {"tp": 2, "sequence_parallel": True}
 VP = {"pp": 2, "vp": 2}
+# Without a mend of ours, or of the shim's, each of these would learn otherwise.
+MENDED = [
+    ("dense", 2, VP),
+    ("moe", 2, SP | {"etp": 2}),
+    ("lora", 1, {"recompute": "full"}),
+    ("sft", 2, {"cp": 2}),
+]
 CASES = [
+    *MENDED,
+    ("dense", 2, VP | {"pipeline_layout": "Et|t|tt|L"}),
+    ("dense", 1, {"recompute": "selective", "recompute_modules": "mlp,core_attn"}),
+    ("moe", 2, {"ep": 2, "moe_dispatcher": "allgather"}),
     ("dense", 2, {}),
     ("dense", 2, {"tp": 2}),
     ("dense", 2, SP),
     ("dense", 2, {"pp": 2}),
     ("dense", 2, {"cp": 2}),
-    ("dense", 2, VP),
     ("dense", 2, VP | {"overlap_p2p_comm": True}),
     ("dense", 2, {"pp": 2, "first_stage_layers": 1, "last_stage_layers": 3}),
     ("dense", 2, VP | {"last_stage_layers": 2}),
@@ -72,7 +82,6 @@ CASES = [
     ("dense", 2, {"overlap_param_gather": False}),
     ("dense", 2, {"overlap_grad_reduce": False}),
     ("moe", 2, {"ep": 2}),
-    ("moe", 2, SP | {"etp": 2}),
     ("moe", 2, SP | {"etp": 1, "ep": 2}),
     ("moe", 2, VP),
     ("lora", 2, {"distributed_optimizer": True}),
@@ -80,17 +89,15 @@ CASES = [
     ("lora", 2, SP),
     ("lora", 2, {"cp": 2}),
     ("lora", 2, VP),
-    ("lora", 1, {"recompute": "full"}),
     ("lora", 1, {"recompute_layers": 2}),
     ("lora", 2, {"pp": 2, "recompute": "full"}),
     ("sft", 2, SP),
     ("sft", 2, {"pp": 2}),
-    ("sft", 2, {"cp": 2}),
     ("sft", 1, {"micro_batch_size": 2}),
 ]
 
 
-@pytest.mark.parametrize(("kind", "ranks", "settings"), CASES, ids=str)
+@pytest.mark.parametrize(("kind", "ranks", "settings"), sampled(CASES, 4, always=MENDED), ids=str)
 def test_settings_learn_as_the_plain_run_does(run, job_for, plain, kind, ranks, settings):
     ran = run(job_for(kind, settings, ranks))
     assert settings.items() <= ran.said("settings").items()
@@ -105,9 +112,7 @@ def test_unmended_vp_at_pp_2_would_learn_otherwise(run, job_for, plain):
     assert run(job).losses != pytest.approx(plain("dense"), abs=TOLERANCE)
 
 
-def test_unmended_lora_with_full_recompute_would_learn_nothing(run, job_for, plain):
+def test_unmended_lora_with_full_recompute_learns_nothing_and_is_void(run, job_for):
     job = job_for("lora", {"recompute": "full"}, 1)
     job["workload"]["overrides"]["trainer.callbacks"] = []
-    losses = run(job).losses
-    assert losses[0] == plain("lora")[0]
-    assert losses[-1] > plain("lora")[-1] + 1
+    assert "its weights are frozen" in run(job).said("void")

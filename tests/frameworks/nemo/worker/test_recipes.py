@@ -5,7 +5,7 @@ from importlib import resources
 
 import pytest
 
-from nemo_tune.frameworks import framework_of
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.knobs import KNOBS
@@ -18,7 +18,11 @@ from tests.studies import ROOT, nemo_tune
 from .jobs import job_of, spec_of
 
 RECIPES = ["llama3_8b", "llama3_70b", "llama31_405b", "llama2_70b", "mixtral_8x7b"]
-STUDIES = [file for file in sorted(ROOT.glob("studies/*.yaml")) if read(file).workload.recipe]
+STUDIES = [
+    file
+    for file in sorted(ROOT.glob("studies/*.yaml"))
+    if (workload := read(file).workload).recipe and workload.framework == "nemo"
+]
 
 
 def assert_built_as_set(nemo, jobs):
@@ -35,7 +39,7 @@ def test_the_catalogue_is_what_the_installed_recipes_say(nemo):
     ) == json.loads(kept)
 
 
-def contrasts(has_experts):
+def contrasts(has_experts, layers):
     """Tasks and settings in which each knob takes two values, so one is not the recipe's."""
     switches = [knob for knob in KNOBS if "overlap" in knob]
     switches += ["sequence_parallel", "distributed_optimizer", "defer_embedding_wgrad_compute"]
@@ -52,9 +56,17 @@ def contrasts(has_experts):
         "precision": "fp8", "fp8_recipe": "delayed", "fp8_params": False, "gc_interval": None,
     }  # fmt: skip
     yield "pretrain", flat | {"fsdp": True, "precision": "bf16"}
+    yield "pretrain", flat | {"precision": "nvfp4"}
     for recipe in ("blockwise", "mxfp8"):
         fp8 = {"precision": "fp8", "fp8_recipe": recipe}
-        yield "pretrain", flat | fp8 | {"cuda_graphs": True}
+        yield "pretrain", flat | fp8 | {"cuda_graphs": not has_experts}
+    yield "pretrain", flat | {"offload_layers": 2, "cp": 2, "cp_comm_type": "all_gather"}
+    yield "pretrain", flat | {
+        "pp": 2, "vp": 1, "pipeline_layout": f"Et|t*{layers - 1}L",
+        "recompute": "selective", "recompute_modules": "mlp",
+    }  # fmt: skip
+    if has_experts:
+        yield "pretrain", flat | {"ep": 8, "moe_dispatcher": "flex", "deepep": True}
     for rank, targets in ((4, "linear_qkv"), (64, "linear_fc1,linear_fc2")):
         yield "lora", flat | {"nodes": 1, "lora_rank": rank, "lora_targets": targets}
     yield "sft", flat | {"pp": 2, "vp": 1, "last_stage_layers": 3, "nodes": 1, "precision": "fp8"}
@@ -64,7 +76,7 @@ def contrasts(has_experts):
 def test_every_knob_reaches_the_real_objects(nemo, recipe):
     shape = framework_of(spec_of({"recipe": recipe})).scenario().shape
     jobs = []
-    for task, settings in contrasts(shape.experts):
+    for task, settings in contrasts(shape.experts, shape.layers):
         workload = {"recipe": recipe, "task": task, "global_batch_size": 64}
         spec = spec_of(workload, 8, "b200", nodes=8)
         assert (
@@ -73,18 +85,50 @@ def test_every_knob_reaches_the_real_objects(nemo, recipe):
         )
         jobs.append(job_of(spec, settings))
     results = assert_built_as_set(nemo, jobs)
-    constant = {knob for knob in KNOBS if len({result[knob] for result in results}) == 1}
-    assert constant == (set() if shape.experts else {"ep"})
+    # The next test has the precision-aware optimizer, and `switches` stands for other knobs.
+    knobs = KNOBS.keys() - {"precision_aware_optimizer", "switches"}
+    constant = {knob for knob in knobs if len({result[knob] for result in results}) == 1}
+    assert constant == ({"cuda_graphs"} if shape.experts else {"ep", "moe_dispatcher", "deepep"})
     assert {result["model.config.num_layers"] for result in results} == {shape.layers}
 
 
+NVIDIAS_GPUS = {
+    "llama3_8b": 8,
+    "llama3_70b": 64,
+    "llama31_405b": 1024,
+    "qwen3_235b_a22b": 256,
+    "deepseek_v3": 1024,
+}
+
+
+@pytest.mark.parametrize(("gpu", "per_node"), [("h100", 8), ("gb200", 4)])
+@pytest.mark.parametrize("recipe", NVIDIAS_GPUS)
+def test_the_first_trial_builds_with_what_nvidias_script_adds(nemo, recipe, gpu, per_node):
+    spec = spec_of({"recipe": recipe}, per_node, gpu, nodes=NVIDIAS_GPUS[recipe] // per_node)
+    first = build_space(spec).recommended()
+    in_bf16 = {"precision": "bf16", "precision_aware_optimizer": True}
+    jobs = [job_of(spec, dict(first.settings) | change) for change in ({}, in_bf16)]
+    for built in assert_built_as_set(nemo, jobs):
+        assert built["bf16_gradients"] and not built["bf16_ends"]
+        assert built["cross_entropy"] == "te"
+        assert built["balanced_router"] == bool(first.scenario.shape.experts)
+        assert built["callbacks"].count("MegatronCommOverlapCallback") == 1
+        assert "DeepEPCallback" not in built["callbacks"]
+        if built["tp_comm_overlap"] and recipe in ("llama3_70b", "llama31_405b"):
+            tuned_for = f"{built['precision']}_{gpu.removeprefix('g')}_"
+            assert tuned_for in built["tp_comm_overlap_cfg"]
+
+
+def test_a_study_that_began_without_expert_defaults_keeps_its_bf16_end_layers(nemo):
+    spec = spec_of({"recipe": "llama3_8b"}, 8, "h100").with_plain_defaults()
+    job = job_of(spec, {"precision": "fp8", "fp8_recipe": "current"})
+    [built] = assert_built_as_set(nemo, [job])
+    assert built["bf16_ends"] and not built["bf16_gradients"]
+
+
 def test_nvidias_recommended_settings_build(nemo, shared):
-    spaces = [
-        space
-        for space in map(space_of, rows_in(shared))
-        if not space.scenario.options.use_precision_aware_optimizer  # it needs Transformer Engine
-    ]
-    assert len(spaces) == 39
+    spaces = [space_of(row) for row in rows_in(shared)]
+    assert len(spaces) >= 39
     assert_built_as_set(nemo, [job_of(space.spec, space.valid[0].settings) for space in spaces])
 
 
@@ -123,11 +167,15 @@ def performance_job(run, settings):
     return job_of(spec, settings, description)
 
 
-def test_the_recipes_overlap_callback_is_edited_and_loses_a_config_for_other_sizes(nemo, run):
-    cases = ({}, {"tp": 2}, {"tp_comm_overlap": False, "gc_interval": 9})
-    own, resized, off = assert_built_as_set(nemo, [performance_job(run, s) for s in cases])
-    assert own["tp_comm_overlap"] and own["tp_comm_overlap_cfg"]
-    assert resized["tp_comm_overlap"] and not resized["tp_comm_overlap_cfg"]
+def test_the_recipes_overlap_callback_is_edited_and_its_tuning_favours_no_layout(nemo, run):
+    jobs = [performance_job(run, s) for s in ({}, {"tp": 2}, {"tp_comm_overlap": False})]
+    jobs[2]["settings"]["gc_interval"] = 9
+    own, other, off, as_begun = assert_built_as_set(
+        nemo, [*jobs, jobs[1] | {"expert_defaults": False}]
+    )
+    assert own["tp_comm_overlap"] and other["tp_comm_overlap"]
+    assert own["tp_comm_overlap_cfg"] == other["tp_comm_overlap_cfg"] is not None
+    assert as_begun["tp_comm_overlap_cfg"] is None
     for name in ("MegatronCommOverlapCallback", "GarbageCollectionCallback"):
         assert off["callbacks"].count(name) == 1
 

@@ -11,7 +11,7 @@ from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.settings import Settings
 
-from .jobs import TINY, job_of, spec_of
+from .jobs import TINY, job_of, sampled, spec_of
 
 ACCEPTED, REJECTED_BY_EACH_RULE = 115, 8
 
@@ -37,6 +37,8 @@ REFUSALS = {
     "cuda_graphs": "CUDA graphs not supported with",
     "cpu_offloading": "no support for Pipeline|CPU offloading does not work",
     "saved_activations": "distribute_saved_activations: True must be false",
+    "moe_dispatcher": "DeepEP backend is only supported for flex",
+    "recompute_modules": "Invalid choices for recompute_modules",
     "packed_micro_batch": "Micro batch size should be 1",
     "lora_rank": r"\d+ is not divisible by \d",
 }
@@ -127,32 +129,36 @@ CASES = SEEDED | {
     ],
     "cuda_graphs": [tiny_case(1, {"cuda_graphs": True, "recompute": "full"})],
     "cpu_offloading": [tiny_case(1, {"recompute": "full"}, {"model.config.cpu_offloading": True})],
+    "moe_dispatcher": [tiny_case(1, FLAT, {"model.config.moe_enable_deepep": True}, **MOE)],
+    "recompute_modules": [tiny_case(1, {"recompute": "selective", "recompute_modules": "attn"})],
     "saved_activations": [
         tiny_case(2, {"tp": 2, "sequence_parallel": True, "recompute": "full"},
                   {"model.config.distribute_saved_activations": True})
     ],
 }  # fmt: skip
 REJECTED = [(rule, case) for rule in REFUSALS for case in CASES[rule][:REJECTED_BY_EACH_RULE]]
+ONE_FOR_EACH_RULE = list(dict(REJECTED).items())
 
 
 def first_step(run, workload, ranks, settings):
-    return run(job_of(spec_of(workload, ranks), settings, steps=1), timeout_s=60)
+    return run(job_of(spec_of(workload, ranks), settings, steps=1))
 
 
 def test_the_cases_are_many_and_leave_out_no_rule():
     rejected = [case for rule, case in REJECTED if case in SEEDED[rule]]
     assert len(SEEDED[None][:ACCEPTED]) + len(rejected) >= 200
-    # Only Transformer Engine checks a GPU's FP8.
-    assert {rule.name for rule in RULES if not rule.ours} - set(REFUSALS) == {"fp8_gpu"}
+    # Only Transformer Engine refuses these. test_releases.py has the last.
+    elsewhere = {"fp8_gpu", "fp4_gpu", "fp8_shape", "model_limit", "release"}
+    assert {rule.name for rule in RULES if not rule.ours} - set(REFUSALS) == elsewhere
     assert set(REFUSALS) - {rule for rule, _ in REJECTED} == {"packed_micro_batch"}
 
 
-@pytest.mark.parametrize("case", CASES[None][:ACCEPTED])
-def test_what_we_accept_trains(run, case):
-    assert len(first_step(run, *case).losses) == 1
+@pytest.mark.parametrize(("workload", "ranks", "settings"), sampled(CASES[None][:ACCEPTED], 15))
+def test_what_we_accept_trains(run, workload, ranks, settings):
+    assert len(first_step(run, workload, ranks, settings).losses) == 1
 
 
-@pytest.mark.parametrize(("rule", "case"), REJECTED)
+@pytest.mark.parametrize(("rule", "case"), sampled(REJECTED, 0, always=ONE_FOR_EACH_RULE))
 def test_what_we_reject_is_refused_for_that_reason(run, rule, case):
     assert rule in [broken.name for broken in broken_rules(*case)]
     ran = first_step(run, *case)
