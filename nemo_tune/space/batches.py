@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from nemo_tune.space.settings import Settings
 
 if TYPE_CHECKING:
-    from nemo_tune.space.listing import Space
+    from nemo_tune.space.listing import ListedSpace
 
 _SIZES = ("tp", "pp", "cp")
 _WORTHWHILE = 1.5  # times as many layouts
 
 
-def batch_advice(space: "Space") -> list[str]:
+def batch_advice(space: "ListedSpace") -> list[str]:
     fixed = space.fixed_settings()
     swept = {knob for knob, values in space.choices.items() if len(values) > 1}
     whole = space.candidate(Settings(fixed))
@@ -38,7 +38,7 @@ def batch_advice(space: "Space") -> list[str]:
     ]
 
 
-def _layouts(space: "Space", batch: int) -> int:
+def _layouts(space: "ListedSpace", batch: int) -> int:
     """With every other knob at its first value, which for `auto` asks the least."""
     first = {knob: values[0] for knob, values in space.choices.items()}
     sizes = {knob: space.choices[knob] for knob in _SIZES if knob in space.choices}

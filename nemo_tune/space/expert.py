@@ -1,18 +1,16 @@
 """What a space asks of those who know its framework best."""
 
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.rule import Rule
 from nemo_tune.space.settings import Value
 
-if TYPE_CHECKING:
-    from nemo_tune.space.listing import Space
-
 
 class Expert(Protocol):
-    def recommended(self, space: "Space") -> Candidate | None:
+    def recommended(self, space: ListedSpace) -> Candidate | None:
         """Their settings for this model and GPU, made valid for the study."""
 
     def thinning(self, automatic: Collection[str]) -> list[Rule]:

@@ -118,7 +118,7 @@ def dry_run_notes(spec: Spec) -> list[str]:
     if framework_of(spec).needs_probe and not (study and study.state.description):
         notes.append(
             "The settings are provisional: what your recipe or its arguments, such as "
-            "performance_mode, set is known only after a short job. `check --job` runs it."
+            "performance_mode, set is known only after the short job that `optimize` starts with."
         )
     return notes
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from nemo_tune.frameworks.megatron.recommended import recommended_candidate
 from nemo_tune.frameworks.megatron.rules import practice
-from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.rule import Rule
 from nemo_tune.space.settings import Value
 
@@ -24,7 +24,7 @@ _OFF: dict[str, Value] = {
 
 
 class Nvidia:
-    def recommended(self, space: Space) -> Candidate | None:
+    def recommended(self, space: ListedSpace) -> Candidate | None:
         return recommended_candidate(space)
 
     def thinning(self, automatic: Collection[str]) -> list[Rule]:

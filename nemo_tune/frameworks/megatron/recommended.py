@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from nemo_tune.frameworks.megatron.recommended_settings import BENCHMARKED, Benchmarked
-from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import knob_named
+from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.scenario import RecipePaths, Scenario
 from nemo_tune.space.settings import Settings
 
@@ -23,7 +23,7 @@ _PLAIN = {
 _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
 
 
-def recommended_candidate(space: Space) -> Candidate | None:
+def recommended_candidate(space: ListedSpace) -> Candidate | None:
     """The layout is NVIDIA's, and data parallelism takes the GPUs that it leaves."""
     scenario = space.scenario
     if not (scenario.runs_worker or space.rows) or not (model := _benchmarked(scenario)):
@@ -111,7 +111,7 @@ def _merged(fixed: dict[str, Any], settings: dict[str, Any], scenario: Scenario)
     return merged
 
 
-def _row_like(space: Space, settings: dict[str, Any]) -> Candidate | None:
+def _row_like(space: ListedSpace, settings: dict[str, Any]) -> Candidate | None:
     """A replay table names only some knobs."""
     wanted = settings | {"nodes": space.fixed_settings().get("nodes", space.scenario.nodes)}
     for row in space.valid:

@@ -13,9 +13,10 @@ LORA = {"task": "lora"}
 PACKED = LORA | {"tokenizer": "some/model", "data": {"source": "squad", "packed": True}}
 
 
-def space_of(settings, gpus=8, gpu="h100", rules_off=(), **workload):
+def space_of(settings, gpus=8, gpu="h100", rules_off=(), image=None, **workload):
     """The space of one candidate: Llama 3 8B with no parallelism, but for what is given."""
     cluster = {"gpu": gpu, "nodes": max(1, gpus // 8), "gpus_per_node": min(gpus, 8)}
+    cluster["image"] = image and f"nvcr.io#nvidia/nemo:{image}"
     study = {
         "name": "test",
         "workload": {"recipe": "llama3_8b", "global_batch_size": 64, **workload},
@@ -107,8 +108,6 @@ CASES = [
      "start with its only E"),
     ("cp_comm_type", {"cp": 8}, {"cp": 1}, option("model.config.cp_comm_type", "a2a+p2p"),
      "trains wrongly without hierarchical_context_parallel_sizes"),
-    ("cp_comm_type", {"cp": 8, "cp_comm_type": "a2a+p2p"}, {"cp": 4},
-     option("model.config.hierarchical_context_parallel_sizes", [2, 2]), "product is cp 8"),
     ("cp_comm_type", {"tp": 4, "cp": 4, "cp_comm_type": "a2a"}, {"cp": 2}, {"gpus": 16},
      "2 KV heads over 4 GPUs"),
     ("model_limit", {"tp": 4, "cp": 2}, {"cp": 1}, {"recipe": "gemma2_9b", "gpus": 16}, "Gemma 2"),
@@ -122,8 +121,12 @@ CASES = [
      MIXTRAL, "needs DeepEP"),
     ("moe_dispatcher", {"ep": 8, "deepep": True}, {"deepep": False}, MIXTRAL | {"gpu": "gb200"},
      "does not run on gb200"),
-    ("release", {"precision": "nvfp4"}, {"precision": "fp8"}, {"gpu": "b200"},
-     "has no precision nvfp4"),
+    ("release", {"precision": "nvfp4"}, {"precision": "fp8"}, {"gpu": "b200", "image": "25.09"},
+     "NeMo 2.5 has no precision nvfp4"),
+    ("release", {"fsdp": True}, {"fsdp": False}, {"image": "24.12"}, "NeMo 2.1 has no fsdp"),
+    ("release", {"tp": 2, "etp": 1}, {"etp": 2}, MIXTRAL | {"image": "24.12"}, "has no etp"),
+    ("release", MXFP8 | {"fp8_params": True}, {"fp8_params": False},
+     {"gpu": "b200", "image": "25.07"}, "has no MXFP8 parameters"),
     ("needs_gpu", {"offload_layers": 2}, {"offload_layers": 0}, {"gpu": "cpu"}, "offload_layers"),
     ("fp4_gpu", {"precision": "nvfp4"}, {"precision": "fp8"}, BRIDGE, "h100 has no NVFP4"),
     ("fp8_shape", {"tp": 2, "micro_batch_size": 1, "sequence_parallel": True, "precision": "fp8"},
@@ -205,7 +208,6 @@ def test_a_dotted_knob_that_resizes_the_model_is_judged_at_that_size():
     ("settings", "study"),
     [
         ({"tp": 16}, {"gpus": 16}),
-        ({"precision": "nvfp4"}, {"gpu": "b200"}),
         (MXFP8 | {"fp8_params": True, "overlap_param_gather": True}, {"gpu": "b200"}),
         ({"ep": 8, "cuda_graphs": True}, {"recipe": "qwen3_30b_a3b"}),
         ({"ep": 8, "moe_dispatcher": "flex", "deepep": False}, {"recipe": "qwen3_30b_a3b"}),
@@ -228,6 +230,13 @@ def test_mxfp8_gives_up_the_switch_that_the_study_leaves_open(chosen, off):
     [candidate] = space_of(MXFP8 | chosen, gpu="b200").valid
     on = {knob for knob in ("overlap_param_gather", "fp8_params") if candidate.resolved[knob]}
     assert on == {"overlap_param_gather", "fp8_params"} - {off}
+
+
+def test_hierarchical_cp_needs_sizes_whose_product_is_cp():
+    sizes = option("model.config.hierarchical_context_parallel_sizes", [2, 2])
+    space = space_of({"cp": [4, 8], "cp_comm_type": "a2a+p2p"}, rules_off=["release"], **sizes)
+    assert [candidate.cp for candidate in space.valid] == [4]
+    assert "product is cp 8" in space.examples[0].message
 
 
 def test_a_path_stays_a_setting_of_its_own_beside_the_knob_that_does_the_same():

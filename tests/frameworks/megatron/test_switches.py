@@ -170,3 +170,13 @@ def test_auto_leaves_out_what_an_expert_would_not_try_and_a_list_does_not(rule, 
 def test_a_space_that_thinning_would_empty_is_listed_whole():
     knobs = {"switches": "nvidia", "tp": "auto", "pp": "auto", "cp": 1, "vp": 1}
     assert build_space(spec_of(knobs, "llama31_405b", "h100", "cluster.nodes=1")).valid
+
+
+@pytest.mark.parametrize("image", ["24.12", "25.02", "25.04", "25.07"])
+@pytest.mark.parametrize("recipe", ["llama3_8b", "qwen3_30b_a3b"])
+def test_no_default_is_one_that_the_images_release_lacks(image, recipe):
+    changes = (f"cluster.image=nvcr.io#nvidia/nemo:{image}", "cluster.nodes=1")
+    space = build_space(spec_of(None, recipe, "b200", *changes))
+    assert {candidate.resolved.precision for candidate in space.valid} == {"bf16", "fp8"}
+    assert "release" not in space.rejected
+    assert space.recommended()
