@@ -21,6 +21,8 @@ from nemo_tune.tasks.plan import known_space, ranked_candidates
 
 logger = logging.getLogger(__name__)
 
+_PLAN_FIGURES = ("step_time_s", "memory_gb", "fits")  # users take every other column for a knob
+
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     """Read and check a study.
@@ -108,7 +110,9 @@ def plan(spec: Spec) -> pd.DataFrame:
     space = known_space(spec)
     space.require_candidates()
     frame = pd.DataFrame(
-        [{**p.candidate.settings, **p.figures()} for p in ranked_candidates(space)]
+        planned.settings() | {name: figures[name] for name in _PLAN_FIGURES}
+        for planned in ranked_candidates(space)
+        for figures in [planned.figures()]
     )
     frame.attrs["rejected"] = dict(space.rejected)
     return frame

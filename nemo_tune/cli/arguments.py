@@ -44,6 +44,9 @@ def parser() -> argparse.ArgumentParser:
         "--from-cloudai", nargs="+", type=Path, metavar="FILE", help="convert CloudAI's TOML files"
     )
     init.add_argument(
+        "--from-script", type=Path, metavar="FILE", help="convert a Megatron-LM sbatch script"
+    )
+    init.add_argument(
         "--output",
         type=Path,
         default=Path("study.yaml"),

@@ -2,6 +2,8 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -10,22 +12,33 @@ from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
 from nemo_tune.frameworks import framework_of
 from nemo_tune.launch import study_notes
-from nemo_tune.report.figures import counted
+from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
 from nemo_tune.search import expected_cost_gpu_hours
 from nemo_tune.space import Space
-from nemo_tune.space.settings import spell
+from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import read
-from nemo_tune.tasks.plan import Planned, known_space, ranked_candidates
+from nemo_tune.tasks.plan import Planned, known_space, learned_notes, ranked_candidates
 
 _ROWS = 30
 _SHORT = {"micro_batch_size": "mbs", "global_batch_size": "gbs", "sequence_parallel": "sp"}
+# A figure's name: its heading, and how it is written.
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "step_time_s": ("step s", "{:.3g}".format),
+    "step_time_interval_s": ("90% in", lambda ends: f"{ends[0]:.3g}-{ends[1]:.3g}"),
+    "memory_gb": ("memory GB", "{:.1f}".format),
+    "fits": ("fits", str),
+    "tokens_per_second_per_gpu": ("tokens/s/GPU", amount),
+    "tflops_per_gpu": ("TFLOP/s/GPU", amount),
+    "days": ("days", amount),
+    "cost": ("cost", amount),
+}
 
 
 def plan(arguments: Namespace) -> int:
     space = known_space(read(arguments.study, arguments.set))
     ranked = ranked_candidates(space)
     if arguments.json:
-        valid = [{"settings": dict(p.candidate.settings), **p.figures()} for p in ranked]
+        valid = [{"settings": p.settings(), **p.figures()} for p in ranked]
         print(json.dumps({"valid": valid, "rejected": space.rejected}))
     space.require_candidates()
     if not arguments.json:
@@ -37,36 +50,43 @@ def plan(arguments: Namespace) -> int:
 
 
 def _print_candidates(console: Console, space: Space, ranked: list[Planned]) -> None:
-    knobs = [knob for knob, values in space.choices.items() if len(values) > 1] or [*space.choices]
-    has_estimates = any(planned.estimate for planned in ranked)
+    rows = [(planned.settings(), _figures(planned)) for planned in ranked[:_ROWS]]
+    every = dict.fromkeys([*space.choices, *(knob for settings, _ in rows for knob in settings)])
+    knobs = [knob for knob in every if len({settings.get(knob) for settings, _ in rows}) > 1]
+    knobs = knobs or [*rows[0][0]]
+    names = [name for name in _COLUMNS if any(name in figures for _, figures in rows)]
     table = Table(box=None, pad_edge=False, collapse_padding=True)
-    for title in [
-        *(_SHORT.get(knob, knob) for knob in knobs),
-        *["step s", "memory GB", "fits"] * has_estimates,
-    ]:
+    for title in [*(_SHORT.get(knob, knob) for knob in knobs), *(_COLUMNS[n][0] for n in names)]:
         table.add_column(title, justify="right", overflow="fold")
-    for planned in ranked[:_ROWS]:
-        settings, guess = planned.candidate.settings, planned.estimate
-        cells = [plain(spell(settings[knob])) if knob in settings else "" for knob in knobs]
-        if guess:
-            cells += [
-                f"{guess.step_time_s:.3g}",
-                f"{guess.memory_gb:.1f}",
-                "yes" if guess.fits else "unlikely",
-            ]
-        table.add_row(*cells)
+    for settings, figures in rows:
+        table.add_row(
+            *(plain(spell(settings[knob])) if knob in settings else "" for knob in knobs),
+            *(_COLUMNS[name][1](figures[name]) if name in figures else "" for name in names),
+        )
     console.print(table, soft_wrap=False)
+    if shared := Settings({k: value for k, value in rows[0][0].items() if k not in knobs}):
+        console.print(plain(f"In every row: {shared}"))
     if len(ranked) > _ROWS:
         console.print(f"... and {len(ranked) - _ROWS:,} more. --json lists them all.")
+
+
+def _figures(planned: Planned) -> dict[str, Any]:
+    """Those that are known, with `fits` as a word."""
+    figures = planned.figures()
+    if guess := planned.estimate:
+        figures["fits"] = "border" if guess.is_on_border else "yes" if guess.fits else "unlikely"
+    return {name: value for name, value in figures.items() if value is not None}
 
 
 def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
     spec = space.spec
     unlikely = sum(not planned.estimate.fits for planned in ranked if planned.estimate)
+    border = sum(planned.estimate.is_on_border for planned in ranked if planned.estimate)
     lines = [
         "",
         counted(len(ranked), "valid candidate")
         + f", {unlikely:,} unlikely to fit" * bool(unlikely)
+        + f", {border:,} on the border of fitting" * bool(border)
         + f". {space.rejected.total():,} rejected.",
     ]
     first = {example.rule: example.message for example in reversed(space.examples)}
@@ -89,7 +109,32 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
         lines.append(
             "No estimates: they need workload.model, seq_length, global_batch_size and cluster.gpu."
         )
-    return lines + study_notes(space)
+    return [
+        *lines,
+        *_long_run(space, ranked[0]),
+        *_starts(space),
+        *learned_notes(spec),
+        *study_notes(space),
+    ]
+
+
+def _long_run(space: Space, best: Planned) -> list[str]:
+    figures = best.figures()
+    if not (days := figures.get("days")):
+        return []
+    gpus, tokens = best.candidate.gpus, short_count(space.spec.workload.tokens or 0)
+    cost = f", and cost {amount(figures['cost'])}" if "cost" in figures else ""
+    return [
+        f"The long run, estimated for the first row: {tokens} tokens would take {amount(days)} "
+        f"days on {counted(gpus, 'GPU')}, {amount(days * 24 * gpus)} GPU-hours{cost}. {STEPS_ALONE}"
+    ]
+
+
+def _starts(space: Space) -> list[str]:
+    starts = [("search.start_with", candidate) for candidate in space.requested()]
+    if recommended := space.recommended():
+        starts.append(("NVIDIA's settings", recommended))
+    return [f"Runs first, from {source}: {candidate.settings}" for source, candidate in starts]
 
 
 def _about(figure: float) -> str:

@@ -18,7 +18,7 @@ from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate
 from nemo_tune.storage import StoredStudy
-from nemo_tune.tasks.plan import dry_run
+from nemo_tune.tasks.plan import dry_run, dry_run_notes
 
 
 def optimize(arguments: Namespace) -> int:
@@ -28,6 +28,7 @@ def optimize(arguments: Namespace) -> int:
         for folder, candidate in written:
             print(plain(f"{folder}: {candidate.settings}"))
         print(f"Wrote the scripts of {len(written)} jobs. Nothing was submitted or stored.")
+        print(*dry_run_notes(spec), sep="\n")
         return DONE
     return _detach(spec, arguments) if arguments.detach else _drive(spec, new_console())
 

@@ -10,12 +10,18 @@ from nemo_tune.spec import read
 
 def init(arguments: Namespace) -> int:
     from nemo_tune.starter.cloudai import convert_cloudai
+    from nemo_tune.starter.script import convert_script
     from nemo_tune.starter.template import write_study
 
-    if arguments.from_cloudai and arguments.recipe:
-        raise InputError("CloudAI's files name the recipe. Give either RECIPE or --from-cloudai.")
+    sources = (arguments.recipe, arguments.from_cloudai, arguments.from_script)
+    if sum(map(bool, sources)) > 1:
+        raise InputError(
+            "Each names the whole workload. Give one of RECIPE, --from-cloudai and --from-script."
+        )
     if arguments.from_cloudai:
         lines = convert_cloudai(arguments.from_cloudai, arguments.output)
+    elif arguments.from_script:
+        lines = convert_script(arguments.from_script, arguments.output)
     else:
         lines = write_study(arguments.recipe, arguments.output)
     print(plain("\n".join(lines)))

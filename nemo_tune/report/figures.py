@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nemo_tune import metrics
 from nemo_tune.storage import Record, Standing, StoredStudy
 
+STEPS_ALONE = "That counts training steps alone: no checkpoints, evaluation or restarts."
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -21,6 +22,18 @@ def number(value: float, digits: int = 4) -> str:
     if not 1e-4 <= abs(value) < 1e12:
         return f"{value:.{digits}g}"
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def amount(value: float) -> str:
+    return number(value, 3)
+
+
+def short_count(count: int) -> str:
+    """As the study file writes one: 2T, 300B."""
+    for letter, size in (("T", 1e12), ("B", 1e9), ("M", 1e6)):
+        if count >= size:
+            return f"{count / size:g}{letter}"
+    return f"{count:,}"
 
 
 def counted(count: int, noun: str) -> str:

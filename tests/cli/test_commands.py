@@ -62,7 +62,7 @@ def test_plan_prints_only_json_when_asked(new_study):
     study = new_study(space={"tp": [1, 2, 3], "global_batch_size": [8, 16]})
     plan = json.loads(study.cli("plan", "--json", "--set", "space.tp=[2, 3]").stdout)
     assert [candidate["settings"]["tp"] for candidate in plan["valid"]] == [2, 2]
-    assert list(plan["valid"][0]) == ["settings", "step_time_s", "memory_gb", "fits"]
+    assert list(plan["valid"][0])[:4] == ["settings", "step_time_s", "memory_gb", "fits"]
     assert sum(plan["rejected"].values()) == 2
 
 
