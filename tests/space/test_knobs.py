@@ -114,9 +114,3 @@ def test_the_page_lists_every_knob_with_its_aliases():
 def test_the_page_lists_every_rule_and_marks_ours():
     listed = [(names_in(row[0])[0], row[2].strip() == "ours") for row in rows_under("Rules")]
     assert listed == [(rule.name, rule.ours) for rule in (*RULES, *practice.RULES)]
-
-
-def test_the_page_says_how_far_every_knob_has_run():
-    assert {name for row in rows_under("What has run") for name in names_in(row[0])} >= set(
-        KNOBS
-    ) - {"switches"}

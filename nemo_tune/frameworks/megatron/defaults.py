@@ -58,6 +58,8 @@ def settle(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None
         follow("vp", 1)
     if scenario.runs_worker and scenario.shape:
         settle_pipeline(values, chosen, scenario, scenario.shape)
+    if scenario.expert_defaults and "etp" in scenario.release.lacks:
+        follow("etp", None)
     if "etp" in values and values["etp"] is None:
         values["etp"] = values.get("tp", 1)  # as Megatron takes it
     _follow_memory(values, chosen, scenario, follow)
