@@ -10,6 +10,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
+import pytest
+
 SANDBOX = Path(__file__).parent / "sandbox" / "slurm-sandbox"
 # A sandbox outlives the test that starts it, so it must not see what a test has put on PATH.
 FIRST_ENVIRONMENT = dict(os.environ)
@@ -17,6 +20,11 @@ FIRST_ENVIRONMENT = dict(os.environ)
 
 class CannotStart(Exception):
     pass
+
+
+def rare(*values):
+    """A case of a test that `make test` leaves out, as the others cover most of its path."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 def free_ports(count):
@@ -36,6 +44,16 @@ def shell(script, environment=None):
     return subprocess.run(
         ["bash", "-c", script], env=environment, capture_output=True, text=True, check=True
     ).stdout
+
+
+def srun_of(folder):
+    """The process that runs the tasks of the job in this folder."""
+    sruns = [
+        process
+        for process in psutil.process_iter(["name", "cmdline"])
+        if process.info["name"] == "srun" and f"{folder}/task.sh" in (process.info["cmdline"] or ())
+    ]
+    return next(srun for srun in sruns if srun.parent() not in sruns)
 
 
 class Slurm:

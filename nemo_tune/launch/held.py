@@ -71,7 +71,7 @@ class HeldLauncher(Launcher):
         self._given = None if site.spec.cluster.ssh else os.environ.get("SLURM_JOB_ID")
         self._heartbeat = f"{site.folder(whole)}/heartbeat"
         self._steps: dict[str, _Step] = {}
-        self._avoided: tuple[str, ...] = ()
+        self._avoided: set[str] = set()
         self.poll_s = self._slurm.poll_s
 
     def check(self, job: Job) -> str:
@@ -173,16 +173,17 @@ class HeldLauncher(Launcher):
         return words[0] if words else None
 
     def _place(self, job: Job, nodes: tuple[str, ...]) -> tuple[str, ...]:
-        """Free nodes of the allocation: ones that the job need not avoid, if there are enough."""
+        """Free nodes of the allocation, with as few as can be of those to avoid."""
         busy = {node for step in self._steps.values() if not step.has_ended for node in step.nodes}
-        healthy = [node for node in nodes if node not in job.avoid]
-        if len(healthy) < job.nodes and not (self._given or self._avoided == job.avoid):
+        bad = set(job.avoid) - set(job.doubted)
+        if len(set(nodes) - bad) < job.nodes and not (self._given or self._avoided == bad):
             if not busy:
-                self._avoided = job.avoid  # once, since the cluster may have no other nodes
+                self._avoided = bad  # once, since the cluster may have no other nodes
                 self.close()
             raise Unavailable("the allocation is given back, for one without the bad node")
-        free = [n for n in (healthy if len(healthy) >= job.nodes else nodes) if n not in busy]
-        if len(free) < job.nodes:
+        without = ([n for n in nodes if n not in left_out] for left_out in (job.avoid, bad, ()))
+        usable = next((some for some in without if len(some) >= job.nodes), [])
+        if len(free := [node for node in usable if node not in busy]) < job.nodes:
             raise Unavailable("the allocation's nodes are all in use")
         return tuple(free[: job.nodes])
 

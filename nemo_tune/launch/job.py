@@ -28,7 +28,8 @@ class Job:
     candidate: Candidate | None = None  # None: one task on one node, to prepare the study
     action: Action = Action.BENCHMARK
     time_limit_s: int | None = None
-    avoid: tuple[str, ...] = ()  # nodes
+    avoid: tuple[str, ...] = ()  # nodes, the worst first
+    doubted: tuple[str, ...] = ()  # those of them that are not worth a held allocation's exchange
     prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
     imports_image: bool = False  # it does nothing else, and runs in no container
     link: Link | None = None  # for a launcher that queues jobs

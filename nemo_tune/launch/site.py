@@ -41,6 +41,9 @@ class Site:
     def python(self) -> str:
         cluster = self.spec.cluster
         is_elsewhere = cluster.ssh or (cluster.image and cluster.executor == "slurm")
+        if cluster.python and "/" in cluster.python and not is_elsewhere:
+            # Like the study's other paths. It is not resolved, since a venv's Python is a link.
+            return os.path.normpath(self.spec.folder / cluster.python)
         return cluster.python or ("python" if is_elsewhere else sys.executable)
 
     def folder(self, job: Job) -> str:

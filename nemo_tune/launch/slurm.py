@@ -92,8 +92,8 @@ class SlurmLauncher(Launcher):
             return self.submit(job, setup)
         error = slurm_refusals.submit_error(self.site.spec, errors)
         if job.avoid and isinstance(error, InputError):  # too few nodes are left without those
-            later_half = job.avoid[(len(job.avoid) + 1) // 2 :]
-            return self.submit(dataclasses.replace(job, avoid=later_half), setup)
+            worse_half = job.avoid[: len(job.avoid) // 2]
+            return self.submit(dataclasses.replace(job, avoid=worse_half), setup)
         raise error
 
     def write(self, job: Job, script: bytes | None = None) -> None:

@@ -66,6 +66,8 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         profile=job.profile,
         train=job.train,
         expert_defaults=spec.expert_defaults,
+        nvidia_switches=bool(job.candidate and job.candidate.settings.get("switches") == "nvidia"),
+        blackwell=bool(spec.cluster.gpu and spec.cluster.gpu.mxfp8),
     )
 
 

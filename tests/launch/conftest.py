@@ -1,10 +1,12 @@
+import subprocess
+
 import pytest
 
 from nemo_tune.driver.retry import Retry
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.spec import read
-from tests.studies import SLURM, until
+from tests.studies import SLURM, lacking, until
 
 
 class Jobs:
@@ -33,3 +35,13 @@ class Jobs:
 @pytest.fixture
 def new_jobs(tmp_path):
     return lambda *words, folder="a", **options: Jobs(tmp_path / folder, *words, **options)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Where `new_jobs` keeps its output."""
+    (folder := tmp_path / "a").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", folder]).returncode:
+        lacking("a tmpfs cannot be mounted here")
+    yield folder
+    subprocess.run(["umount", "-l", folder], check=True)

@@ -1,27 +1,16 @@
 """How a job ended: the cluster's faults must never look like the job's own. On real Slurm."""
 
 import dataclasses
-import subprocess
 
-import psutil
 import pytest
 
-from tests.servers import shell
-from tests.studies import lacking, until
+from tests.servers import rare, shell, srun_of
+from tests.studies import until
 
 UP = "echo up; sleep 600"
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (folder := tmp_path / "a").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", folder]).returncode:
-        lacking("a tmpfs cannot be mounted here")
-    yield folder
-    shell(f"umount -l {folder}")
-
-
-@pytest.mark.parametrize(("hold", "nodes"), [(False, 2), (True, 1), (True, 2)])
+@pytest.mark.parametrize(("hold", "nodes"), [(False, 2), rare(True, 1), (True, 2)])
 def test_a_node_that_fails_is_named_among_the_jobs_nodes(new_jobs, slurm, hold, nodes):
     jobs = new_jobs(UP, hold=hold, nodes=nodes)
     jobs.start()
@@ -37,13 +26,7 @@ def test_a_step_whose_srun_is_ended_on_the_login_node_is_lost(new_jobs, slurm, e
     jobs = new_jobs(UP, hold=True)
     jobs.start()
     until(lambda: "up" in jobs.log())
-    script = str(jobs.folder / "task.sh")
-    sruns = [
-        process
-        for process in psutil.process_iter(["name", "cmdline"])
-        if process.info["name"] == "srun" and script in (process.info["cmdline"] or ())
-    ]
-    getattr(next(srun for srun in sruns if srun.parent() not in sruns), ending)()
+    getattr(srun_of(jobs.folder), ending)()
     assert jobs.status("ended").cause == "lost"
 
 
@@ -80,3 +63,11 @@ def test_the_nodes_to_avoid_are_avoided(new_jobs, slurm, hold):
     second = jobs.status("ended", job)
     assert (first.cause, second.cause, second.exit_code, len(second.nodes)) == (None, None, 0, 2)
     assert first.nodes[0] not in second.nodes
+
+
+def test_a_held_allocation_is_not_exchanged_for_a_mere_doubt(new_jobs, slurm):
+    jobs = new_jobs("true", hold=True)
+    allocation = jobs.start()
+    nodes = jobs.status("ended").nodes
+    job = dataclasses.replace(jobs.job, name="t-1", folder="trials/1", avoid=nodes, doubted=nodes)
+    assert jobs.start(job) == allocation

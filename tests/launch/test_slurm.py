@@ -8,7 +8,7 @@ import pytest
 
 from nemo_tune import InputError
 from tests import servers
-from tests.servers import shell
+from tests.servers import rare, shell
 from tests.studies import SLURM, until
 
 STALL_ONCE = {"fault": "stall", "tries": 1}
@@ -86,7 +86,7 @@ def test_a_failed_node_is_avoided_on_the_retry(one_job):
     assert "ExcNodeList=node2" in shell(f"scontrol show job {second.job_id}")
 
 
-@pytest.mark.parametrize("nodes", [1, 4])
+@pytest.mark.parametrize("nodes", [rare(1), 4])
 def test_a_node_with_ecc_errors_is_avoided_if_the_cluster_can_spare_it(new_study, slurm, nodes):
     study = new_study(
         trainer={"fault": "ecc", "tries": 1}, space={"tp": 1}, cluster=SLURM | {"nodes": nodes}
@@ -137,7 +137,7 @@ def test_a_job_that_hangs_after_running_out_of_memory_is_cancelled(new_study, sl
     assert "CANCELLED" in shell(f"scontrol show job {study.records()[0].job_id}")
 
 
-@pytest.mark.parametrize("is_forgotten", [False, True])
+@pytest.mark.parametrize("is_forgotten", [rare(False), True])
 def test_a_job_that_someone_cancels_runs_again(one_job, wrap, is_forgotten):
     if is_forgotten:
         wrap("squeue", '$real "$@" | grep -v -e CANCELLED -e COMPLETED; true')
@@ -183,7 +183,7 @@ def test_a_submission_that_seems_to_fail_is_not_made_twice(new_study, slurm, wra
 
 
 @pytest.mark.parametrize(
-    "sacct", ['exec $real "$@"', "echo 'sacct: error: Connection refused' >&2; exit 1"]
+    "sacct", ['exec $real "$@"', rare("echo 'sacct: error: Connection refused' >&2; exit 1")]
 )
 def test_a_job_that_the_queue_has_forgotten_is_still_read(new_study, slurm, wrap, sacct):
     wrap("squeue", '$real "$@" | grep -v -e COMPLET -e FAILED; true')
@@ -252,7 +252,7 @@ HOSTILE = [
 ]
 
 
-@pytest.mark.parametrize("where", ["local", "slurm", "held", "ssh"])
+@pytest.mark.parametrize("where", ["local", rare("slurm"), "held", "ssh"])
 def test_users_text_arrives_as_it_was_typed(new_study, slurm, tmp_path, where):
     cluster = {
         "local": {},
@@ -286,7 +286,7 @@ def test_text_that_a_slurm_script_cannot_carry_is_refused_by_name(new_study, key
         study.run()
 
 
-@pytest.mark.parametrize("where", ["slurm", "held", "ssh"])
+@pytest.mark.parametrize("where", [rare("slurm"), rare("held"), "ssh"])
 def test_a_secret_reaches_the_job_and_nothing_that_we_write(
     new_study, slurm, tmp_path, monkeypatch, where
 ):

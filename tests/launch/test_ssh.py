@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from nemo_tune import InputError
-from tests.servers import free_ports
+from tests.servers import free_ports, rare
 from tests.studies import ROOT, SLURM, until
 
 
@@ -72,7 +72,7 @@ def test_a_dropped_connection_is_made_again(new_study, slurm, wrap, tmp_path):
     assert len(logs) == 2
 
 
-@pytest.mark.parametrize("hold", [False, True])
+@pytest.mark.parametrize("hold", [rare(False), True])
 def test_the_script_that_a_command_names_is_shipped(new_study, slurm, tmp_path, hold):
     command = [sys.executable, "train.py", "steps={steps}", "launches=launches"]
     cluster = SLURM | {"ssh": slurm.ssh | {"job_folder": tmp_path / "remote"}, "hold": hold}

@@ -56,3 +56,9 @@ def test_a_recipe_is_bound_by_default_and_a_command_is_not():
     assert not binds_to_numa(spec(recipe, numa_binding=False))
     assert not binds_to_numa(spec(recipe, gpu="cpu"))
     assert not binds_to_numa(spec({"command": "true"}))
+
+
+def test_a_relative_python_starts_at_the_studys_folder(new_jobs):
+    site = new_jobs(python="../venv/bin/python").site
+    assert site.python == str(site.spec.folder.parent / "venv/bin/python")
+    assert new_jobs(python="venv/bin/python", image="/a.sqsh").site.python == "venv/bin/python"

@@ -31,6 +31,7 @@ def tuned(new_study, tmp_path):
 
     def tune(cluster=None, **sections):
         study = new_study(
+            search={"confirm": 0},
             workload=TINY_LLAMA,
             space={"cp": 1, "micro_batch_size": [1, 2, 3]},
             cluster={"python": python, "gpus_per_node": 1} | (cluster or {}),
@@ -52,7 +53,8 @@ def jobs(study, pattern):
 def test_extra_seeds_are_dropped_and_missing_ones_generated_once(tuned, tmp_path, given, kept):
     (tmp_path / "training").write_text("0")
     study = tuned(train={"experiments": 2, "seeds": given})
-    assert [study.cli("train").returncode for _ in range(2)] == [0, 0]
+    for _ in range(2):
+        train(study.spec, None, False)
     seeds = [job["seed"] for job in jobs(study, "train/*/launch-*/*/*")]
     assert len(seeds) == 4 and len(set(seeds)) == 2 and set(seeds) >= kept
     assert set(json.loads(next(study.output.glob("train/*/seeds.json")).read_text())) == set(seeds)
@@ -73,25 +75,26 @@ def test_a_dry_run_writes_the_chain_of_a_named_trial_and_submits_nothing(tuned, 
 def test_what_cannot_train_is_refused(tuned):
     study = tuned()
     invalid = next(record.number for record in study.records() if record.outcome == "invalid")
-    for words, said in (
-        (["--trial", invalid], "is not valid"),
-        (["--trial", 99], "no trial 99"),
-        (["--set=train.jobs=2", "--set=train.save_at_end=false"], "saves no checkpoint"),
-        (["--set=train.start_from=/no/such"], "/no/such does not exist"),
+    for number, changes, said in (
+        (invalid, [], "is not valid"),
+        (99, [], "no trial 99"),
+        (None, ["train.jobs=2", "train.save_at_end=false"], "saves no checkpoint"),
+        (None, ["train.start_from=/no/such"], "/no/such does not exist"),
     ):
-        done = study.cli("train", *words)
-        assert done.returncode == 2 and said in done.stderr
+        with pytest.raises(InputError, match=said):
+            train(read(study.file, changes), number, False)
 
 
 @pytest.mark.parametrize(
     ("status", "trained"), [(0, ["job-1", "job-2", "job-3"]), (1, ["job-1", "job-1"])]
 )
 def test_a_chain_runs_in_order_and_ends_with_a_job_that_fails_its_retries(
-    tuned, slurm, tmp_path, status, trained
+    tuned, slurm, tmp_path, caplog, status, trained
 ):
     (tmp_path / "training").write_text(str(status))
     study = tuned(SLURM | {"gpus_per_node": 2}, train={"jobs": 3, "retries": 1})
-    assert "mock data" in study.cli("train").stdout
+    train(study.spec, None, False)
+    assert "mock data" in caplog.text
     until(lambda: not shell("squeue -h"))
     assert (tmp_path / "trained").read_text().split() == trained
 
@@ -99,12 +102,13 @@ def test_a_chain_runs_in_order_and_ends_with_a_job_that_fails_its_retries(
 def test_a_chain_goes_on_after_a_job_that_slurm_ends(tuned, slurm, tmp_path):
     study = tuned(SLURM, train={"jobs": 2, "retries": 0})
     (tmp_path / "python").write_text(f"#!/bin/bash\necho >>{tmp_path}/trained; sleep 100")
-    study.cli("train")
+    train(study.spec, None, False)
     until((tmp_path / "trained").exists)
     shell(f"scancel {slurm.jobs('R')[0]}")
     until(lambda: (tmp_path / "trained").read_text() == "\n\n")
 
 
+@pytest.mark.slow
 def test_a_profile_wraps_the_chosen_ranks_and_is_no_trial(tuned, wrap, tmp_path):
     wrap("nsys", f'echo "$@" >>{tmp_path}/profiled')
     study = tuned()
@@ -159,6 +163,7 @@ def test_an_interrupted_launch_is_completed(endless, slurm, wrap, tmp_path):
     assert shell("squeue -h -o %E").count("afterany") == 3
 
 
+@pytest.mark.slow
 def test_a_local_run_that_outlives_its_command_still_has_the_folder(endless, tmp_path):
     study = endless(seeds=1)
     with subprocess.Popen([*NEMO_TUNE, "train", study.file]) as killed:
