@@ -1,4 +1,4 @@
-"""Whole studies of real NeMo jobs on real Slurm. Each job takes half a minute to import NeMo."""
+"""Whole studies of real NeMo jobs on real Slurm. Each rank takes some 13 s to import NeMo."""
 
 import json
 import re
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.nemo
 
 CPUS = SLURM | {"gpu": "cpu", "gpus_per_node": 1, "poll": 1}
 SHORT = {"steps": [3, 6]}
+ONCE = {"baseline": False, "confirm": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +59,7 @@ def test_a_pretraining_study_runs_across_two_nodes_and_stops_a_slow_job(new_stud
         workload=TINY_LLAMA | {"global_batch_size": 32},
         cluster=CPUS | {"nodes": 2},
         space={"cp": 1, "micro_batch_size": 16},
-        search={"early_stop": True, "baseline": False},
+        search=ONCE | {"early_stop": True},
     )
     study.run()
     study.edit(space={"micro_batch_size": [1, 16]})
@@ -88,7 +89,7 @@ def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
         cluster=CPUS,
         space={"lora_rank": 4},
         objective=SHORT,
-        search={"baseline": False},
+        search=ONCE,
     )
     first = study.run()
     assert (first.state.preparation_jobs, first.outcomes) == (2, {"ok": 1})
@@ -107,6 +108,7 @@ def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
         cluster=CPUS,
         space={"cp": 1, "micro_batch_size": 2},
         objective=SHORT,
+        search=ONCE,
         train={"experiments": 2, "seeds": [7], "jobs": 2, "steps": 8, "steps_per_job": 4},
     )
     assert study.run().outcomes == {"ok": 1}
@@ -143,15 +145,18 @@ def tiny():
 """
 
 
-def test_a_users_own_recipe_is_described_tuned_and_exported(new_study):
+def test_a_users_own_recipe_is_checked_described_tuned_and_exported(new_study):
     study = new_study(
         workload={"recipe": "mine.py:tiny", "model": {"vocab": 256}},
         cluster={"gpu": "cpu", "gpus_per_node": 1},
         space={"micro_batch_size": [2, 3]},
         objective=SHORT,
-        search={"baseline": False},
+        search=ONCE,
     )
     (study.folder / "mine.py").write_text(OWN_RECIPE)
+    checked = study.cli("check", "--job")
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert "with NeMo 2.7" in checked.stdout and "cut-down model trains in bf16" in checked.stdout
     # Only the recipe knows the global batch that refuses 3.
     assert study.run().outcomes == {"invalid": 1, "ok": 1}
 

@@ -22,7 +22,6 @@ from nemo_tune.frameworks.nemo.paths import (
 from nemo_tune.frameworks.nemo.releases import CATALOGUED, release_of, tag_of
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
-from nemo_tune.frameworks.numa import binding_note
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
@@ -122,7 +121,7 @@ class Nemo(Framework):
         return preparation.prepared_folders(self.spec, caches, root, stamp)
 
     def export_recipe(self, job: JobSpec, description: Description | None) -> str:
-        return as_recipe(_described(job, description), binding_note(self.spec))
+        return as_recipe(_described(job, description))
 
     def export_overrides(self, job: JobSpec, description: Description | None) -> str:
         return as_overrides(_described(job, description))

@@ -148,6 +148,7 @@ def _parts(recipe: Any) -> dict[str, Any]:
         "deepep_callback": _callback(recipe, "DeepEPCallback")[0],
         "has_ddp_config": not isinstance(_at(recipe, "trainer.strategy.ddp"), str),
         "has_cuda_graph_impl": _at(config, "cuda_graph_impl") is not None,
+        "uses_nemo_1_layers": bool(_at(config, "use_transformer_engine_full_layer_spec")),
         "takes_tokenizer": "tokenizer" in inspect.signature(_class_of(recipe)).parameters,
         "model_has_tokenizer": _at(recipe, "model.tokenizer") is not None,
         "sets_vocab": _at(config, "vocab_size") is not None,

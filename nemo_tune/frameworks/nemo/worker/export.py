@@ -17,14 +17,14 @@ from .recipes import BORROWED, RECIPES, call_of
 from .workload import keeps_own_data
 
 
-def as_recipe(job: NemoJob, advice: str | None = None) -> str:
+def as_recipe(job: NemoJob) -> str:
     """A Python file that stands alone: `recipe()` returns the recipe, and running it trains."""
     known = replace(job, action=Action.TRAIN)
     source = _source()
     call = _call(known, source)
     body = [call, *(line for change in _changes(known) for line in source.statement(change))]
     parts = [
-        _docstring(known, advice),
+        _docstring(known),
         source.head(),
         "\ndef recipe() -> run.Partial:\n" + textwrap.indent("\n".join(body), "    "),
     ]
@@ -54,7 +54,7 @@ def _changes(job: NemoJob) -> list[Change]:
     return [*borrowed, *tuning_changes(job)]
 
 
-def _docstring(job: NemoJob, advice: str | None) -> str:
+def _docstring(job: NemoJob) -> str:
     workload, data = job.workload, job.workload["data"]
     name = workload["recipe"].rpartition(":")[2]
     shim = "-m nemo_tune.worker.cpu_shim " * job.cpu
@@ -71,7 +71,7 @@ def _docstring(job: NemoJob, advice: str | None) -> str:
     variables = [f"{k[4:]}={v}" for k, v in job.settings.items() if k.startswith("env.")]
     if variables:
         lines += ["", f"The settings include these variables: {shlex.join(variables)}"]
-    return docstring([*lines, "", advice] if advice else lines)
+    return docstring(lines)
 
 
 def _source() -> Source:

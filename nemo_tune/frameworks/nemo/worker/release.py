@@ -49,6 +49,7 @@ _NEEDS = {
         "nemo.collections.llm.gpt.data.packed_sequence:PackedSequenceSpecs",
         "packed_metadata_path",
     ),
+    "nemo_1": ("nemo.collections:nlp", "__path__"),  # which the recipes import, up to 2.6.0
     "balanced_router": (_CONFIG, "moe_router_force_load_balancing"),
     "te_cross_entropy": (_CONFIG, "cross_entropy_fusion_impl"),
     "experimental_kernels": ("megatron.core.config:set_experimental_flag", "flag"),

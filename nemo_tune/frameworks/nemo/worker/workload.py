@@ -37,6 +37,9 @@ def workload_changes(job: NemoJob) -> Iterator[Change]:
         why = "under cp, each rank sees another number of answer tokens"
         yield Change(f"{MODEL}.calculate_per_token_loss", True, why=why)
         yield Change(f"{DDP}.average_in_collective", False)
+    if job.parts.get("uses_nemo_1_layers") and not job.has("nemo_1"):
+        why = "the package that has these layers left NeMo in 2.6.1"
+        yield Change(f"{MODEL}.use_transformer_engine_full_layer_spec", False, why=why)
     if job.cpu:
         yield from _on_cpu()
 

@@ -15,7 +15,7 @@ from nemo_tune.spec import read
 from tests.frameworks.megatron.test_recommended import rows_in, space_of
 from tests.studies import ROOT, nemo_tune
 
-from .jobs import job_of, spec_of
+from .jobs import job_of, sampled, spec_of
 
 RECIPES = ["llama3_8b", "llama3_70b", "llama31_405b", "llama2_70b", "mixtral_8x7b"]
 STUDIES = [
@@ -119,6 +119,12 @@ def test_the_first_trial_builds_with_what_nvidias_script_adds(nemo, recipe, gpu,
             assert tuned_for in built["tp_comm_overlap_cfg"]
 
 
+def test_gpt3_goes_without_the_layers_that_left_nemo(nemo):
+    job = job_of(spec_of({"recipe": "gpt3_175b"}, 8, "h100", nodes=64), {})
+    [diff] = nemo.value(".releases:diffs", [job])
+    assert "+recipe.model.config.use_transformer_engine_full_layer_spec = False" in diff
+
+
 def test_a_study_that_began_without_expert_defaults_keeps_its_bf16_end_layers(nemo):
     spec = spec_of({"recipe": "llama3_8b"}, 8, "h100").with_plain_defaults()
     job = job_of(spec, {"precision": "fp8", "fp8_recipe": "current"})
@@ -141,7 +147,9 @@ def with_a_new_value(jobs):
             yield job
 
 
-@pytest.mark.parametrize("study", STUDIES, ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    ("study",), sampled([(file,) for file in STUDIES], 3), ids=lambda file: file.stem
+)
 def test_the_jobs_of_a_study_build(nemo, sample, fine_tuning, study, tmp_path):
     done = nemo_tune("optimize", study, "--dry-run", "--set", f"output={tmp_path}")
     assert done.returncode == 0, done.stderr

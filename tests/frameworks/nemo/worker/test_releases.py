@@ -71,6 +71,28 @@ def test_a_trial_trains(run, ranks, task, settings):
     assert settings.items() <= ran.said("settings").items()
 
 
+def test_lora_trains_on_imported_weights_and_packed_data(nemo, run, tmp_path):
+    workload = {
+        "task": "lora",
+        "checkpoint": nemo.value(".samples:hf_checkpoint", tmp_path),
+        "data": {"source": nemo.value(".samples:squad_file", tmp_path), "packed": True},
+        "seq_length": 64,
+        "overrides": LEARNS,
+    }
+    prepared = {"checkpoint": tmp_path / "checkpoint", "data": tmp_path / "data"}
+    for action, kind in (("import_checkpoint", "checkpoint"), ("prepare_data", "data")):
+        job = tiny_job(workload=workload, action=action, output=prepared[kind], prepared=prepared)
+        assert (ran := run(job)).status == 0, ran.log[-3000:]
+    losses = run(tiny_job(workload=workload, prepared=prepared, steps=6)).losses
+    assert losses[-1] < losses[0] - 1
+
+
+def test_a_long_run_goes_on_from_its_checkpoint(run, tmp_path):
+    train = {"checkpoint_folder": tmp_path / "checkpoints", "steps": 4, "steps_per_job": 2}
+    job = tiny_job({"distributed_optimizer": False}, action="train", train=train)
+    assert [list(run(job).series("lr")) for _ in range(2)] == [[0, 1], [2, 3]]
+
+
 def test_an_export_trains(nemo, run, tmp_path):
     brief = {"trainer.max_steps": 2, "trainer.val_check_interval": 2, "log.log_dir": str(tmp_path)}
     brief |= {"trainer.limit_val_batches": 0, "trainer.enable_checkpointing": False}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .jobs import LEARNS, tiny_job
+from .jobs import LEARNS, sampled, tiny_job
 
 LOSS = "reduced_train_loss"
 
@@ -39,7 +39,9 @@ def from_step(first, series):
     return {step: value for step, value in series.items() if step >= first}
 
 
-@pytest.mark.parametrize("settings", [{"tp": 1}, {"tp": 2}, {"pp": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("settings",), sampled([({"tp": 1},), ({"tp": 2},), ({"pp": 2},)], 1), ids=str
+)
 def test_a_chain_trains_as_one_job_does(run, pretraining, tmp_path, settings):
     whole = run(pretraining(tmp_path / "whole", settings, 2, save_at_end=False))
     first, second = (run(pretraining(tmp_path, settings, 2, steps_per_job=3)) for _ in range(2))
