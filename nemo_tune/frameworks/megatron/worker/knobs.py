@@ -31,6 +31,13 @@ _USUAL_OPTIONS = {
     "gradient_accumulation_fusion": True,
     "moe_token_dispatcher_type": "allgather",
 }
+# NVIDIA tuned TP's overlap for these hidden sizes, and its scripts keep it for every layout.
+# Each has the end of its config's name for Hopper, then for Blackwell.
+_TUNED_FOR = {
+    8192: ("h100_h8192_tp4_mbs1_seqlen8192", "b200_h8192_tp2_mbs1_seqlen8192"),
+    12288: ("h100_h12288_tp4_mbs1_seqlen2048", "b200_h12288_tp4_mbs1_seqlen2048"),
+    16384: ("h100_h16384_tp8_cp2_mbs1_seqlen8192", "b200_h16384_tp4_cp2_mbs1_seqlen8192"),
+}
 _LAYER_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
 
 
@@ -84,6 +91,15 @@ def balances_router(job: RecipeJob) -> bool:
     is_new = not job.workload["checkpoint"]
     has_experts = size_of(job, "experts")
     return bool(job.expert_defaults and job.action == Action.BENCHMARK and is_new and has_experts)
+
+
+def tuned_overlap(job: RecipeJob) -> str | None:
+    """The name of NVIDIA's config for this job's TP overlap, in NeMo and in Megatron-Bridge."""
+    names, precision = _TUNED_FOR.get(size_of(job, "hidden")), job.knob("precision")
+    is_timed_by_nvidia = job.workload["task"] == "pretrain" and precision in ("bf16", "fp8")
+    if job.expert_defaults and job.knob("tp_comm_overlap") and names and is_timed_by_nvidia:
+        return f"userbuffers_{precision}_{names[job.blackwell]}"
+    return None
 
 
 def recompute_in(get: Callable[[str], Any]) -> dict[str, Any]:

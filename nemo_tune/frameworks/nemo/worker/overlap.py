@@ -3,20 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.shape import size_of
+from ...megatron.worker.knobs import tuned_overlap
 from ...worker.edits import Change, New, Symbol
 from .job import NemoJob
 from .paths import CALLBACKS, DDP, MODEL
 
 OVERLAP_CALLBACK = f"{CALLBACKS}.megatron_comm_overlap.MegatronCommOverlapCallback"
-_TUNED = "nemo.collections.llm.recipes.tp_overlap_configs.userbuffers.userbuffers"
-# NVIDIA tuned TP's overlap for these hidden sizes, and its scripts keep it for every layout.
-# Each has the end of its config's name for Hopper, then for Blackwell.
-_TUNED_FOR = {
-    8192: ("h100_h8192_tp4_mbs1_seqlen8192", "b200_h8192_tp2_mbs1_seqlen8192"),
-    12288: ("h100_h12288_tp4_mbs1_seqlen2048", "b200_h12288_tp4_mbs1_seqlen2048"),
-    16384: ("h100_h16384_tp8_cp2_mbs1_seqlen8192", "b200_h16384_tp4_cp2_mbs1_seqlen8192"),
-}
+_TUNED = "nemo.collections.llm.recipes.tp_overlap_configs.userbuffers"
 
 
 def overlap(job: NemoJob) -> Iterator[Change]:
@@ -53,10 +46,8 @@ def overlap(job: NemoJob) -> Iterator[Change]:
 
 def _tuned_config(job: NemoJob) -> dict[str, Any]:
     """The callback's argument, unless the recipe's own may stand."""
-    names, precision = _TUNED_FOR.get(size_of(job, "hidden")), job.knob("precision")
-    is_timed_by_nvidia = job.workload["task"] == "pretrain" and precision in ("bf16", "fp8")
-    if job.expert_defaults and job.knob("tp_comm_overlap") and names and is_timed_by_nvidia:
-        return {"tp_comm_overlap_cfg": Symbol(f"{_TUNED}_{precision}_{names[job.blackwell]}")}
+    if name := tuned_overlap(job):
+        return {"tp_comm_overlap_cfg": Symbol(f"{_TUNED}.{name}")}
     resized = job.seq_length != job.description["data"]["seq_length"] or any(
         job.workload["model"][size] for size in ("hidden", "ffn_hidden", "heads", "kv_heads")
     )

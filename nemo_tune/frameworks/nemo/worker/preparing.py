@@ -1,5 +1,6 @@
 """The jobs that run once before the trials: import a checkpoint, and prepare fine-tuning data."""
 
+import inspect
 import json
 import tempfile
 from pathlib import Path
@@ -58,6 +59,11 @@ def prepare_data(job: NemoJob) -> None:
     with hub_errors(next(iter(wanted.arguments.values()))):
         tokenizer = fiddle.build(EDITOR.real(wanted))
     with whole(Path(job.output)) as output:
+        later = {  # the earliest releases take neither
+            "output_metadata_path": output / PACKED_FILES["packed_metadata_path"],
+            "dataset_kwargs": {"memmap_workers": 1},
+        }
+        taken = inspect.signature(prepare_packed_sequence_data).parameters
         for name, examples in splits.items():
             file = output / f"{name}.jsonl"
             file.write_text("".join(f"{json.dumps(example)}\n" for example in examples))
@@ -67,9 +73,8 @@ def prepare_data(job: NemoJob) -> None:
                 prepare_packed_sequence_data(
                     input_path=file,
                     output_path=file.with_suffix(".npy"),
-                    output_metadata_path=output / PACKED_FILES["packed_metadata_path"],
                     packed_sequence_size=job.seq_length,
                     tokenizer=tokenizer,
                     max_seq_length=job.seq_length,
-                    dataset_kwargs={"memmap_workers": 1},
+                    **{key: value for key, value in later.items() if key in taken},
                 )
