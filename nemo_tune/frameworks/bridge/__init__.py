@@ -40,12 +40,6 @@ class Bridge(Framework):
 
     def scenario(self, description: Description | None = None) -> Scenario:
         spec, recipe = self.spec, self.spec.workload.recipe
-        if spec.workload.command or not (recipe or spec.workload.model.config):
-            raise spec.error(
-                ("workload",),
-                "Bridge needs a recipe, or a Hugging Face config.json as the model. "
-                "For a command of your own, remove framework.",
-            )
         known = description or catalogued(spec) or {}
         patterns = known.get("parts", {}).get("per_layer", {})
         options = {f"model.{name}": pattern for name, pattern in patterns.items()}

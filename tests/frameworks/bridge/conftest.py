@@ -2,13 +2,11 @@ import functools
 
 import pytest
 
-from tests.environments.bridge_python import bridge_python  # noqa: F401
-
 from .jobs import bridge_server, run_job, tiny_job
 
 
 @pytest.fixture(scope="session")
-def bridge(bridge_python, tmp_path_factory):  # noqa: F811
+def bridge(bridge_python, tmp_path_factory):
     with bridge_server(tmp_path_factory.mktemp("bridge"), bridge_python) as server:
         yield server
 

@@ -1,11 +1,15 @@
 """Write jobs for tiny models as the driver would, and read their logs."""
 
+import json
 import re
 from pathlib import Path
 
 from nemo_tune.frameworks.archive import worker_files
+from nemo_tune.frameworks.bridge.catalogue import description_of, function_names
+from nemo_tune.spec import read
 from tests.frameworks.forking import ForkingServer
 from tests.frameworks.nemo.worker import jobs, samples
+from tests.studies import ROOT
 
 TINY = {
     "framework": "bridge",
@@ -14,24 +18,12 @@ TINY = {
     "seq_length": 32,
     "global_batch_size": 4,
 }
-TINY_MOE_CONFIG = {
-    "architectures": ["Qwen3MoeForCausalLM"],
-    "model_type": "qwen3_moe",
-    "num_hidden_layers": 4,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "vocab_size": 256,
-    "num_experts": 4,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 32,
-    "norm_topk_prob": True,
-}
+TINY_MOE_CONFIG = json.loads((ROOT / "studies/models/tiny-moe.json").read_text())
 TINY_MOE = {"recipe": None, "model": {"config": TINY_MOE_CONFIG}}
 # With the recipes' own learning rate and warm-up, a few steps would change little.
 LEARNS = {"optimizer.lr": 0.01, "optimizer.min_lr": 0.01, "scheduler.lr_warmup_iters": 0}
+# Benchmark recipes whose global batch is smaller than the GPUs that they are named after.
+UNDIVIDED_BATCH = {f"llama31_8b_pretrain_512gpu_{gpu}_fp8cs_config" for gpu in ("gb200", "gb300")}
 
 
 def bridge_server(folder, python, *overlays):
@@ -41,8 +33,31 @@ def bridge_server(folder, python, *overlays):
     return ForkingServer(folder, python, "live:load", [*overlays, folder / name, *tests])
 
 
-def job_of(spec, settings, **more):
-    return jobs.job_of(spec, settings, **{"expert_defaults": True, **more})
+def spec_on(gpu, gpus, workload, **sections):
+    per_node = min(gpus, 4 if gpu.startswith("gb") else 8)
+    cluster = {
+        "executor": "slurm",
+        "gpu": gpu,
+        "nodes": gpus // per_node,
+        "gpus_per_node": per_node,
+    }
+    workload = {"framework": "bridge", **workload}
+    return read({"name": "published", "workload": workload, "cluster": cluster, **sections})
+
+
+def benchmark_specs():
+    """Each of NVIDIA's benchmark recipes in the catalogue, on the GPUs that it is named after."""
+    for name in function_names():
+        found = re.search(r"_(pretrain|sft|peft)_(\d+)gpu_(h100|g?b[23]00)_", name)
+        task = found and found[1].replace("peft", "lora")
+        known = found and description_of(name, task)
+        if known and "perf_recipes" in known["parts"]["source"]:
+            yield spec_on(found[3], int(found[2]), {"recipe": name, "task": task})
+
+
+def job_of(spec, chosen, **more):
+    own = {"nvidia_switches": "switches" in chosen, "blackwell": spec.cluster.gpu.mxfp8}
+    return jobs.job_of(spec, chosen, expert_defaults=True, **own) | more
 
 
 def tiny_job(settings=None, ranks=1, workload=None, **more):

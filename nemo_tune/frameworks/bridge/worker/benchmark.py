@@ -10,7 +10,7 @@ def adapt(cfg: Any, job: BridgeJob) -> None:
     train.train_iters, train.exit_interval, train.exit_duration_in_mins = job.steps, None, None
     if train.train_samples:  # its schedule counts samples too
         train.train_iters, train.train_samples = None, job.steps * train.global_batch_size
-    train.num_epochs = train.eval_iters = None
+    train.num_epochs = train.eval_iters = train.rampup_batch_size = None
     cfg.validation.eval_iters = 0
     cfg.validation.eval_global_batch_size = cfg.validation.eval_micro_batch_size = None
     cfg.checkpoint.save = cfg.checkpoint.load = None

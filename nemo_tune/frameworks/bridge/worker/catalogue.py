@@ -17,8 +17,11 @@ from .recipes import base_recipe, benchmarks, library
 
 Description = dict[str, Any]
 
-# Models of images or sound need another training step. The vanilla GPT has no sizes.
-_LEFT_OUT = re.compile("vl|omni|audio|flux|wan|bagel|diffusion|glimmer|ministral|step37|vanilla")
+# Models of images or sound need another training step, and DeepSeek V4 Pro packed data of its own.
+# The vanilla GPT has no sizes.
+_LEFT_OUT = re.compile(
+    "vl|45v|omni|audio|flux|wan|bagel|diffusion|glimmer|ministral|step37|v4_pro|vanilla"
+)
 
 
 def _recipes() -> Iterator[tuple[str, str, str]]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from megatron.bridge.training.config import GPTDatasetConfig
 from megatron.bridge.training.mixed_precision import get_mixed_precision_config
+from megatron.bridge.utils.cuda_graph import is_full_iteration_cuda_graph
+from megatron.core.transformer.pipeline_parallel_layer_layout import PipelineParallelLayerLayout
 
 from ...megatron.worker.knobs import is_remarkable, layout_text, recompute_in
 from ...megatron.worker.shape import PER_LAYER, shape_of
@@ -59,6 +61,7 @@ def _parts(cfg: Any, field: Callable[[str], Any]) -> dict[str, Any]:
         "has_precision_object": not isinstance(cfg.mixed_precision, str | None),
         "has_overlap_object": cfg.comm_overlap is not None,
         "has_weights": bool(cfg.checkpoint.pretrained_checkpoint),
+        "graphs_whole_steps": is_full_iteration_cuda_graph(cfg.model),
         "sets_vocab": field("vocab_size") is not None,
         "balances_router": bool(field("moe_router_force_load_balancing")),
         "per_layer": {name: p for name, p in patterns.items() if isinstance(p, list | str)},
@@ -83,6 +86,8 @@ def _defaults(cfg: Any, field: Callable[[str], Any]) -> dict[str, Any]:
         values["etp"] = values["etp"] or 1
     values["sequence_parallel"] = bool(values["sequence_parallel"] and values["tp"] > 1)
     vp = field("virtual_pipeline_model_parallel_size")
+    if layout := _layout(field):
+        vp = PipelineParallelLayerLayout.get_num_stages_from_str(layout) // values["pp"]
     values["vp"] = vp if vp and values["pp"] > 1 else 1
     values["distributed_optimizer"] = bool(
         cfg.optimizer.use_distributed_optimizer or cfg.ddp.use_distributed_optimizer

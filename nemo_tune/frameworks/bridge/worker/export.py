@@ -51,7 +51,7 @@ def as_recipe(job: BridgeJob) -> str:
 def as_overrides(job: BridgeJob) -> str:
     """One line of words for a shell, in the syntax of Hydra."""
     changes = tuning_changes(replace(job, action=Action.OVERRIDES))
-    return shlex.join(_word(path, value) for path, value in _merged(changes).items()) + "\n"
+    return shlex.join(word for item in _merged(changes).items() for word in _words(*item)) + "\n"
 
 
 def _docstring(job: BridgeJob) -> str:
@@ -102,11 +102,14 @@ def _merged(changes: list[Change]) -> dict[str, Any]:
     return values
 
 
-def _word(path: str, value: Any) -> str:
-    """Hydra wants a plus for a key that the recipe's plain form may lack."""
-    may_be_new = path.startswith(("peft.", "env_vars.")) or isinstance(value, New | dict)
-    text = value.name if isinstance(value, Symbol) else _hydra(value)
-    return f"{'++' * may_be_new}{path}={text}"
+def _words(path: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Symbol) and value.name.startswith("torch."):
+        value = value.name  # Bridge reads a dtype's name where it has a dtype
+    if isinstance(value, New | Symbol):  # or Hydra would merge it with the recipe's object
+        yield f"{path}=null"
+    # Hydra wants a plus for a key that the recipe's plain form may lack.
+    plus = "++" * (path.startswith(("peft.", "env_vars.")) or isinstance(value, dict))
+    yield f"{plus}{path}={_hydra(value)}"
 
 
 def _hydra(value: Any) -> str:

@@ -8,12 +8,12 @@ from ...megatron.worker.knobs import model_changes, names_in
 from ...worker.edits import Change, New, Symbol
 from ...worker.messages import SetupError
 from .job import BridgeJob
-from .paths import DEPENDENT_OPTIONS, DIRECT_PATHS, OVERLAP_OWNERS
+from .overlap import overlap
+from .paths import DEPENDENT_OPTIONS, DIRECT_PATHS
 
 _ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "global_batch_size")
 _BF16 = Symbol("torch.bfloat16")
 _PRECISION = "megatron.bridge.training.mixed_precision.MixedPrecisionConfig"
-_OVERLAP = "megatron.bridge.training.comm_overlap.CommOverlapConfig"
 
 # The fields of Bridge's own presets. As in NVIDIA's benchmarks, no layer stays in BF16.
 FP8_RECIPES: dict[str, dict[str, Any]] = {
@@ -49,6 +49,7 @@ def knob_changes(job: BridgeJob) -> Iterator[Change]:
         cuda_graphs,
         fsdp,
         dispatcher,
+        nvidia_changes,
         lora_targets,
     ):
         yield from function(job)
@@ -74,6 +75,14 @@ def direct(job: BridgeJob) -> Iterator[Change]:
 def core(job: BridgeJob) -> Iterator[Change]:
     changed = {knob: value for knob, value in job.settings.items() if job.changes(knob)}
     yield from model_changes(replace(job, settings=changed))
+    if changed.get("offload_layers"):
+        yield from leaving(job, "activations_on_gpu")
+    if "shared_experts" in _recomputed(job):
+        yield Change("model.moe_shared_expert_overlap", False)
+
+
+def _recomputed(job: BridgeJob) -> list[str]:
+    return names_in(job.knob("recompute_modules")) if job.knob("recompute") == "selective" else []
 
 
 def pipeline(job: BridgeJob) -> Iterator[Change]:
@@ -88,7 +97,7 @@ def precision(job: BridgeJob) -> Iterator[Change]:
     kind = job.knob("precision")
     quantizing = ("precision", "fp8_recipe") if kind == "fp8" else ("precision",)
     is_changed = job.changes(*quantizing) or (kind == "fp8" and job.changes("fp8_params"))
-    if not (is_changed or job.states_under("mixed_precision")):
+    if not (is_changed or job.states_under("mixed_precision") or _sums_in_bf16(job)):
         return
     if kind is None or "precision" not in job.description["defaults"]:
         raise SetupError(
@@ -125,37 +134,6 @@ def optimizer(job: BridgeJob) -> Iterator[Change]:
         yield from leaving(job, "precision_aware_optimizer")
 
 
-def overlap(job: BridgeJob) -> Iterator[Change]:
-    """Every flag is written: a `comm_overlap` object decides by itself those that it leaves out."""
-    flags = {knob: job.knob(knob) for knob in OVERLAP_OWNERS}
-    # At pp 2 both neighbours are one rank, and batched sends to the chunks get mixed up.
-    if job.knob("overlap_p2p_comm") or (job.knob("vp") > 1 and job.knob("pp") == 2):
-        flags["batch_p2p_comm"] = False
-    if job.knob("defer_embedding_wgrad_compute") and job.changes("defer_embedding_wgrad_compute"):
-        flags["wgrad_deferral_limit"] = 22  # micro batches, as in the recipes for 70B models
-    if job.knob("tp_comm_overlap"):
-        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
-    if job.changes("overlap_param_gather"):  # Bridge switches it on if either asks
-        yield Change("optimizer.overlap_param_gather", job.knob("overlap_param_gather"))
-    if job.parts["has_overlap_object"]:
-        # The object sets the data-parallel flags only under the distributed optimizer.
-        owned = {} if job.knob("distributed_optimizer") else OVERLAP_OWNERS
-        yield from (Change(f"ddp.{k}", flags[k]) for k, owner in owned.items() if owner == "ddp")
-        if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
-            flags["overlap_param_gather_with_optimizer_step"] = False
-        yield from (Change(f"comm_overlap.{name}", value) for name, value in flags.items())
-        resized = job.is_reshaped or job.seq_length != job.description["data"]["seq_length"]
-        if resized or job.changes("tp", "cp", "micro_batch_size", "precision"):
-            why = "the recipe's was tuned for other matrix sizes"
-            yield Change("comm_overlap.tp_comm_overlap_cfg", None, why=why)
-        return
-    for name, value in flags.items():
-        if name not in OVERLAP_OWNERS or job.changes(name):
-            yield Change(f"{OVERLAP_OWNERS.get(name, 'model')}.{name}", value)
-    if job.states_under("comm_overlap"):
-        yield Change("comm_overlap", New(_OVERLAP, flags))
-
-
 def gc_interval(job: BridgeJob) -> Iterator[Change]:
     if job.changes("gc_interval"):
         yield Change("train.manual_gc", bool(job.knob("gc_interval")))
@@ -164,11 +142,14 @@ def gc_interval(job: BridgeJob) -> Iterator[Change]:
 
 def cuda_graphs(job: BridgeJob) -> Iterator[Change]:
     """Transformer Engine's graphs, a layer at a time. The experts' own sizes vary, so stay out."""
-    if not job.changes("cuda_graphs"):
+    on, recomputes_router = job.knob("cuda_graphs"), "moe" in _recomputed(job)
+    if not (job.changes("cuda_graphs") or (on and recomputes_router)):
+        if job.parts["graphs_whole_steps"]:
+            why = "a graph of the whole step cannot wait for the loss"
+            yield Change("rerun_state_machine.check_for_nan_in_loss", False, why=why)
         return
-    on = job.knob("cuda_graphs")
     modules = ["attn", "moe_router", "moe_preprocess"] if on and job.size("experts") else []
-    if job.knob("recompute") == "selective" and "moe" in names_in(job.knob("recompute_modules")):
+    if recomputes_router:
         modules = modules[:1]
     yield Change("model.cuda_graph_impl", "transformer_engine" if on else "none")
     yield Change("model.cuda_graph_scope", None)
@@ -184,11 +165,11 @@ def fsdp(job: BridgeJob) -> Iterator[Change]:
     on = job.knob("fsdp")
     yield Change("ddp.use_megatron_fsdp", on)
     yield Change("checkpoint.ckpt_format", "fsdp_dtensor" if on else "torch_dist")
+    yield Change("model.gradient_accumulation_fusion", not on)
     if on:
         yield Change("ddp.data_parallel_sharding_strategy", "optim_grads_params")
         yield Change("ddp.average_in_collective", False)
         yield Change("model.init_model_with_meta_device", True)
-        yield Change("model.gradient_accumulation_fusion", False)
         yield Change("env_vars.CUDA_DEVICE_MAX_CONNECTIONS", 32, why="FSDP refuses a single queue")
     else:
         yield from leaving(job, "fsdp")
@@ -202,6 +183,24 @@ def dispatcher(job: BridgeJob) -> Iterator[Change]:
     backend = "deepep" if job.knob("deepep") else "hybridep"
     yield Change("model.moe_flex_dispatcher_backend", backend if kind == "flex" else None)
     yield from leaving(job, "dispatcher")
+
+
+def nvidia_changes(job: BridgeJob) -> Iterator[Change]:
+    """What NVIDIA's benchmark recipes set on every GPU, and no knob stands for."""
+    if not job.nvidia_switches or job.cpu:
+        return
+    if _sums_in_bf16(job):
+        yield Change("mixed_precision.grad_reduce_in_fp32", False)
+    yield Change("model.cross_entropy_fusion_impl", "te")
+    if job.description["shape"]["kv_lora_rank"]:
+        why = "Megatron calls its fused kernels for MLA experimental"
+        yield Change("dist.enable_megatron_core_experimental", True, why=why)
+        yield Change("model.apply_rope_fusion", True)
+
+
+def _sums_in_bf16(job: BridgeJob) -> bool:
+    is_tuned = job.nvidia_switches and not job.cpu and job.workload["task"] == "pretrain"
+    return bool(is_tuned and job.knob("precision"))
 
 
 def lora_targets(job: BridgeJob) -> Iterator[Change]:

@@ -85,6 +85,11 @@ DEPENDENT_OPTIONS: dict[str, dict[str, Any]] = {
         "model.moe_router_padding_for_fp8": False,
         "model.moe_router_padding_for_quantization": False,
     },
+    "activations_on_gpu": {
+        "model.fine_grained_activation_offloading": False,
+        "model.moe_paged_stash": False,
+    },
+    "data": {"dataset.defer_npy_index_mmap": False, "dataset.fast_cache_load": False},
     "cuda_graphs": {
         "ddp.megatron_fsdp_cuda_graph_mode": False,
         "model.enable_cuda_graph": False,

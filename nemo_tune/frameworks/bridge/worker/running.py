@@ -10,6 +10,7 @@ from typing import Any
 from megatron.bridge.training.callbacks import Callback
 from megatron.bridge.training.gpt_step import forward_step
 from megatron.bridge.training.pretrain import pretrain
+from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
 from megatron.bridge.training.utils import checkpoint_utils
 
 from ...megatron.worker.environment import require_gpus
@@ -77,8 +78,10 @@ def run(cfg: Any, job: BridgeJob, started: float) -> None:
         callbacks += training.callbacks(job, started)
     if job.workload["data"]["files"] and cfg.dataset.path_to_cache and is_first_rank():
         callbacks.append(LockIndex(Path(cfg.dataset.path_to_cache)))
-    with hub_errors(cfg.tokenizer.tokenizer_model or "the recipe's data"):
-        pretrain(cfg, forward_step, callbacks=callbacks)  # it fine-tunes too
+    if name := cfg.tokenizer.tokenizer_model:
+        with hub_errors(name):  # Bridge builds it again later, among errors of all kinds
+            build_tokenizer(cfg.tokenizer)
+    pretrain(cfg, forward_step, callbacks=callbacks)  # it fine-tunes too
 
 
 class LockIndex(Callback):

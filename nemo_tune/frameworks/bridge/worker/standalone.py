@@ -1,9 +1,9 @@
-"""What both a job and an exported recipe call. An export copies the functions that it needs."""
+"""What both a job and an exported recipe call. An export gets a copy of these functions."""
 
-import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -13,9 +13,8 @@ from megatron.bridge.training import setup
 from transformers import AutoConfig
 
 
-@contextlib.contextmanager
-def models_from(config_of: Callable[[str], Any]) -> Iterator[None]:
-    """A recipe fetches its model's config.json by name. Hand it one, if `config_of` has it."""
+def models_from(config_of: Callable[[str], Any]) -> Any:
+    """A context in which a recipe asks `config_of` for its model's config.json, before the hub."""
     fetch = AutoBridge.from_hf_pretrained
 
     def find(name: str, **options: Any) -> Any:
@@ -23,8 +22,7 @@ def models_from(config_of: Callable[[str], Any]) -> Iterator[None]:
             return fetch(name, **options)
         return AutoBridge.from_hf_config(AutoConfig.for_model(**copy.deepcopy(config)))
 
-    with mock.patch.object(AutoBridge, "from_hf_pretrained", find):
-        yield
+    return mock.patch.object(AutoBridge, "from_hf_pretrained", find)
 
 
 def plain_recipe(model: str, task: str) -> Any:
@@ -39,6 +37,6 @@ def plain_recipe(model: str, task: str) -> Any:
 
 def adapt_random_weights(cfg: Any) -> None:
     """Bridge adds adapters only after it has loaded a checkpoint. Add them without one."""
-    cfg.checkpoint.pretrained_checkpoint = "none: the weights are random"
+    cfg.checkpoint.pretrained_checkpoint = os.devnull  # it must exist, and is never read
     adapt = functools.partial(setup._apply_peft_transformation, cfg.peft)
     setup._create_peft_pre_wrap_hook = lambda *_: adapt

@@ -127,6 +127,8 @@ def _data(job: BridgeJob) -> Iterator[Change]:
         mock = {"seq_length": job.seq_length, "random_seed": 1234, "split": "9999,8,2"}
         mock |= {"dataloader_type": "single", **dict.fromkeys(switches, False)}
         yield Change("dataset", New(f"{_CONFIGS}.GPTDatasetConfig", mock))
+    else:
+        yield from leaving(job, "data")
     if data["files"]:
         blend = [str(word) for file, weight in data["files"].items() for word in (weight, file)]
         yield Change("dataset.data_path", blend if len(blend) > 2 else blend[1:])

@@ -117,7 +117,6 @@ def with_hub(file, snapshot):
 
 def _pretend_transformer_engine():
     """Its presence and its version are all that finalisation asks for."""
-    from megatron.core.transformer.transformer_config import TransformerConfig
     from nemo_tune_worker.bridge.worker import cpu_shim
 
     cpu_shim._GPU_ONLY = ("apply_rope_fusion", "moe_permute_fusion", "moe_router_fusion")
@@ -129,7 +128,7 @@ def _pretend_transformer_engine():
     def adam(master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad): ...
 
     sys.modules["transformer_engine.pytorch.optimizers"] = mock.Mock(FusedAdam=adam)
-    return TransformerConfig
+    sys.modules["fused_weight_gradient_mlp_cuda"] = mock.Mock()
 
 
 def finalised(file):
@@ -143,7 +142,8 @@ def finalised(file):
         ranks = {"WORLD_SIZE": str(job["nodes"] * job["gpus_per_node"])}
         with mock.patch.dict(os.environ, ranks), contextlib.redirect_stdout(None):
             cfg = _built(job)
-            cfg.checkpoint.pretrained_checkpoint = cfg.peft and "somewhere"
+            cfg.checkpoint.pretrained_checkpoint = cfg.peft and os.devnull
+            cfg.model.fine_grained_activation_offloading = False  # refused with the shim's layers
             try:
                 runtime_config_update(cfg)
             except Exception as error:
