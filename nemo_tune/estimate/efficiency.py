@@ -18,11 +18,15 @@ class Efficiency:
     link: float = 0.7
     network: float = 0.7
     host_s: float = 0.6e-3  # for the host to launch one pass over one dense layer
-    expert_host: float = 0.5  # the further share that routing to experts takes of that
-    expert_matmul: float = 1.0  # the experts' matmuls, beside dense ones
-    dispatch: float = 1.0  # an all-to-all to the experts, beside a plain transfer
+    router_host: float = 0.5  # what a router adds to that, as a share of it
+    expert_host: float = 0.0  # and each expert on the GPU, which has kernels of its own
+    host_lead: float = 2.0  # the higher, the further launches run ahead of the GPU
+    split_attention: float = 0.1  # what attention loses by running in pieces, under cp
     attention_ramp_tokens: float = 0.0  # the length at which attention runs at half its speed
     # The shares of overlapped traffic that still cost time.
+    exposed_weights: float = 1.0  # a matmul's own weights and gradients, behind its arithmetic
+    exposed_deepep: float = 1.0
+    exposed_all_to_all: float = 1.0
     exposed_tensor: float = 0.5
     exposed_pipeline: float = 0.3
     exposed_data: float = 0.3
@@ -31,12 +35,45 @@ class Efficiency:
 
 _UNKNOWN_CODE = Efficiency()
 # Megatron on Transformer Engine's kernels, fitted on published runs by benchmarks/estimates/fit.py.
-_MEGATRON = Efficiency()
+_MEGATRON = Efficiency(
+    link=0.75,
+    network=0.95,
+    router_host=0.82,
+    expert_host=0.19,
+    exposed_weights=0.32,
+    exposed_deepep=0.66,
+    exposed_all_to_all=0.34,
+    host_lead=2.5,
+    split_attention=0.096,
+    attention_ramp_tokens=1200,
+    exposed_tensor=0.27,
+    exposed_pipeline=0.2,
+    exposed_data=0.29,
+    exposed_fsdp=0.39,
+)
 GENERATIONS = {
-    "ampere": replace(_MEGATRON),
-    "hopper": replace(_MEGATRON),
-    "blackwell": replace(_MEGATRON),
-    "blackwell ultra": replace(_MEGATRON),
+    "ampere": replace(_MEGATRON, bf16_matmul=0.77, attention=0.52, memory=0.77, host_s=0.0006),
+    "hopper": replace(
+        _MEGATRON, bf16_matmul=0.76, fp8_matmul=0.8, attention=0.32, memory=0.59, host_s=0.00051
+    ),
+    "blackwell": replace(
+        _MEGATRON,
+        bf16_matmul=0.43,
+        fp8_matmul=0.58,
+        fp4_matmul=0.8,
+        attention=0.4,
+        memory=0.79,
+        host_s=0.0005,
+    ),
+    "blackwell ultra": replace(
+        _MEGATRON,
+        bf16_matmul=0.61,
+        fp8_matmul=0.77,
+        fp4_matmul=0.72,
+        attention=0.44,
+        memory=0.78,
+        host_s=0.00058,
+    ),
 }
 
 

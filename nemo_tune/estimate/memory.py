@@ -10,6 +10,8 @@ from nemo_tune.estimate.layout import Layout
 
 _GB = 2**30
 _RUNTIME_GB = 2.0  # the CUDA context, NCCL's buffers and the libraries' workspaces
+_MEGATRON_RUNTIME_GB = 3.0  # it has more process groups, and Transformer Engine's buffers
+_FRAGMENTATION = 0.05  # reserved beyond what is allocated, in Megatron's published runs
 _FUSED_LOGIT_BYTES = 6  # Megatron's loss works in place on one FP32 copy of the BF16 logits
 _PLAIN_LOGIT_BYTES = 16  # plain PyTorch: both, the log-softmax, and the gradients of both
 
@@ -45,15 +47,25 @@ def memory_parts(layout: Layout) -> MemoryParts:
     if layout.shape.gated_mlp and not candidate.scenario.fused_kernels:
         with_gate = layer_activation_bytes(layout, keeps_gate=True)
         unfused = sum(_activation_bytes(layout, with_gate)) - (activations + logits)
+    weights, gradients = weight_bytes * held, layout.gradient_bytes * trained
+    optimizer = optimizer_bytes * (trained_shard if layout.sharded_optimizer else trained)
     return MemoryParts(
-        weights=weight_bytes * held / _GB,
-        gradients=4 * trained / _GB,
-        optimizer=optimizer_bytes * (trained_shard if layout.sharded_optimizer else trained) / _GB,
+        weights=weights / _GB,
+        gradients=gradients / _GB,
+        optimizer=optimizer / _GB,
         activations=activations / _GB,
         logits=logits / _GB,
-        runtime=0.5 if layout.gpu.is_cpu else _RUNTIME_GB,
+        runtime=_runtime_gb(layout, (weights + gradients + optimizer + activations + logits) / _GB),
         unfused=unfused / _GB,
     )
+
+
+def _runtime_gb(layout: Layout, tensors_gb: float) -> float:
+    if layout.gpu.is_cpu:
+        return 0.5
+    if not layout.candidate.scenario.fused_kernels:
+        return _RUNTIME_GB
+    return _MEGATRON_RUNTIME_GB + _FRAGMENTATION * tensors_gb
 
 
 def layer_activation_bytes(layout: Layout, keeps_gate: bool = False) -> float:
@@ -67,8 +79,9 @@ def layer_activation_bytes(layout: Layout, keeps_gate: bool = False) -> float:
     normed = operand * layer.blocks * stream
     heads = 2 * (layer.query_width + layer.key_value_width) / tp
     mlp = (operand + 2 * (layer.mlp_matrices - 1 + keeps_gate)) / tp  # for each unit of its width
-    routed = mlp * layer.routed_width + operand * layer.routed_copies * stream
-    kept = 2 * layer.blocks * stream + normed + heads + operand * layer.query_width / tp
+    routed = mlp * layer.routed_width + (operand + 2) * layer.routed_copies * stream  # in and out
+    attended = (2 + operand * (operand < 2)) * layer.query_width / tp  # attention's own is in BF16
+    kept = 2 * layer.blocks * stream + normed + heads + attended
     kept += mlp * layer.dense_width + routed
     if modules := layout.recomputed_modules:
         freed = {

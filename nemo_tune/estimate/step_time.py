@@ -48,7 +48,8 @@ def time_parts(layout: Layout) -> TimeParts:
     context = traffic.context_traffic_s(layout, attention)
     expert = traffic.expert_traffic_s(layout)
     busy = matmul + attention + memory_bound + tensor + context + expert
-    host = hypot(busy, _host_s(layout)) - busy  # a smooth maximum: launches run ahead of the GPU
+    lead = layout.efficiency.host_lead
+    host = busy * ((1 + (_host_s(layout) / busy) ** lead) ** (1 / lead) - 1)  # a smooth maximum
     recompute = layout.recomputed * (busy + host) / passes
     if layout.recomputed_modules:
         linear = (matmul + memory_bound) / passes
@@ -91,8 +92,9 @@ def _matmul_s(layout: Layout) -> float:
         tflops = gpu.fp8_tflops * efficiency.fp8_matmul
     elif layout.matmul_bytes < 1 and gpu.fp4_tflops:
         tflops = gpu.fp4_tflops * efficiency.fp4_matmul
-    routed = layer.routed_weights / efficiency.expert_matmul
-    weights = (layer.attention_weights + layer.dense_weights + routed) / layout.candidate.tp
+    weights = (
+        layer.attention_weights + layer.dense_weights + layer.routed_weights
+    ) / layout.candidate.tp
     weights += 1.5 * layout.adapter_weights / layout.layers
     return 2 * layout.tokens * weights / (tflops * 1e12)
 
@@ -120,14 +122,17 @@ def _pass_bytes(layout: Layout) -> float:
     if layout.matmul_bytes < 2:
         recipe = candidate.resolved.get("fp8_recipe", "delayed")
         casts = _CASTS["nvfp4" if layout.matmul_bytes < 1 else recipe]
-    # Gradients accumulate in FP32, so a trained weight moves 12 bytes in three passes.
-    weight_bytes = 2 if layout.adapter_weights else 4
+    # Three passes read a trained weight twice, and read and write its gradient.
+    weight_bytes = 2 if layout.adapter_weights else (4 + 2 * layout.gradient_bytes) / 3
+    weight_bytes *= layout.efficiency.exposed_weights
     return 2 * layout.tokens * (split + whole + stream) * casts + weight_bytes * weights
 
 
 def _host_s(layout: Layout) -> float:
     more = 0.3 * (layout.matmul_bytes < 2) + 0.3 * (layout.candidate.cp - 1)
-    more += layout.efficiency.expert_host * bool(layout.expert_weights)
+    if layout.expert_weights:
+        experts = layout.shape.experts / layout.candidate.ep
+        more += layout.efficiency.router_host + layout.efficiency.expert_host * experts
     more += 0.5 * bool(layout.adapter_weights)
     graphs = 0.2 if layout.candidate.resolved.get("cuda_graphs") else 1
     return 3 * layout.efficiency.host_s * (1 + more) * graphs

@@ -40,8 +40,8 @@ def context_traffic_s(layout: Layout, attention_s: float) -> float:
     traffic = 2 * _all_to_all_s(layout, swapped, swapping, tp)
     if (members := cp // swapping) > 1:
         ring = 3 * _ring_s(layout, keys * members, members, tp * swapping)
-        # Hidden behind attention, which runs less well in pieces.
-        traffic += max(ring - attention_s, _EXPOSED_CONTEXT * ring) + 0.1 * attention_s
+        traffic += max(ring - attention_s, _EXPOSED_CONTEXT * ring)  # hidden behind attention
+        traffic += layout.efficiency.split_attention * attention_s
     return traffic
 
 
@@ -55,12 +55,12 @@ def expert_traffic_s(layout: Layout) -> float:
     if candidate.value("moe_dispatcher") == "allgather":  # every GPU gets every token
         return 4 * _ring_s(layout, routed / top_k * ep * etp, ep * etp, 1)
     traffic = _ring_s(layout, routed * etp, etp, 1)
-    crossing = 1.0
+    crossing, exposed = 1.0, layout.efficiency.exposed_all_to_all
     if candidate.value("deepep"):  # a token crosses once to a link domain, for all experts there
         domains = max(1, ep * etp / layout.link_domain)
         crossing = domains * (1 - (1 - 1 / domains) ** top_k) / top_k
-    dispatch = _all_to_all_s(layout, routed, ep, etp, crossing) / layout.efficiency.dispatch
-    return 4 * (traffic + dispatch)
+        exposed = layout.efficiency.exposed_deepep
+    return 4 * (traffic + exposed * _all_to_all_s(layout, routed, ep, etp, crossing))
 
 
 def pipeline_traffic_s(layout: Layout) -> float:
@@ -90,15 +90,15 @@ def data_traffic_s(layout: Layout, stage_s: float) -> float:
     exposed = layout.efficiency.exposed_data
     reduce = exposed if knob("overlap_grad_reduce", True) else 1
     if layout.fsdp:
-        moved_s = (2 * weight_bytes + 4) * byte_s
+        moved_s = (2 * weight_bytes + layout.gradient_bytes) * byte_s
         exposed = layout.efficiency.exposed_fsdp
         traffic = layout.micro_batches * _exposed_s(moved_s, stage_s, exposed)
     elif layout.sharded_optimizer:
         gather = exposed if knob("overlap_param_gather", True) else 1
-        traffic = _exposed_s(4 * byte_s, stage_s * 2 / 3, reduce)
+        traffic = _exposed_s(layout.gradient_bytes * byte_s, stage_s * 2 / 3, reduce)
         traffic += _exposed_s(weight_bytes * byte_s, stage_s / 3, gather)
     else:
-        traffic = _exposed_s(8 * byte_s, stage_s * 2 / 3, reduce)
+        traffic = _exposed_s(2 * layout.gradient_bytes * byte_s, stage_s * 2 / 3, reduce)
     if candidate.pp > 1 and layout.shape.tied_embeddings and not layout.adapter_weights:
         embedding = 4 * layout.shape.vocab * layout.shape.hidden / candidate.tp
         traffic += _transfer_s(layout, embedding, 2, candidate.gpus)

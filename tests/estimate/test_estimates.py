@@ -15,6 +15,14 @@ LLAMA = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32, "kv_hea
 LLAMA |= {"vocab": 128256}
 LLAMA_WEIGHTS = 8.03e9  # Llama 3 8B
 MIXTRAL = LLAMA | {"vocab": 32000, "experts": 8, "top_k": 2}
+DEEPSEEK = {"layers": 8, "hidden": 7168, "ffn_hidden": 18432, "heads": 128, "head_size": 128}
+DEEPSEEK |= {"q_lora_rank": 1536, "kv_lora_rank": 512, "rope_head_size": 64, "expert_layers": 5}
+DEEPSEEK |= {
+    "experts": 256,
+    "top_k": 8,
+    "expert_ffn_hidden": 2048,
+    "shared_expert_ffn_hidden": 2048,
+}
 
 
 def candidate(model=LLAMA, gpu="h100", workload=None, **settings):
@@ -163,6 +171,93 @@ def test_the_distributed_optimizer_shards_its_state_and_fsdp_the_rest():
     assert sharded.memory[:2] == whole.memory[:2]
     assert sum(of(fsdp=True).memory[:2]) < sum(whole.memory[:2]) / 10
     assert of(fsdp=True).time.data_traffic > sharded.time.data_traffic
+
+
+def test_nvfp4_is_faster_and_keeps_less_than_fp8_where_the_gpu_has_it():
+    fp8, fp4 = (of(gpu="gb200", precision=precision) for precision in ("fp8", "nvfp4"))
+    assert 1.1 < fp8.step_time_s / fp4.step_time_s < 1.6
+    assert fp4.memory.activations < fp8.memory.activations
+    assert of(precision="nvfp4") == of(precision="bf16")
+
+
+def test_a_pipeline_layout_is_as_slow_as_its_fullest_rank():
+    even, skewed = (
+        of(pp=2, vp=2, pipeline_layout=layout)
+        for layout in ("Et*8|t*8|t*8|t*8L", "Et*12|t*4|t*8|t*8L")
+    )
+    assert even == of(pp=2, vp=2)
+    assert skewed.time.attention == approx(20 / 16 * even.time.attention)
+
+
+def test_dispatchers_differ_in_what_they_send_across_nodes():
+    gathered, plain, deepep = (
+        of(model=DEEPSEEK, ep=16, **settings).time.expert_traffic
+        for settings in (
+            {"moe_dispatcher": "allgather"},
+            {"moe_dispatcher": "alltoall"},
+            {"moe_dispatcher": "flex", "deepep": True},
+        )
+    )
+    assert 0 < deepep < plain / 2
+    # Every GPU gets every token, but over a ring that uses all of a node's network cards.
+    assert deepep < gathered != plain
+
+
+@pytest.mark.parametrize(
+    "module", ["core_attn", "layernorm", "moe_act", "mla_up_proj", "mlp", "shared_experts", "moe"]
+)
+def test_a_recomputed_module_lies_between_none_and_full(module):
+    none, some, full = (
+        of(model=DEEPSEEK, ep=8, recompute=recompute, recompute_modules=module)
+        for recompute in ("none", "selective", "full")
+    )
+    assert none.time.recompute == 0 < some.time.recompute < full.time.recompute
+    assert none.memory.activations > some.memory.activations > full.memory.activations
+
+
+def test_offloading_frees_its_layers_activations_and_costs_most_over_pcie():
+    def slowdown(gpu):
+        kept, offloaded = of(gpu=gpu), of(gpu=gpu, offload_layers=16)
+        assert offloaded.memory.activations == approx(17 / 33 * kept.memory.activations)
+        return offloaded.step_time_s / kept.step_time_s
+
+    assert 1 < slowdown("gb200") < 1.3 < slowdown("b200")
+
+
+def test_an_all_to_all_under_cp_beats_gathering_keys_only_where_every_head_has_its_own():
+    def ratio(model):
+        swapped, gathered = (of(model=model, cp=4, cp_comm_type=k) for k in ("a2a", "all_gather"))
+        return swapped.time.context_traffic / gathered.time.context_traffic
+
+    assert ratio(LLAMA | {"kv_heads": 32}) < 1 < ratio(LLAMA | {"kv_heads": 1})
+
+
+def test_a_hierarchy_under_cp_keeps_the_all_to_all_inside_a_node():
+    flat, nested = (of(cp=16, cp_comm_type=kind) for kind in ("a2a", "a2a+p2p"))
+    assert nested.time.context_traffic < flat.time.context_traffic
+    assert of(cp=8, cp_comm_type="a2a+p2p") == of(cp=8, cp_comm_type="a2a")
+
+
+def test_the_precision_aware_optimizer_keeps_ten_bytes_of_twelve():
+    assert of(precision_aware_optimizer=True).memory.optimizer == approx(
+        10 / 12 * of().memory.optimizer
+    )
+
+
+def test_a_sliding_window_shortens_attention_in_its_layers():
+    full, windowed, every_other = (
+        of(model=LLAMA | window).time.attention
+        for window in ({}, {"window": 1024}, {"window": 1024, "full_attention_every": 2})
+    )
+    assert windowed == approx(full * (1 - (7 / 8) ** 2))
+    assert every_other == approx((full + windowed) / 2)
+
+
+def test_an_estimate_near_the_gpus_memory_is_on_the_border():
+    needed_gb = of().memory_gb
+    near = [of(gpu={"name": "h100", "memory_gb": needed_gb * by}) for by in (0.8, 0.95, 1.05, 1.2)]
+    assert [each.fits for each in near] == [False, False, True, True]
+    assert [each.is_on_border for each in near] == [False, True, True, False]
 
 
 def test_loras_frozen_weights_need_no_gradients_or_optimizer():

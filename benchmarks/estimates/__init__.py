@@ -1,0 +1,1 @@
+"""The estimates, against runs that others measured and published."""
