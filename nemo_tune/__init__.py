@@ -1,4 +1,4 @@
-"""Find the fastest parallelism and precision settings for NeMo training on Slurm.
+"""Find the fastest parallelism and precision settings for LLM training on Slurm.
 
 The names in `__all__` are the public API. Every module is private.
 """
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nemo_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
-    from nemo_tune.api import load, optimize, plan, results
+    from nemo_tune.api import compare, load, optimize, plan, results
     from nemo_tune.driver.objective import Result
     from nemo_tune.search.sampler import GuidedSampler
     from nemo_tune.spec import Spec
@@ -23,6 +23,7 @@ __all__ = [
     "Runner",
     "Spec",
     "StudyError",
+    "compare",
     "load",
     "optimize",
     "plan",

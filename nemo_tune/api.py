@@ -10,12 +10,14 @@ import pandas as pd
 
 from nemo_tune.driver import run_study
 from nemo_tune.driver.objective import Result
+from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
+from nemo_tune.report import comparison
 from nemo_tune.report.export import trials_frame
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
-from nemo_tune.storage import Record
+from nemo_tune.storage import Record, StoredStudy, StudyState, read_study
 from nemo_tune.storage.database import connect
 from nemo_tune.tasks.plan import known_space, ranked_candidates
 
@@ -131,3 +133,37 @@ def results(study: optuna.Study) -> pd.DataFrame:
         >>> nemo_tune.results(study).sort_values("step_time_s").head()
     """
     return trials_frame([Record.of(trial) for trial in study.get_trials(deepcopy=False)])
+
+
+def compare(*studies: Spec | optuna.Study, tolerance: float = comparison.TOLERANCE) -> pd.DataFrame:
+    """Set each study's winner against the first's.
+
+    Args:
+        *studies: Two or more that have run, each from `load` or from `optimize`.
+        tolerance: The change in speed, as a share, that still counts as the same.
+
+    Returns:
+        A row for each: name, settings, step_time_s, tokens_per_second_per_gpu, change (a share,
+        positive if faster) and verdict (faster, slower or same).
+
+    Raises:
+        InputError: They did not time the same work. The message says what differs.
+        StudyError: One has no winner.
+
+    Example:
+        >>> nemo_tune.compare(last_month, today).verdict.tolist()
+    """
+    compared = comparison.compare(list(map(_stored, studies)), tolerance)
+    return pd.DataFrame(each.data() for each in compared)
+
+
+def _stored(study: object) -> StoredStudy:
+    if isinstance(study, Spec):
+        return read_study(study)
+    if not isinstance(study, optuna.Study):
+        raise InputError(
+            f"compare takes studies, and was given a {type(study).__name__}. "
+            "Give each as an argument of its own, from load or optimize."
+        )
+    records = [Record.of(trial) for trial in study.get_trials(deepcopy=False)]
+    return StoredStudy(study.study_name, StudyState.of(study.user_attrs), records)

@@ -16,7 +16,7 @@ def test_the_public_names_are_these_and_import_nothing_heavy():
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert names == [
         *("GuidedSampler", "InputError", "Result", "Runner", "Spec", "StudyError", "__version__"),
-        *("load", "optimize", "plan", "results"),
+        *("compare", "load", "optimize", "plan", "results"),
     ]
     assert all(getattr(nemo_tune, name) for name in names)
 
@@ -36,6 +36,33 @@ def test_a_custom_objective_and_constraint_decide_the_winner(new_study):
     assert frame.step_time_s[2] == 2
     nemo_tune.optimize(spec, **options)
     assert study.launched() == [1, 2]
+
+
+def test_several_values_give_a_front(new_study):
+    spec = new_study().spec
+    found = nemo_tune.optimize(spec, lambda r: (r.step_time_s, r.peak_memory_gb), values=2)
+    assert sorted(trial.values for trial in found.best_trials) == [[1, 32], [2, 16]]
+
+
+@pytest.mark.parametrize("early_stop", [False, True])
+def test_a_custom_objective_stops_losers_only_if_asked(tmp_path, early_stop):
+    (table := tmp_path / "table.csv").write_text("tp,status,step_time_s\n1,ok,1\n2,ok,5\n4,ok,9\n")
+    study = {"output": str(tmp_path), "cluster": {"executor": "replay", "table": str(table)}}
+    found = nemo_tune.optimize(
+        nemo_tune.load(study), lambda result: 2 * result.step_time_s, early_stop=early_stop
+    )
+    assert found.best_value == 2
+    assert ("stopped" in set(nemo_tune.results(found).outcome)) == early_stop
+
+
+def test_compare_takes_loaded_and_optimized_studies(new_study):
+    fast, slow = (new_study(space={"tp": tp}).spec for tp in (1, 2))
+    nemo_tune.optimize(fast)
+    frame = nemo_tune.compare(fast, nemo_tune.optimize(slow))
+    assert frame[["change", "verdict"]].values.tolist() == [[0, "same"], [-0.5, "slower"]]
+    assert nemo_tune.compare(fast, slow, tolerance=0.6).verdict.tolist() == ["same", "same"]
+    with pytest.raises(nemo_tune.InputError, match="argument of its own"):
+        nemo_tune.compare([fast, slow])
 
 
 def test_another_objective_is_not_mixed_with_the_stored_one(new_study):

@@ -10,6 +10,7 @@ from nemo_tune.cli.arguments import parser
 from nemo_tune.errors import InputError, StudyError, Unavailable
 
 DONE, NO_RESULT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+SLOWER = 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:

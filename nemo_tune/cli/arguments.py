@@ -11,19 +11,24 @@ FORMATS = ("recipe", "overrides", "csv", "json", "trajectory")
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="nemo-tune",
-        description="Find the fastest parallelism and precision settings for NeMo on Slurm.",
+        description="Find the fastest parallelism and precision for LLM training on Slurm.",
         epilog="Start with: init, check, plan, optimize, report. "
-        "Exit status: 0 done, 1 no result, 2 bad input, 130 interrupted.",
+        "Exit status: 0 done, 1 no result or slower, 2 bad input, 130 interrupted.",
     )
     top.add_argument("--version", action="version", version=f"nemo-tune {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, does: str, study: bool = True) -> argparse.ArgumentParser:
+    def command(
+        name: str, module: str, does: str, study: bool = True, several: bool = False
+    ) -> argparse.ArgumentParser:
         # No abbreviations: a flag added later would break those who used one.
         new = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
         new.set_defaults(module=module)
-        if study:
+        if several:
+            new.add_argument("studies", nargs="+", type=Path, metavar="STUDY", help="study files")
+        elif study:
             new.add_argument("study", type=Path, metavar="STUDY", help="the study file")
+        if study:
             new.add_argument(
                 "--set",
                 action="append",
@@ -38,8 +43,12 @@ def parser() -> argparse.ArgumentParser:
 
     init = command("init", "starting", "write a study file", study=False)
     init.add_argument(
-        "recipe", nargs="?", metavar="RECIPE", help="a NeMo recipe (default: llama3_8b)"
+        "recipe",
+        nargs="?",
+        metavar="RECIPE|CONFIG",
+        help="a recipe (default: llama3_8b), or a Hugging Face config.json or its folder",
     )
+    init.add_argument("--framework", metavar="F", type=str.lower, help="nemo or bridge")
     init.add_argument(
         "--from-cloudai", nargs="+", type=Path, metavar="FILE", help="convert CloudAI's TOML files"
     )
@@ -55,16 +64,19 @@ def parser() -> argparse.ArgumentParser:
     )
 
     check = command("check", "starting", "try the study's set-up, at no cost")
-    flag(check, "--job", "also run one short job, to try the image, mounts and GPUs")
+    flag(check, "--job", "also try the image, mounts and GPUs, and train a cut-down model")
 
     plan = command("plan", "planning", "list the valid candidates with estimates; launches nothing")
     flag(plan, "--json", "print every candidate as JSON")
 
-    optimize = command("optimize", "running", "run the study, or go on with it")
+    optimize = command(
+        "optimize", "running", "run the studies in order, or go on with them", several=True
+    )
     flag(optimize, "--dry-run", "write the scripts, and neither submit nor store a trial")
     flag(optimize, "--detach", "run in the background, so that the terminal can close")
 
-    command("status", "watching", "show the jobs, the best so far and what was spent")
+    status = command("status", "watching", "show the jobs, the best so far and what was spent")
+    flag(status, "--json", "print the summary as JSON")
 
     logs = command("logs", "watching", "print a trial's log")
     logs.add_argument(
@@ -77,6 +89,19 @@ def parser() -> argparse.ArgumentParser:
 
     export = command("export", "reporting", "print the winner, or all the trials")
     export.add_argument("--format", choices=FORMATS, required=True, type=str.lower)
+
+    compare = command("compare", "comparing", "each study's winner against the first", several=True)
+    retest = command("retest", "comparing", "measure the winner again, and say if it got slower")
+    for each in (compare, retest):
+        flag(each, "--json", "print JSON")
+        each.add_argument("--html", type=Path, metavar="FILE", help="also write a page")
+        each.add_argument(
+            "--tolerance",
+            type=float,
+            default=0.03,
+            metavar="SHARE",
+            help="the change in speed that still counts as the same; default: 0.03",
+        )
 
     dashboard = command("dashboard", "reporting", "serve optuna-dashboard on 127.0.0.1")
     dashboard.add_argument("--port", type=int, default=8080, help="default: 8080")

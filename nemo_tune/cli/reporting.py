@@ -9,19 +9,22 @@ from nemo_tune.storage import read_study
 
 
 def report(arguments: Namespace) -> int:
+    from nemo_tune.report.bill import priced
     from nemo_tune.report.page import write_report
 
     spec = read(arguments.study, arguments.set)
-    write_report(read_study(spec), path := spec.output_folder / "report.html")
+    write_report(priced(read_study(spec), spec), path := spec.output_folder / "report.html")
     print(path)
     return DONE
 
 
 def export(arguments: Namespace) -> int:
-    from nemo_tune.report.export import export
+    from nemo_tune.report.export import export, export_notes
 
     spec = read(arguments.study, arguments.set)
-    sys.stdout.write(export(read_study(spec), spec, arguments.format).removesuffix("\n") + "\n")
+    sys.stdout.write(export(study := read_study(spec), spec, arguments.format))
+    if arguments.format == "overrides":  # words for a shell have no room for a comment
+        sys.stderr.writelines(f"{note}\n" for note in export_notes(study, spec))
     return DONE
 
 

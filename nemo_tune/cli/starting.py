@@ -18,12 +18,16 @@ def init(arguments: Namespace) -> int:
         raise InputError(
             "Each names the whole workload. Give one of RECIPE, --from-cloudai and --from-script."
         )
+    if arguments.from_script and arguments.framework not in (None, "megatron"):
+        raise InputError("--from-script reads a Megatron-LM script. Leave --framework out.")
+    if arguments.from_cloudai and arguments.framework:
+        raise InputError("CloudAI's files name the framework. Leave --framework out.")
     if arguments.from_cloudai:
         lines = convert_cloudai(arguments.from_cloudai, arguments.output)
     elif arguments.from_script:
         lines = convert_script(arguments.from_script, arguments.output)
     else:
-        lines = write_study(arguments.recipe, arguments.output)
+        lines = write_study(arguments.recipe, arguments.output, arguments.framework)
     print(plain("\n".join(lines)))
     return DONE
 

@@ -1,5 +1,6 @@
 """`status` and `logs`, and the view of a running study."""
 
+import json
 import sys
 import time
 from argparse import Namespace
@@ -22,30 +23,35 @@ from nemo_tune.errors import StudyError
 from nemo_tune.launch import LOG
 from nemo_tune.launch.host import PIECE_BYTES, Host
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report.summary import print_summary
+from nemo_tune.report.bill import priced
+from nemo_tune.report.summary import print_summary, summary_data
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study
 from nemo_tune.tasks.trial_launch import record_numbered
 
+_ABANDONED = (
+    "has no driver, and has not ended. "
+    "`nemo-tune optimize` adopts its jobs and goes on, and `nemo-tune stop` cancels them."
+)
+
 
 def status(arguments: Namespace) -> int:
     spec, console = read(arguments.study, arguments.set), new_console()
-    study = read_study(spec)
-    progress = progress_of(spec, study, {})
+    study = priced(read_study(spec), spec)
+    progress, state, said = progress_of(spec, study, {}), "ended", ""
     if (lease := study.state.lease) and is_live(lease):
-        console.print(
-            plain(f"{spec.name} is running, as process {lease['pid']} on {lease['host']}.")
-        )
+        state, said = "running", f"is running, as process {lease['pid']} on {lease['host']}."
         progress = Progress.load(driver_file(spec, "progress")) or progress
     elif progress.jobs or not study.state.ending:
-        console.print(
-            plain(f"{spec.name} has no driver, and has not ended. ")
-            + "`nemo-tune optimize` adopts its jobs and goes on, and `nemo-tune stop` cancels them."
-        )
+        state, said = "abandoned", _ABANDONED
+    if arguments.json:
+        now = {"jobs": list(map(vars, progress.jobs)), "gpu_hours": progress.gpu_hours}
+        print(json.dumps({"state": state} | summary_data(study) | now))
+    elif said:
+        console.print(plain(f"{spec.name} {said}"))
+        console.print(progress_view(progress), soft_wrap=False)
     else:
         print_summary(study, console)
-        return DONE
-    console.print(progress_view(progress), soft_wrap=False)
     return DONE
 
 

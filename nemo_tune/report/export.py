@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from nemo_tune.errors import InputError, StudyError, suggestion
 from nemo_tune.frameworks import Framework, framework_class
+from nemo_tune.frameworks.numa import binding_note
 from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report import findings
+from nemo_tune.report.cautions import cautions, doubts
 from nemo_tune.report.figures import printable
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
@@ -37,6 +39,17 @@ def export(study: StoredStudy, spec: Spec, format: str) -> str:
     if format not in FORMATS:
         raise InputError(f"{format} is not a format. {suggestion(format, FORMATS)}")
     return FORMATS[format](study, spec).rstrip("\n") + "\n"
+
+
+def export_notes(study: StoredStudy, spec: Spec) -> list[str]:
+    """What to know before running the exported winner."""
+    notes = [
+        findings.provenance(study),
+        *(f"In doubt: {doubt}" for doubt in doubts(study)),
+        *cautions(study, _winner(study)),
+        None if findings.is_replay(study) else binding_note(study.as_begun(spec)),
+    ]
+    return [printable(note) for note in notes if note]
 
 
 def trials_frame(records: Iterable[Record]) -> "pandas.DataFrame":
@@ -78,11 +91,10 @@ def _recipe(study: StoredStudy, spec: Spec) -> str:
         )
     heading = [
         f"The winner of the study {study.name}: trial {winner.number}.",
-        findings.provenance(study),
-        *findings.cautions(study, winner),
+        *export_notes(study, spec),
     ]
     # Python takes a comment with "coding:" in a file's first two lines for the file's encoding.
-    comments = ["Written by nemo-tune.", "", *filter(None, heading)]
+    comments = ["Written by nemo-tune.", "", *heading]
     return "".join(f"# {printable(c)}".rstrip() + "\n" for c in comments) + recipe
 
 
@@ -110,7 +122,8 @@ def _framework(study: StoredStudy, spec: Spec) -> Framework:
 
 def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
     cluster = findings.section(study, "cluster")
-    implied = framework.environment(winner.resolved, cluster["gpu"] and Gpu(**cluster["gpu"]))
+    gpu = Gpu(**cluster["gpu"]) if cluster["gpu"] else None
+    implied = framework.environment(winner.resolved, gpu)
     variables = {f"env.{name}": cluster["env"].get(name, value) for name, value in implied.items()}
     return JobSpec(
         workload=study.state.spec["workload"],
@@ -120,22 +133,25 @@ def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
         cpu=findings.is_cpu(study),
         steps=findings.window(study)[1] + 1,
         prepared=study.state.prepared,
+        expert_defaults=framework.spec.expert_defaults,
+        nvidia_switches=winner.settings.get("switches") == "nvidia",
+        blackwell=bool(gpu and gpu.mxfp8),
     )
-
-
-def _timings(study: StoredStudy) -> str:
-    return "replayed" if findings.is_replay(study) else "cpu" if findings.is_cpu(study) else "gpu"
 
 
 def _csv(study: StoredStudy, _: Spec) -> str:
     columns, rows = _table(study.records)
-    return _spreadsheet([*columns, "timings"], ([*row, _timings(study)] for row in rows))
+    return _spreadsheet([*columns, "timings"], ([*row, findings.timings(study)] for row in rows))
 
 
 def _json(study: StoredStudy, _: Spec) -> str:
     trials = [
         {"number": r.number, "settings": dict(r.settings), **_results(r)}
-        | {"resolved": dict(r.resolved), "step_times": r.step_times, "timings": _timings(study)}
+        | {
+            "resolved": dict(r.resolved),
+            "step_times": r.step_times,
+            "timings": findings.timings(study),
+        }
         for r in study.records
     ]
     return json.dumps(trials, indent=2)

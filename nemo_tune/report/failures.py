@@ -7,7 +7,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.storage import Record, StoredStudy
 
 _OUTCOMES = (Outcome.OOM, Outcome.FAILED, Outcome.INCOMPLETE, Outcome.VOID)
-_CATCH_ALLS = ("crash", "setup")  # here each error is a fault of its own
+_CATCH_ALLS = ("crash", "refused", "setup")  # here each error is a fault of its own
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from nemo_tune import metrics
 from nemo_tune.storage import Record, Standing, StoredStudy
@@ -41,11 +43,33 @@ def counted(count: int, noun: str) -> str:
 
 
 @dataclass(frozen=True)
+class Table:
+    """For a terminal or a page. Its last column is text, and the others are figures."""
+
+    title: str
+    headings: list[str]
+    rows: list[tuple[str, ...]]
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls, title: str, columns: Mapping[str, Sequence[str]], notes: Sequence[str] = ()
+    ) -> Self:
+        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), notes)
+
+
+@dataclass(frozen=True)
 class Figure:
     label: str
     field: str  # of a Record
     spell: Callable[[float], str]
     unit: str = ""
+    scale: float = 1.0  # of the field's value
+    index: int = 0  # among a custom objective's values
+
+    @property
+    def is_custom(self) -> bool:
+        return self.field == "values"
 
     @property
     def title(self) -> str:
@@ -55,7 +79,13 @@ class Figure:
         return "-" if value is None else self.spell(value)
 
     def value_of(self, standing: Standing) -> float | None:
-        return standing.values[0] if self is CUSTOM else standing.mean(self.field)
+        values = [value for r in standing.records if (value := self.value_in(r)) is not None]
+        return statistics.fmean(values) if values else None
+
+    def value_in(self, record: Record) -> float | None:
+        if (value := getattr(record, self.field)) is None:
+            return None
+        return float(value[self.index] if self.is_custom else value * self.scale)
 
     def text_of(self, standing: Standing) -> str:
         return self.text(self.value_of(standing))
@@ -76,20 +106,33 @@ TOKENS = Figure("tokens/s", "tokens_per_second", number)
 TOKENS_PER_GPU = Figure("tokens/s/GPU", "tokens_per_second_per_gpu", number)
 MFU = Figure("MFU", "mfu", "{:.1%}".format)
 PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3)} GB", "GB")
-CUSTOM = Figure("objective", "values", number)
+_CUSTOM = Figure("objective", "values", number)
 
-METRICS = {
+_METRICS = {
     metrics.STEP_TIME.name: STEP_TIME,
     metrics.TOKENS.name: TOKENS,
     metrics.TOKENS_PER_GPU.name: TOKENS_PER_GPU,
     metrics.PEAK_MEMORY.name: PEAK_MEMORY,
-    metrics.CUSTOM.name: CUSTOM,
+    metrics.CUSTOM.name: _CUSTOM,
 }
+
+
+def metrics_of(study: StoredStudy) -> list[Figure]:
+    """The figures that rank the study, in the order of a trial's values."""
+    own = [_METRICS[metric] for metric in study.state.metrics]
+    if own[0].is_custom and own[1:]:
+        return [replace(_CUSTOM, label=f"objective {n + 1}", index=n) for n in range(len(own))]
+    return own
+
+
+def tflops_of(study: StoredStudy) -> Figure:
+    """NVIDIA's model TFLOP/s/GPU. A trial stores it as MFU, its share of the GPU's peak."""
+    gpu = study.state.spec.get("cluster", {}).get("gpu") or {}
+    return Figure("TFLOP/s/GPU", "mfu", amount, scale=gpu.get("bf16_tflops", 0))
 
 
 def figures_of(study: StoredStudy) -> list[Figure]:
     """The figures that the study has, with its own metrics among them."""
-    own = [METRICS[metric] for metric in study.state.metrics]
-    wanted = dict.fromkeys([STEP_TIME, SPREAD, TOKENS_PER_GPU, MFU, PEAK_MEMORY, *own])
-    standings = study.standings
+    usual = [STEP_TIME, SPREAD, TOKENS_PER_GPU, tflops_of(study), MFU, PEAK_MEMORY]
+    wanted, standings = dict.fromkeys([*usual, *metrics_of(study)]), study.standings
     return [f for f in wanted if any(f.value_of(s) is not None for s in standings)]

@@ -1,18 +1,16 @@
 """What a study found, in the sentences that the summary and the page share."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
+from nemo_tune.experience import learned_lines
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report.figures import CUSTOM, METRICS, PEAK_MEMORY, STEP_TIME, counted, number
+from nemo_tune.report.figures import counted, metrics_of, number
+from nemo_tune.search import Experience
 from nemo_tune.space.settings import Settings, spell
-from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.storage import Record, StoredStudy
 from nemo_tune.storage.ranking import ranked
-
-ESTIMATE_NOTE = "≈ marks an estimate from the first steps of a trial that was stopped early."
-_MOST_LEADERS = 5
-_NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
 
 
 def section(study: StoredStudy, name: str) -> dict[str, Any]:
@@ -40,15 +38,26 @@ def provenance(study: StoredStudy) -> str:
     return "These timings are from CPU. They say nothing about GPUs." if is_cpu(study) else ""
 
 
+def timings(study: StoredStudy) -> str:
+    return "replayed" if is_replay(study) else "cpu" if is_cpu(study) else "gpu"
+
+
 def subject(study: StoredStudy) -> str:
     """What was trained, and on what."""
-    workload, parts = section(study, "workload"), []
+    workload, parts = section(study, "workload"), [model(study)]
     if recipe := workload.get("recipe"):
-        data, sizes = workload["data"], workload["model"]
-        changed = ", ".join(f"{name} {size}" for name, size in sizes.items() if size is not None)
-        parts += [f"{recipe.rpartition(':')[2]}, {workload['task']}", changed]
+        data = workload["data"]
+        parts.insert(0, f"{recipe.rpartition(':')[2]}, {workload['task']}")
         parts.append("real data" if data["files"] or data["source"] else "mock data")
     return " · ".join(filter(None, [*parts, hardware(study)]))
+
+
+def model(study: StoredStudy) -> str:
+    """What the study file says of the model's shape."""
+    sizes = section(study, "workload").get("model", {})
+    if config := sizes.get("config"):
+        return f"{config.get('model_type', 'a Hugging Face model')}, {sizes['layers']} layers"
+    return ", ".join(f"{name} {spell(size)}" for name, size in sizes.items() if size is not None)
 
 
 def hardware(study: StoredStudy) -> str:
@@ -58,8 +67,26 @@ def hardware(study: StoredStudy) -> str:
     return f"{counted(cluster['nodes'], 'node')} of {cluster['gpus_per_node']} × {gpu}"
 
 
-def settings_text(settings: Settings) -> str:
-    return str(settings) or "the recipe's own settings"
+def settings_text(settings: Settings, leaving_out: Container[str] = ()) -> str:
+    shown = Settings({knob: value for knob, value in settings.items() if knob not in leaving_out})
+    return str(shown) or ("-" if settings else "the recipe's own settings")
+
+
+def shared_settings(rows: Sequence[Settings]) -> Settings:
+    """What every row of a table has, to be said once. Nothing, if the rows are all alike."""
+    if len(set(rows)) < 2:
+        return Settings()
+    return Settings(dict(i for i in rows[0].items() if all(i in row.items() for row in rows)))
+
+
+def order(value: Any) -> tuple[bool, float, str]:
+    """Sorts a knob's values: the numbers by size, and then the words."""
+    return (False, value, "") if isinstance(value, int | float) else (True, 0, spell(value))
+
+
+def sound_records(study: StoredStudy) -> list[Record]:
+    """Without those that a slow node, a stall or other hardware has spoiled."""
+    return [record for record in study.records if record.number not in study.state.spoiled]
 
 
 def knobs_of(records: Iterable[Record]) -> list[str]:
@@ -69,19 +96,6 @@ def knobs_of(records: Iterable[Record]) -> list[str]:
 def setting(record: Record, knob: str) -> Any:
     """A trial from before the knob joined the space ran with the recipe's value."""
     return record.settings.get(knob, record.resolved.get(knob))
-
-
-def leaders(study: StoredStudy) -> tuple[str, list[Standing]]:
-    """The winner with its runners-up, or the Pareto front, and a title for them."""
-    metrics, standings = [METRICS[name].label for name in study.state.metrics], study.standings
-    if metrics[1:]:
-        shown, title = study.front, f"Pareto front of {' and '.join(metrics)}"
-    else:
-        shown = standings[:_MOST_LEADERS]
-        share = f" {len(shown)} of {len(standings):,} results" * (len(shown) < len(standings))
-        title = f"Best{share} by {metrics[0]}"
-    first, last = window(study)
-    return f"{title}, over steps {first}-{last}", shown
 
 
 def screened(study: StoredStudy) -> list[Record]:
@@ -104,13 +118,6 @@ def only_screened(study: StoredStudy) -> list[Record]:
     return [record for resolved, record in found.items() if resolved not in known]
 
 
-def runners_up(study: StoredStudy) -> list[Record]:
-    """A thrifty search may measure only its winner. Estimates then fill the leaders' table."""
-    if not study.winner or [METRICS[name] for name in study.state.metrics] != [STEP_TIME]:
-        return []
-    return only_screened(study)[: max(0, _MOST_LEADERS - len(study.standings))]
-
-
 def no_winner(study: StoredStudy) -> str:
     if not study.records:
         return "No trial has run yet."
@@ -121,97 +128,24 @@ def no_winner(study: StoredStudy) -> str:
     return f"No trial {yet} measured over steps {first}-{last}."
 
 
-def speed_up(study: StoredStudy, winner: Standing) -> str:
-    """The winner against the recipe's own settings, or why the two cannot be compared."""
-    state = study.state
-    if state.baseline is None:
-        return f"No speed-up is given: {_why_no_baseline(study)}."
-    trials = [record for record in study.records if record.resolved == state.baseline]
-    if not trials:
-        return "No speed-up is given: the recipe's own settings were not measured."
-    if not (measured := ranked(trials, state.metrics)):
-        last = trials[-1]
-        what = f"{last.outcome}: {last.reason}" if last.reason else last.outcome
-        return (
-            "No speed-up is given: the recipe's own settings have no result "
-            f"(trial {last.number}, {what.rstrip('.')})."
-        )
-    baseline = measured[0]
-    if baseline.resolved == winner.resolved:
-        return "The recipe's own settings are the winner: nothing that was measured beat them."
-    figure = METRICS[state.metrics[0]]
-    ours, theirs = winner.values[0], baseline.values[0]
-    against = (
-        f"the recipe's own settings (trial {baseline.number}): "
-        f"{figure.label} {figure.text(ours)} against {figure.text(theirs)}."
-    )
-    if figure in (CUSTOM, PEAK_MEMORY) or min(ours, theirs) <= 0:  # these are no speeds
-        return f"Compared with {against}"
-    return f"Speed-up {theirs / ours if figure is STEP_TIME else ours / theirs:.2f}× over {against}"
-
-
-def _why_no_baseline(study: StoredStudy) -> str:
-    if is_replay(study) or not section(study, "workload").get("recipe"):
-        return f"a {'table' if is_replay(study) else 'command'} has no settings of its own"
-    if not section(study, "search").get("baseline", True):
-        return "search.baseline is off"
-    return "the recipe's own settings are not valid in this study"
-
-
-def cautions(study: StoredStudy, winner: Standing) -> list[str]:
-    """What to know before training with the winner."""
-    doubts = (f"In doubt: {doubt}" for doubt in study.state.doubts)
-    sentences = (*doubts, _tie(study), _numerics(study, winner), _batch(study, winner))
-    return [sentence for sentence in sentences if sentence]
-
-
-def _tie(study: StoredStudy) -> str:
-    if not (ties := study.ties):
-        return ""
-    trials = f"trial{'s' * (len(ties) > 1)} {', '.join(str(tie.number) for tie in ties)}"
-    return f"A tie with {trials}: the gap is within the noise between runs."
-
-
-def _numerics(study: StoredStudy, winner: Standing) -> str:
-    # A command or a table states no precision of its own, and FP8 still needs the warning.
-    defaults = {"precision": "bf16"} | study.state.defaults
-    if defaults["precision"] != "fp8":  # the FP8 options then had no earlier value
-        defaults = {knob: value for knob, value in defaults.items() if not knob.startswith("fp8")}
-    changes = [
-        f"{knob} {spell(defaults[knob])} to {spell(winner.resolved[knob])}"
-        for knob in _NUMERICS
-        if knob in defaults and winner.resolved.get(knob, defaults[knob]) != defaults[knob]
-    ]
-    if not changes:
-        return ""
-    return f"The winner changes the numerics ({', '.join(changes)}). Check that it converges."
-
-
-def _batch(study: StoredStudy, winner: Standing) -> str:
-    before = study.state.defaults.get("global_batch_size")
-    after = winner.resolved.get("global_batch_size", before)
-    if before is None or after == before:
-        return ""
-    return (
-        f"The winner changes the global batch from {before} to {after}. "
-        "Check the learning rate and the number of steps."
-    )
-
-
 def remarks(study: StoredStudy) -> list[str]:
-    """The driver's notes, and a better result that the study file has since excluded."""
-    sound = (record for record in study.records if record.number not in study.state.spoiled)
-    everything = ranked(sound, study.state.metrics)
+    """What the driver found on its way, and what it learned from."""
+    learned = learned_lines(Experience.of(study.state.experience), study)
+    return [*_excluded(study), *study.state.findings, *study.state.notes, *learned]
+
+
+def _excluded(study: StoredStudy) -> list[str]:
+    """A better result that the study file has since excluded."""
+    everything = ranked(sound_records(study), study.state.metrics)
     winner, sign = study.winner, sign_of(study.state.metrics[0])
     if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
-        return [*study.state.findings, *study.state.notes]
-    best, figure = everything[0], METRICS[study.state.metrics[0]]
-    excluded = (
+        return []
+    best, figure = everything[0], metrics_of(study)[0]
+    return [
         f"Trial {best.number} did {'better' if winner else 'best'} "
         f"({figure.label} {figure.text(best.values[0])}, {settings_text(best.settings)}), "
         "but the study file now excludes it."
-    )
-    return [excluded, *study.state.findings, *study.state.notes]
+    ]
 
 
 def spent(study: StoredStudy) -> str:

@@ -15,7 +15,8 @@ from optuna_dashboard import save_note
 
 from nemo_tune.metrics import sign_of
 from nemo_tune.report import findings
-from nemo_tune.report.figures import METRICS
+from nemo_tune.report.figures import metrics_of
+from nemo_tune.report.starts import speed_ups
 from nemo_tune.storage import Record, StoredStudy
 from nemo_tune.storage.database import quiet_optuna
 
@@ -42,7 +43,7 @@ class Snapshot:
                 directions=["minimize" if sign_of(name) > 0 else "maximize" for name in metrics],
             )
         origin = ", replayed" if findings.is_replay(study) else ", on CPU" * findings.is_cpu(study)
-        names = [METRICS[metric].title + origin for metric in metrics]
+        names = [figure.title + origin for figure in metrics_of(study)]
         self.storage.set_study_system_attr(shown._study_id, "study:metric_names", names)
         for name, sentence in _about(study).items():
             shown.set_user_attr(name, sentence)
@@ -89,7 +90,7 @@ def _about(study: StoredStudy) -> dict[str, Any]:
     winner = study.winner
     sentences = {
         "winner": winner and f"trial {winner.number}: {findings.settings_text(winner.settings)}",
-        "speed-up": winner and findings.speed_up(study, winner),
+        "speed-up": winner and " ".join(speed_ups(study, winner)),
         "timings": findings.provenance(study),
         "spent": findings.spent(study),
         "ending": study.state.ending,

@@ -1,51 +1,31 @@
-"""The summary that a terminal shows when a study ends."""
+"""The summary that a terminal shows when a study ends, and the same as plain data."""
 
-import textwrap
-from collections.abc import Sequence
+import dataclasses
+from typing import Any
 
 from rich.console import Console
-from rich.text import Text
 
-from nemo_tune.report import findings
+from nemo_tune.report import bill, findings
+from nemo_tune.report.breakdown import breakdowns_of, holding_back
+from nemo_tune.report.cautions import best_with_own_numerics, cautions, doubts
 from nemo_tune.report.failures import failures_of
-from nemo_tune.report.figures import counted, figures_of, printable
-from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.report.figures import counted, tflops_of
+from nemo_tune.report.leaders import leaders, scaling_efficiency, tables_of, winners_in_order
+from nemo_tune.report.printer import Printer
+from nemo_tune.report.starts import measured_starts, speed_ups
+from nemo_tune.storage import Standing, StoredStudy
 
-_WIDEST_PROSE = 100
-
-
-class _Printer:
-    """Prints text as it is: no markup, no control codes, and no break within a word or a path."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self.width = console.width
-
-    def line(self, text: str = "", style: str = "") -> None:
-        # A console in another encoding than UTF-8 would raise on what it cannot write.
-        encoding = self._console.encoding
-        text = printable(text).encode(encoding, "replace").decode(encoding)
-        self._console.print(Text(text, style), soft_wrap=True)
-
-    def prose(self, text: str, style: str = "", first: str = "", rest: str = "  ") -> None:
-        for line in textwrap.wrap(
-            printable(text),
-            min(self.width, _WIDEST_PROSE),
-            initial_indent=first,
-            subsequent_indent=rest,
-            break_long_words=False,
-            break_on_hyphens=False,
-        ):
-            self.line(line, style)
+_MEANS = ("step_time_s", "spread_s", "tokens_per_second_per_gpu", "mfu", "peak_memory_gb")
 
 
 def print_summary(study: StoredStudy, console: Console) -> None:
-    out = _Printer(console)
+    out = Printer(console)
     out.line()
     out.prose(f"Study {study.name}", "bold")
     out.prose(study.state.ending, rest="")
     out.prose(findings.provenance(study), "yellow", rest="")
-    _print_results(study, out)
+    for table in tables_of(study):
+        out.table(table)
     _print_failures(study, out)
 
     out.line()
@@ -58,48 +38,73 @@ def print_summary(study: StoredStudy, console: Console) -> None:
 
     out.line()  # the decision comes last, where it stays in view
     if winner := study.winner:
-        settings = findings.settings_text(winner.settings)
-        out.line(f"Winner: {settings} (trial {winner.number})", "bold green")
-        out.prose(findings.speed_up(study, winner), first="  ")
-        for caution in findings.cautions(study, winner):
-            out.prose(caution, "yellow", first="  ")
+        _print_decision(study, winner, out)
     else:
         out.prose(f"No winner. {findings.no_winner(study)}", "bold red")
+    for doubt in doubts(study):
+        out.prose(f"In doubt: {doubt}", "bold red")
 
 
-def _print_results(study: StoredStudy, out: _Printer) -> None:
-    title, standings = findings.leaders(study)
-    if standings:
-        out.line()
-        out.prose(title, "bold")
-        _print_table(study, standings, out)
+def summary_data(study: StoredStudy) -> dict[str, Any]:
+    winner, has_groups = study.winner, findings.section(study, "search").get("best_for_each")
+
+    def data(standing: Standing | None) -> dict[str, Any] | None:
+        return _standing_data(study, standing) if standing else None
+
+    return {
+        "name": study.name,
+        "ending": study.state.ending,
+        "timings": findings.timings(study),
+        "metrics": study.state.metrics,
+        "winner": data(winner),
+        "best_with_own_numerics": data(best_with_own_numerics(study)),
+        "best_for_each": [
+            {"for": dict(group), "scaling_efficiency": scaling_efficiency(study, group)}
+            | _standing_data(study, standing)
+            for group, standing in (winners_in_order(study) if has_groups else ())
+        ],
+        "leaders": list(map(data, leaders(study))),
+        "starts": list(map(data, measured_starts(study).values())),
+        "doubts": doubts(study),
+        "cautions": cautions(study, winner) if winner else [],
+        "notes": findings.remarks(study),
+        "outcomes": findings.outcome_counts(study),
+        "failures": [
+            {"trials": [r.number for r in f.records], "cause": f.latest.cause, "line": f.line}
+            | {"advice": f.advice, "log": f.latest.log}
+            for f in failures_of(study)
+        ],
+        "gpu_hours": study.gpu_hours,
+        "hours": study.state.hours,
+    }
 
 
-def _print_table(study: StoredStudy, standings: Sequence[Standing], out: _Printer) -> None:
-    stopped = findings.runners_up(study)
-    shown: list[Standing | Record] = [*standings, *stopped]
-    columns = [["trial", *(str(trial.number) for trial in shown)]]
-    columns += [
-        [f.label, *map(f.text_of, standings), *map(f.screened_text, stopped)]
-        for f in figures_of(study)
-    ]
-    if any(s.records[1:] for s in standings):
-        columns.append(["runs", *(str(len(s.records)) for s in standings), *"-" * len(stopped)])
-    aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-    header, *rows = ["  " + "  ".join(cells) for cells in zip(*aligned, strict=True)]
-    settings = [findings.settings_text(trial.settings) for trial in shown]
-
-    fits = len(header) + 2 + max(map(len, [*settings, "settings"])) <= out.width
-    out.line(f"{header}  settings" if fits else header, "dim")
-    for row, text in zip(rows, settings, strict=True):
-        out.line(f"{row}  {text}" if fits else row)
-        if not fits:
-            out.prose(text, "cyan", first=" " * 9, rest=" " * 9)
-    if stopped:
-        out.prose(findings.ESTIMATE_NOTE, "dim", first="  ")
+def _standing_data(study: StoredStudy, standing: Standing) -> dict[str, Any]:
+    run, first = bill.long_run_of(study, standing), standing.records[0]
+    return {
+        "trial": standing.number,
+        "role": first.role,
+        "settings": dict(standing.settings),
+        "values": standing.values,
+        "gpus": first.gpus,
+        "runs": len(standing.records),
+        **{name: standing.mean(name) for name in _MEANS},
+        "tflops_per_gpu": tflops_of(study).value_of(standing),
+        "long_run": run and dataclasses.asdict(run),
+    }
 
 
-def _print_failures(study: StoredStudy, out: _Printer) -> None:
+def _print_decision(study: StoredStudy, winner: Standing, out: Printer) -> None:
+    settings = findings.settings_text(winner.settings)
+    out.line(f"Winner: {settings} (trial {winner.number})", "bold green")
+    long_run = " ".join(bill.sentences(study, winner))
+    for text in (*speed_ups(study, winner), holding_back(study, breakdowns_of(study)), long_run):
+        out.prose(text, first="  ")
+    for caution in cautions(study, winner):
+        out.prose(caution, "yellow", first="  ")
+
+
+def _print_failures(study: StoredStudy, out: Printer) -> None:
     if failures := failures_of(study):
         out.line()
         out.line("Failures", "bold")

@@ -13,7 +13,15 @@ import pytest
 from nemo_tune.cli import main
 from tests.studies import NEMO_TUNE, TINY_LLAMA, nemo_tune
 
-READERS = (["status"], ["logs"], ["stop"], ["report"], ["export", "--format=csv"], ["dashboard"])
+READERS = (
+    ["status"],
+    ["logs"],
+    ["stop"],
+    ["report"],
+    ["export", "--format=csv"],
+    ["dashboard"],
+    ["retest"],
+)
 COLOUR = re.compile(r"\x1b\[[\d;]*(3[0-8]|9[0-7])(;[\d;]*)?m")
 
 
@@ -64,6 +72,36 @@ def test_plan_prints_only_json_when_asked(new_study):
     assert [candidate["settings"]["tp"] for candidate in plan["valid"]] == [2, 2]
     assert list(plan["valid"][0])[:4] == ["settings", "step_time_s", "memory_gb", "fits"]
     assert sum(plan["rejected"].values()) == 2
+
+
+def test_plan_gives_the_long_run_and_marks_the_border(new_study, capsys):
+    study = new_study(
+        workload={
+            "recipe": "llama3_8b",
+            "seq_length": 8192,
+            "global_batch_size": 256,
+            "tokens": "1T",
+        },
+        cluster={"executor": "slurm", "gpu": "h100", "gpus_per_node": 8, "price_per_gpu_hour": 2},
+        space={"tp": [1, 2, 4], "cp": [1, 2], "micro_batch_size": [1, 2], "precision": "bf16"},
+    )
+    assert main(["plan", str(study.file), "--json"]) == 0
+    valid = json.loads(capsys.readouterr().out)["valid"]
+    days = 1e12 / (256 * 8192) * valid[0]["step_time_s"] / 86400
+    assert (valid[0]["days"], valid[0]["cost"]) == pytest.approx((days, days * 24 * 8 * 2))
+    assert main(["plan", str(study.file)]) == 0
+    text = capsys.readouterr().out
+    assert f"estimated for the first row: 1T tokens would take {days:.0f} days" in text
+    assert "no checkpoints" in text and "In every row: precision=bf16" in text
+    assert len(re.findall(r" border +\d", text)) == sum(each["on_border"] for each in valid) > 0
+
+
+def test_a_report_that_cannot_be_written_is_only_a_warning(new_study, capsys):
+    study = new_study(space={"tp": 1})
+    (study.output / "report.html").mkdir(parents=True)
+    assert main(["optimize", str(study.file)]) == 0
+    said = capsys.readouterr().out
+    assert "Winner: tp=1" in said and "The report was not written" in said
 
 
 def test_a_terminal_shows_each_jobs_step_and_the_budget_and_a_pipe_gets_plain_lines(new_study):

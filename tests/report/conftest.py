@@ -1,4 +1,3 @@
-import os
 import shutil
 import sys
 
@@ -9,6 +8,7 @@ from nemo_tune.driver import run_study
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.storage import Record, StoredStudy, StudyState
+from tests.studies import lacking
 
 TABLE = """\
 tp,micro_batch_size,precision,status,step_time_s,peak_memory_gb
@@ -40,6 +40,25 @@ def replayed(tmp_path_factory):
         "workload: {recipe: llama3_8b, global_batch_size: 128}\n"
         "cluster: {executor: replay, table: table.csv, gpu: h100}\n"
         "search: {sampler: grid, early_stop: false}\n"
+    )
+    run_study(read(file))
+    return file
+
+
+@pytest.fixture(scope="session")
+def sized(tmp_path_factory):
+    """The file of a replay study with a winner for 1, 2 and 4 nodes, and a long run."""
+    folder = tmp_path_factory.mktemp("sized")
+    (folder / "table.csv").write_text(
+        "nodes,tp,status,step_time_s,peak_memory_gb\n"
+        "1,1,ok,16,75\n1,2,ok,20,50\n2,1,ok,11,70\n2,2,ok,10,45\n4,1,ok,8,65\n4,2,ok,9,40\n"
+    )
+    (file := folder / "study.yaml").write_text(
+        "workload: {recipe: llama3_8b, seq_length: 8192, global_batch_size: 128, tokens: 300B}\n"
+        "cluster: {executor: replay, table: table.csv, gpu: h100,\n"
+        "  nodes: 4, price_per_gpu_hour: 2}\n"
+        "search: {sampler: grid, early_stop: false,\n"
+        "  best_for_each: nodes, start_with: {nodes: 4, tp: 2}}\n"
     )
     run_study(read(file))
     return file
@@ -80,9 +99,9 @@ def trial():
 def study_of():
     """Makes a stored study of a recipe on H100s, and numbers its records."""
 
-    def make(*records, name="demo", cluster=None, **state):
+    def make(*records, name="demo", cluster=None, workload=None, **state):
         cluster = cluster or {"executor": "slurm", "gpu": "h100"}
-        spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": cluster})
+        spec = read({"workload": workload or {"recipe": "llama3_8b"}, "cluster": cluster})
         numbered = [Record(**vars(record) | {"number": n}) for n, record in enumerate(records)]
         return StoredStudy(name, StudyState(spec=spec.model_dump(mode="json"), **state), numbered)
 
@@ -92,7 +111,7 @@ def study_of():
 @pytest.fixture(scope="module")  # Playwright holds an event loop, which other tests may want
 def browser():
     if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+        lacking("chromium is not on PATH")
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
         yield playwright.chromium.launch(executable_path=chromium, args=flags)

@@ -22,8 +22,8 @@ def rows(text):
 
 def test_csv_and_json_hold_every_trial(replayed):
     table, trials = rows(exported(replayed, "csv")), json.loads(exported(replayed, "json"))
-    assert [int(row["number"]) for row in table] == [t["number"] for t in trials] == [*range(6)]
-    assert sorted(float(row["step_time_s"] or 0) for row in table) == [0, 0, 8, 9, 12, 30]
+    assert [int(row["number"]) for row in table] == [t["number"] for t in trials] == [*range(7)]
+    assert sorted(float(row["step_time_s"] or 0) for row in table) == [0, 0, 0, 8, 9, 12, 30]
     [oom] = [trial for trial in trials if trial["outcome"] == "oom"]
     assert oom["settings"] == {"tp": 1, "micro_batch_size": 2, "precision": "bf16"}
     assert oom["step_time_s"] is oom["value"] is None
@@ -68,12 +68,16 @@ def test_a_recipes_winner(study_of, trial):
     defaults = description_of("llama3_8b", "pretrain")["defaults"]
     winner = trial(1.0, defaults | {"tp": 4, "precision": "fp8", "nodes": 2})
     study = study_of(trial(2.0, defaults), winner, name="coding: x\nraise", defaults=defaults)
-    recipe = export(study, None, "recipe")
+    spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": study.state.spec["cluster"]})
+    recipe = export(study, spec, "recipe")
     compile(recipe.encode(), "winner.py", "exec")
     assert "tensor_model_parallel_size = 4" in recipe
     assert "num_nodes = 2" in recipe and "CUDA_DEVICE_MAX_CONNECTIONS=1" in recipe
     assert "# The winner changes the numerics" in recipe
-    assert "trainer.strategy.tensor_model_parallel_size=4" in export(study, None, "overrides")
+    assert "trainer.strategy.tensor_model_parallel_size=4" in export(study, spec, "overrides")
+    assert "numactl" not in recipe  # it began without the expert's defaults
+    expert = study_of(winner, defaults=defaults, expert_defaults=True)
+    assert "# Bind each rank to its GPU's NUMA node" in export(expert, spec, "recipe")
 
 
 def test_what_cannot_be_exported(study_of, trial, unruly, replayed):

@@ -3,7 +3,11 @@ import io
 import pytest
 from rich.console import Console
 
-from nemo_tune.report.summary import print_summary
+from nemo_tune.driver import run_study
+from nemo_tune.frameworks import build_space
+from nemo_tune.report.bill import priced
+from nemo_tune.report.summary import print_summary, summary_data
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 
@@ -22,7 +26,7 @@ def test_a_study_that_ran(replayed):
     text = printed(read_study(read(replayed)))
     assert "\nWinner: tp=2 micro_batch_size=1 precision=fp8 (trial " in text
     assert all(figure in text for figure in ("8.000 s", "16,384", "45.0 GB", "MFU", "9.000 s"))
-    assert "4 ok, 1 oom, 1 failed" in text
+    assert "4 ok, 1 oom, 2 failed" in text
     assert "replayed from a table" in text
 
 
@@ -86,6 +90,84 @@ def test_a_tie(study_of, trial):
     assert "A tie with trial 1:" in said(study_of(*runs))
 
 
+def test_a_doubt_comes_last_and_a_tie_is_said_once(study_of, trial):
+    runs = [trial(s, {"tp": tp}) for tp, s in ((1, 2.0), (2, 2.02), (1, 2.1), (2, 2.1))]
+    doubt = "The winner's lead over trial 1 is within the noise of its steps."
+    text = said(study_of(*runs, doubts=[doubt], findings=["Node n3 is slow."]))
+    assert text.endswith(f"In doubt: {doubt}") and text.count("noise") == 1
+    assert "Note: Node n3 is slow." in text
+
+
+def test_each_start_has_its_speed_up_and_a_spoiled_run_is_left_out(study_of, trial):
+    nvidia = trial(2.5, {"tp": 4}, role="recommended")
+    records = trial(9.0), trial(3.0), nvidia, trial(2.0, {"tp": 2})
+    text = said(study_of(*records, baseline={"tp": 1}, spoiled=[0]))
+    assert "Speed-up 1.50× over the recipe's own settings (trial 1)" in text
+    assert "Speed-up 1.25× over NVIDIA's settings (trial 2)" in text
+
+
+def test_the_best_that_keeps_the_numerics(study_of, trial):
+    winner, kept = trial(1.0, {"precision": "fp8"}), trial(3.0, {"precision": "bf16"})
+    assert "No trial that keeps them" in said(study_of(winner))
+    assert "keeps them is trial 1, with step time 3.000 s" in said(study_of(winner, kept))
+    screen = trial(settings={"tp": 2}, outcome="stopped", screened_step_time_s=2.0)
+    assert "stopped early: trial 2, with step time ≈ 2" in said(study_of(winner, kept, screen))
+
+
+def test_the_long_run_agrees_with_arithmetic(sized):
+    study = read_study(read(sized))
+    days = {step_s: 300e9 / (128 * 8192) * step_s / 86400 for step_s in (16, 10, 8, 9)}
+    winners = summary_data(study)["best_for_each"]
+    for found, (nodes, step_s) in zip(winners, ((1, 16), (2, 10), (4, 8)), strict=True):
+        gpu_hours = days[step_s] * 24 * nodes * 8
+        assert found["for"] == {"nodes": nodes}
+        assert found["scaling_efficiency"] == pytest.approx(16 / (nodes * step_s))
+        expected = {"days": days[step_s], "gpu_hours": gpu_hours, "cost": 2 * gpu_hours}
+        assert found["long_run"] == pytest.approx(expected)
+        # Llama 3 8B multiplies by 7.5B weights, and causal attention adds 6 × layers × s × hidden.
+        flops = 128 * 8192 * (6 * 7.505e9 + 6 * 32 * 8192 * 4096)
+        assert found["tflops_per_gpu"] == pytest.approx(flops / step_s / nodes / 8e12, rel=0.001)
+    text, saved = said(study), days[9] - days[8]
+    assert f"300B tokens take {days[8]:.1f} days on 32 GPUs" in text
+    assert f"your starting settings it saves {saved:.2f} days" in text
+    assert f"(cost {saved * 24 * 32 * 2:,.0f})" in text
+    assert "estimated from the replayed step time" in text and "no checkpoints" in text
+
+
+def test_the_tokens_and_the_price_may_change_after_the_study(sized):
+    spec = read(sized, ["workload.tokens=600B", "cluster.price_per_gpu_hour=3"])
+    study = read_study(spec)
+    before, after = (summary_data(s)["winner"]["long_run"] for s in (study, priced(study, spec)))
+    assert after["cost"] == pytest.approx(3 * before["cost"])
+
+
+def test_what_holds_the_winner_back(study_of, trial):
+    spec = read(
+        {"workload": {"recipe": "llama3_8b"}, "cluster": {"gpu": "h100", "gpus_per_node": 8}}
+    )
+    given = Settings(tp=1, cp=1, pp=8, global_batch_size=8)  # as few micro batches as stages
+    layout = build_space(spec.with_plain_defaults()).candidate(given).resolved
+    assert "holds it back most is the pipeline's bubble" in said(study_of(trial(2.0, layout)))
+
+
+def test_what_was_learned_from(sized, tmp_path):
+    changes = [f"output={tmp_path}", f"search.learn_from=[{read(sized).output_folder}, gone]"]
+    text = said(run_study(read(sized, changes)))
+    assert "Learned from 6 earlier jobs" in text and "median error of" in text
+    assert "Nothing is learned from gone" in text
+
+
+def test_several_custom_values(study_of, trial):
+    runs = trial(1.0, values=(1.0, 70.0)), trial(2.0, {"tp": 2}, values=(2.0, 30.0))
+    text = said(study_of(*runs, metrics=["custom"] * 2))
+    assert "front of objective 1 and objective 2" in text and "2.000 30.00 tp=2" in text
+
+
+def test_each_refusal_is_a_failure_of_its_own(study_of, trial):
+    refusals = [trial(outcome="failed", cause="refused", line=f"ValueError: {w}") for w in "ab"]
+    assert said(study_of(*refusals)).count("1 trial:") == 2
+
+
 def test_the_pareto_front_leaves_out_what_is_beaten(study_of, trial):
     pairs = {1: (1.0, 70.0), 2: (2.0, 30.0), 4: (3.0, 50.0)}
     runs = [trial(v[0], {"tp": tp}, values=v, peak_memory_gb=v[1]) for tp, v in pairs.items()]
@@ -133,7 +215,7 @@ def test_eighty_columns_hold_every_setting(study_of, trial):
     figures = {"mfu": 0.4, "tokens_per_second_per_gpu": 12345.0, "peak_memory_gb": 50.0}
     text = printed(study_of(trial(1.0, knobs, **figures), trial(2.0, {"tp": 2} | knobs, **figures)))
     assert all(len(line) <= 80 for line in text.splitlines() if not line.startswith("Winner:"))
-    assert all(text.count(f"{knob}={n}") == 3 for knob, n in knobs.items())
+    assert all(text.count(f"{knob}={n}") == 2 for knob, n in knobs.items())
 
 
 def test_an_ascii_terminal(study_of, trial):

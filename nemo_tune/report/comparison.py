@@ -1,0 +1,165 @@
+"""Studies' winners side by side, each against the first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from math import hypot, sqrt
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+from nemo_tune.errors import InputError, StudyError
+from nemo_tune.experience.studies import Unusable, as_run
+from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
+from nemo_tune.report import findings
+from nemo_tune.review import Run, run_of
+from nemo_tune.space.candidate import candidate_of
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.storage import Standing, StoredStudy
+
+TOLERANCE = 0.03
+# The noise, in standard errors: a one-sided test at 90%. A window with its stalls is far from
+# normal, and needs more. Chosen on measured runs: see docs/compare.md.
+_CALM_ERRORS, _STALLED_ERRORS = 1.28, 2
+# The vocabulary is not among them: frameworks pad it differently, and a mock tokenizer sets it.
+_SIZES = ("layers", "hidden", "ffn_hidden", "heads", "kv_heads", "experts", "top_k")
+_TIMINGS = {"replayed": "replayed", "cpu": "from CPU", "gpu": "from GPUs"}
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    SAME = "same"
+
+
+class _Mean(NamedTuple):
+    cost: float
+    error: float  # its standard error, as a share of it
+
+
+@dataclass(frozen=True)
+class Compared:
+    study: StoredStudy
+    winner: Standing
+    change: float  # of the speed, as a share, by the mean step times. Positive if faster
+    calm_change: float  # the same without the steps that stalled
+    noise: float  # what a change must exceed, beyond the tolerance
+    verdict: Verdict
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "name": self.study.name,
+            "settings": dict(self.winner.settings),
+            "step_time_s": self.winner.step_time_s,
+            "tokens_per_second_per_gpu": self.winner.mean("tokens_per_second_per_gpu"),
+            "change": self.change,
+            "verdict": self.verdict.value,
+        }
+
+
+def compare(studies: Sequence[StoredStudy], tolerance: float = TOLERANCE) -> list[Compared]:
+    """Speed is tokens a second, and for each GPU if that is the first study's metric."""
+    require_tolerance(tolerance)
+    if len(studies) < 2:
+        raise InputError("There is nothing to compare with. Give two studies or more.")
+    winners = list(map(winner_of, studies))
+    for study in studies[1:]:
+        require_comparable(studies[0], study)
+    metric = speed_metric(studies[0])
+    runs = [_runs(study, winner, metric) for study, winner in zip(studies, winners, strict=True)]
+    compared = []
+    for study, winner, own in zip(studies, winners, runs, strict=True):
+        change, error = _change(_whole(runs[0]), _whole(own))
+        calm_change, calm_error = _change(_calm(runs[0]), _calm(own))
+        verdict = _verdict(calm_change, tolerance + (noise := _CALM_ERRORS * calm_error))
+        if verdict == Verdict.SAME:  # stalls that keep coming are a change too
+            verdict = _verdict(change, tolerance + _STALLED_ERRORS * error)
+        compared.append(Compared(study, winner, change, calm_change, noise, verdict))
+    return compared
+
+
+def speed_metric(study: StoredStudy) -> str:
+    return (TOKENS_PER_GPU if study.state.metrics[0] == TOKENS_PER_GPU.name else TOKENS).name
+
+
+def require_tolerance(tolerance: float) -> None:
+    if not 0 <= tolerance < 1:
+        raise InputError(f"The tolerance {tolerance:g} is no share below 1. Write 3% as 0.03.")
+
+
+def winner_of(study: StoredStudy) -> Standing:
+    if not (winner := study.winner):
+        raise StudyError(
+            f"{study.name} has no winner. {findings.no_winner(study)} `nemo-tune status` says more."
+        )
+    return winner
+
+
+def require_comparable(first: StoredStudy, other: StoredStudy) -> None:
+    ours, theirs = dict(_work(first)), dict(_work(other))
+    if reasons := [
+        f"  {name}: {value} against {theirs[name]}\n"
+        for name, value in ours.items()
+        if theirs.get(name, value) != value
+    ]:
+        raise InputError(
+            f"{first.name} and {other.name} did not time the same work, so neither is the faster:\n"
+            + "".join(reasons)
+            + "Compare studies of one model, task and sequence length, timed in the same way."
+        )
+
+
+def _work(study: StoredStudy) -> Iterator[tuple[str, Any]]:
+    """What must be the same for two speeds to compare."""
+    scenario = _scenario(study)
+    has_batch = "global_batch_size" in scenario.defaults or any(
+        "global_batch_size" in record.resolved for record in study.records
+    )
+    yield "timings", _TIMINGS[findings.timings(study)]
+    yield "task", scenario.task
+    yield "sequence length", scenario.seq_length or "unknown"
+    yield "global batch", "known" if has_batch else "unknown"
+    yield "the model's shape", "known" if scenario.shape else "unknown"
+    if scenario.shape:
+        yield from ((size, getattr(scenario.shape, size)) for size in _SIZES)
+    else:
+        yield "recipe", str(findings.section(study, "workload")["recipe"]).rpartition(":")[2]
+
+
+def _scenario(study: StoredStudy) -> Scenario:
+    try:
+        return as_run(study)[1]
+    except Unusable as reason:
+        raise InputError(f"{study.name} cannot be compared: {reason}.") from None
+
+
+def _runs(study: StoredStudy, winner: Standing, metric: str) -> list[Run]:
+    candidate, first = candidate_of(winner.resolved, _scenario(study)), findings.window(study)[0]
+    return list(filter(None, (run_of(r, candidate, True, metric, first) for r in winner.records)))
+
+
+def _whole(runs: Sequence[Run]) -> _Mean:
+    errors = [
+        (run.record.spread_s or 0) / run.step_time_s / sqrt(run.record.steps_counted or 1)
+        for run in runs
+    ]
+    return _pooled([run.cost for run in runs], errors)
+
+
+def _calm(runs: Sequence[Run]) -> _Mean:
+    return _pooled([run.calm_cost for run in runs], [run.error for run in runs])
+
+
+def _pooled(costs: Sequence[float], errors: Sequence[float]) -> _Mean:
+    between_runs = stdev(costs) / fmean(costs) if costs[1:] else 0
+    return _Mean(fmean(costs), max(fmean(errors), between_runs) / sqrt(len(costs)))
+
+
+def _change(before: _Mean, after: _Mean) -> tuple[float, float]:
+    """Of the speed, and its standard error."""
+    return before.cost / after.cost - 1, hypot(before.error, after.error)
+
+
+def _verdict(change: float, margin: float) -> Verdict:
+    if abs(change) <= margin:
+        return Verdict.SAME
+    return Verdict.FASTER if change > 0 else Verdict.SLOWER

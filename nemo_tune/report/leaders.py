@@ -1,0 +1,98 @@
+"""The tables of a study's best trials, which the summary and the page share."""
+
+from collections.abc import Sequence
+
+from nemo_tune.report import bill, findings
+from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, figures_of, metrics_of
+from nemo_tune.space.settings import Settings, spell
+from nemo_tune.storage import Record, Standing, StoredStudy
+
+_MOST_LEADERS = 5
+_ESTIMATE_NOTE = "≈ marks an estimate from the first steps of a trial that was stopped early."
+
+
+def leaders(study: StoredStudy) -> list[Standing]:
+    """The winner with its measured runners-up, or the Pareto front."""
+    return study.front if study.state.metrics[1:] else study.standings[:_MOST_LEADERS]
+
+
+def runners_up(study: StoredStudy) -> list[Record]:
+    """A thrifty search may measure only its winner. Estimates then fill the leaders' table."""
+    if not study.winner or metrics_of(study) != [STEP_TIME]:
+        return []
+    return findings.only_screened(study)[: max(0, _MOST_LEADERS - len(study.standings))]
+
+
+def tables_of(study: StoredStudy) -> list[Table]:
+    if not study.winner:
+        return []
+    knobs = findings.section(study, "search").get("best_for_each")
+    return [_leaders_table(study), *([_winners_table(study, knobs)] if knobs else [])]
+
+
+def winners_in_order(study: StoredStudy) -> list[tuple[Settings, Standing]]:
+    """By the values that they win for."""
+    return sorted(study.winners.items(), key=lambda pair: [*map(findings.order, pair[0].values())])
+
+
+def scaling_efficiency(study: StoredStudy, group: Settings) -> float | None:
+    """What each GPU gets done, as a share of what it does for the winner on the fewest nodes."""
+    if not group.get("nodes"):
+        return None
+    winners = study.winners
+    alike = (other for other in winners if Settings(other, nodes=group.nodes) == group)
+    fewest = min(alike, key=lambda other: other.nodes)
+    return _work_per_node(winners[group]) / _work_per_node(winners[fewest])
+
+
+def _work_per_node(standing: Standing) -> float:
+    batch = standing.resolved.get("global_batch_size") or 1
+    return float(batch / standing.step_time_s / standing.resolved.nodes)
+
+
+def _leaders_table(study: StoredStudy) -> Table:
+    measured, stopped, figures = leaders(study), runners_up(study), figures_of(study)
+    shown: list[Standing | Record] = [*measured, *stopped]
+    columns = {"trial": [str(trial.number) for trial in shown]} | {
+        figure.label: [*map(figure.text_of, measured), *map(figure.screened_text, stopped)]
+        for figure in figures
+    }
+    if any(standing.records[1:] for standing in measured):
+        columns["runs"] = [*(str(len(s.records)) for s in measured), *"-" * len(stopped)]
+    shared = findings.shared_settings([trial.settings for trial in shown])
+    columns["settings"] = [findings.settings_text(trial.settings, shared) for trial in shown]
+    notes = [_ESTIMATE_NOTE] * bool(stopped) + [f"In every row: {shared}"] * bool(shared)
+    return Table.of(_leaders_title(study, len(measured)), columns, notes)
+
+
+def _leaders_title(study: StoredStudy, count: int) -> str:
+    metrics, total = [figure.label for figure in metrics_of(study)], len(study.standings)
+    share = f" {count} of {total:,} results" * (count < total)
+    title = (
+        f"Pareto front of {' and '.join(metrics)}"
+        if metrics[1:]
+        else f"Best{share} by {metrics[0]}"
+    )
+    first, last = findings.window(study)
+    return f"{title}, over steps {first}-{last}"
+
+
+def _winners_table(study: StoredStudy, knobs: Sequence[str]) -> Table:
+    groups, winners = zip(*winners_in_order(study), strict=True)
+    columns = {knob: [spell(group[knob]) for group in groups] for knob in knobs}
+    columns["trial"] = [str(winner.number) for winner in winners]
+    for figure in figures_of(study):
+        if figure in (STEP_TIME, TOKENS_PER_GPU, *metrics_of(study)):
+            columns[figure.label] = list(map(figure.text_of, winners))
+    notes = []
+    if "nodes" in knobs:
+        shares = (scaling_efficiency(study, group) for group in groups)
+        columns["scaling"] = [f"{share:.0%}" if share else "-" for share in shares]
+        notes.append("Scaling is what each GPU gets done, against the fewest nodes.")
+    if runs := bill.columns(study, winners):
+        columns |= runs
+        notes.append(bill.basis(study))
+    shared = findings.shared_settings([winner.settings for winner in winners])
+    columns["settings"] = [findings.settings_text(w.settings, {*shared, *knobs}) for w in winners]
+    notes += [f"In every row: {shared}"] * bool(shared)
+    return Table.of(f"The best for each value of {' and '.join(knobs)}", columns, notes)

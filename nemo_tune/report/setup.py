@@ -1,0 +1,50 @@
+"""What a study's jobs ran, with which versions, and on what."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nemo_tune.report import findings
+from nemo_tune.storage import Record, StoredStudy
+
+_FRAMEWORKS = {"nemo": "NeMo", "bridge": "Megatron-Bridge", "megatron": "Megatron-LM"}
+_VERSIONS = {
+    "nemo": "NeMo",
+    "bridge": "Megatron-Bridge",
+    "megatron_core": "Megatron Core",
+    "torch": "PyTorch",
+    "cuda": "CUDA",
+    "python": "Python",
+    "gpu": "Device that the jobs saw",
+}
+
+
+def setup_of(study: StoredStudy, records: Sequence[Record]) -> dict[str, str]:
+    """Name: value, of what is known. The versions are those that these trials saw."""
+    return {name: str(value) for name, value in _facts(study, records) if value}
+
+
+def _facts(study: StoredStudy, records: Sequence[Record]) -> Iterator[tuple[str, Any]]:
+    workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
+    framework = workload.get("framework", "nemo")
+    yield "Framework", (framework != "nemo" or workload.get("recipe")) and _FRAMEWORKS[framework]
+    yield "Recipe", workload.get("recipe") and f"{workload['recipe']}, {workload['task']}"
+    yield "Command", " ".join(workload.get("command") or ())
+    yield "Model", findings.model(study)
+    yield "Sequence length", workload.get("seq_length")
+    yield "Global batch", workload.get("global_batch_size")
+    yield "Checkpoint", workload.get("checkpoint")
+    yield "Hardware", findings.hardware(study)
+    for key in ("executor", "partition", "image"):
+        yield key.capitalize(), cluster.get(key)
+    yield "The jobs' Python", cluster.get("python")
+    for name, section, key in (
+        ("Arguments", workload, "arguments"),
+        ("Overrides", workload, "overrides"),
+        ("Environment", cluster, "env"),
+        ("sbatch", cluster, "sbatch"),
+    ):
+        yield name, " ".join(f"{key}={value}" for key, value in section.get(key, {}).items())
+    for key, name in _VERSIONS.items():  # several, if the image changed between runs
+        seen = dict.fromkeys(record.environment.get(key) for record in records)
+        yield name, ", ".join(str(version) for version in seen if version)
+    yield "Window", "steps {}-{}".format(*findings.window(study))

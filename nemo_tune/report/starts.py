@@ -1,0 +1,75 @@
+"""The winner against the settings that the study started from."""
+
+from nemo_tune.outcomes import Role
+from nemo_tune.report import findings
+from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, metrics_of
+from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.storage.ranking import ranked
+
+_NAMES = {Role.REQUESTED: "your starting settings", Role.RECOMMENDED: "NVIDIA's settings"}
+
+
+def measured_starts(study: StoredStudy) -> dict[str, Standing]:
+    """By their names in a sentence."""
+    found = {name: ranked(trials, study.state.metrics) for name, trials in _starts(study).items()}
+    return {name: standings[0] for name, standings in found.items() if standings}
+
+
+def speed_ups(study: StoredStudy, winner: Standing) -> list[str]:
+    """A sentence for each start: the winner against it, or why the two cannot be compared."""
+    starts, measured = _starts(study), measured_starts(study)
+    if not starts:
+        return [f"No speed-up is given: {_why_no_baseline(study)}."]
+    return [
+        _against(study, winner, name, measured[name])
+        if name in measured
+        else _why_not(name, trials)
+        for name, trials in starts.items()
+    ]
+
+
+def _starts(study: StoredStudy) -> dict[str, list[Record]]:
+    """Each one's trials. Of several that the user asked for, the first stands for them."""
+    baseline = study.state.baseline
+    settings = {} if baseline is None else {_own_name(study): baseline}
+    for record in study.records:
+        if record.role in _NAMES and record.resolved not in settings.values():
+            settings.setdefault(_NAMES[record.role], dict(record.resolved))
+    sound = findings.sound_records(study)
+    return {name: [r for r in sound if r.resolved == own] for name, own in settings.items()}
+
+
+def _own_name(study: StoredStudy) -> str:
+    is_command = findings.section(study, "workload").get("command")
+    return f"the {'command' if is_command else 'recipe'}'s own settings"
+
+
+def _against(study: StoredStudy, winner: Standing, name: str, start: Standing) -> str:
+    if start.resolved == winner.resolved:
+        return f"{name[0].upper()}{name[1:]} are the winner: nothing that was measured beat them."
+    figure, ours, theirs = metrics_of(study)[0], winner.values[0], start.values[0]
+    against = (
+        f"{name} (trial {start.number}): "
+        f"{figure.label} {figure.text(ours)} against {figure.text(theirs)}."
+    )
+    if figure.is_custom or figure is PEAK_MEMORY or min(ours, theirs) <= 0:  # these are no speeds
+        return f"Compared with {against}"
+    return f"Speed-up {theirs / ours if figure is STEP_TIME else ours / theirs:.2f}× over {against}"
+
+
+def _why_not(name: str, trials: list[Record]) -> str:
+    if not trials:
+        return f"No speed-up is given: {name} were not measured."
+    last = trials[-1]
+    what = f"{last.outcome}: {last.reason}" if last.reason else last.outcome
+    return f"No speed-up is given: {name} have no result (trial {last.number}, {what.rstrip('.')})."
+
+
+def _why_no_baseline(study: StoredStudy) -> str:
+    if findings.is_replay(study):
+        return "a table has no settings of its own"
+    if not findings.section(study, "search").get("baseline", True):
+        return "search.baseline is off"
+    if findings.section(study, "workload").get("command") and "tp" not in study.state.defaults:
+        return "a command has no settings of its own. Name yours in search.start_with"
+    return f"{_own_name(study)} are not valid in this study"

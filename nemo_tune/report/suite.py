@@ -1,0 +1,48 @@
+"""The one table that ends a suite of studies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nemo_tune.report import bill, findings
+from nemo_tune.report.cautions import doubts
+from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, amount, tflops_of
+from nemo_tune.storage import StoredStudy
+
+
+@dataclass(frozen=True)
+class Turn:
+    """How one study of a suite went."""
+
+    name: str
+    study: StoredStudy | None = None
+    problem: str = "It was not run."  # why there is no study
+
+
+def suite_table(turns: Sequence[Turn]) -> Table:
+    rows = [_row(turn) for turn in turns]
+    known = dict.fromkeys(heading for row in sorted(rows, key=len, reverse=True) for heading in row)
+    headings = [*(heading for heading in known if heading != "winner"), "winner"]
+    columns = {heading: [row.get(heading, "-") for row in rows] for heading in headings}
+    studies = [turn.study for turn in turns if turn.study]
+    notes = [f"Spent is in GPU-hours: {amount(sum(s.gpu_hours for s in studies))} in all."]
+    notes += [bill.basis(study) for study in studies if "days" in columns]
+    notes += filter(None, map(findings.provenance, studies))
+    notes += (f"In doubt, in {s.name}: {doubt}" for s in studies for doubt in doubts(s))
+    won = sum(bool(study.winner) for study in studies)
+    return Table.of(
+        f"{won} of {len(turns)} studies have a winner", columns, [*dict.fromkeys(notes)]
+    )
+
+
+def _row(turn: Turn) -> dict[str, str]:
+    if not (study := turn.study):
+        return {"study": turn.name, "winner": f"None. {turn.problem}"}
+    row = {"study": turn.name, "spent": amount(study.gpu_hours)}
+    if not (winner := study.winner):
+        return row | {"winner": f"None. {findings.no_winner(study)}"}
+    row["GPUs"] = f"{winner.records[0].gpus:,}"
+    for figure in (STEP_TIME, TOKENS_PER_GPU, tflops_of(study)):
+        if figure.value_of(winner):
+            row[figure.label] = figure.text_of(winner)
+    row |= {name: cells[0] for name, cells in bill.columns(study, [winner]).items()}
+    return row | {"winner": findings.settings_text(winner.settings)}
