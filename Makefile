@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PUBLIC_DATA ?= ../shared
 export BRIDGE_ENV ?= .venv-bridge
+export NEMO_RELEASES ?= .venv-releases
 BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -11,7 +12,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
 NO_PATHS_IN := space estimate launch driver report search storage tasks
 
-.PHONY: demo quick test test-all real-parts lint bench bench-driver chaos system-packages
+.PHONY: demo quick test test-all releases real-parts lint bench bench-driver chaos system-packages
 
 demo: $(VENV)/installed
 	$(BIN)/nemo-tune optimize studies/cpu-pretrain.yaml
@@ -22,8 +23,12 @@ quick: $(VENV)/installed
 test: real-parts
 	$(PYTEST) -m "not exhaustive"
 
-test-all: real-parts
+test-all: real-parts $(NEMO_RELEASES)/installed
 	$(PYTEST)
+
+# The worker on the NeMo of earlier images.
+releases: $(NEMO_RELEASES)/installed
+	$(PYTEST) tests/frameworks/nemo/worker/test_releases.py
 
 real-parts: $(VENV)/installed
 	$(if $(MAY_INSTALL),command -v sbatch chromium pg_lsclusters | wc -l | grep -q 3 || $(MAKE) system-packages)
@@ -65,3 +70,6 @@ $(VENV)/installed: pyproject.toml
 # Megatron-Bridge needs Python 3.12 and another Megatron. Without micromamba its tests skip.
 $(BRIDGE_ENV)/installed: tests/environments/bridge
 	tests/environments/bridge $(BRIDGE_ENV)
+
+$(NEMO_RELEASES)/installed: tests/environments/nemo-releases $(VENV)/installed
+	tests/environments/nemo-releases $(BIN)/python $(NEMO_RELEASES)

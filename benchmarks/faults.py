@@ -22,7 +22,6 @@ from nemo_tune.space.table import Row
 from nemo_tune.spec import Spec, read
 
 FAULT_SHARE, STALL_SHARE, SLOW_NODE = 0.1, 0.05, 1.3
-_POOL = 2  # the cluster has this many times the nodes of a job
 _KNOWN = (
     "RuntimeError: CUDA error: uncorrectable ECC error encountered",
     "[Rank 9] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=77)",
@@ -39,6 +38,7 @@ class Cluster:
     series: Sequence[Series]
     seed: int
     has_faults: bool = False
+    size: int = 4  # it has this many times the nodes of a job
 
 
 class FaultyLauncher(ReplayLauncher):
@@ -46,7 +46,7 @@ class FaultyLauncher(ReplayLauncher):
         super().__init__(spec, rows)
         self._cluster = cluster
         self._chance = random.Random(f"{spec.name} {cluster.seed}")
-        self._pool = [f"node{n}" for n in range(_POOL * spec.cluster.nodes)]
+        self._pool = [f"node{n}" for n in range(cluster.size * spec.cluster.nodes)]
         self._slow = self._chance.choice(self._pool)
 
     def script(self, job: Job) -> Script:
@@ -70,9 +70,10 @@ class FaultyLauncher(ReplayLauncher):
         return Script([*script.lines[:at], (script.lines[at][0], f"{line}\n")], 1, nodes)
 
     def _nodes(self, job: Job) -> tuple[str, ...]:
-        """Neighbours from anywhere in the cluster, without the avoided ones if enough are left."""
-        free = [node for node in self._pool if node not in job.avoid]
-        free = free if len(free) >= job.nodes else self._pool
+        """Neighbours from anywhere. As on Slurm, what cannot all be avoided is halved."""
+        avoid = job.avoid
+        while len(free := [node for node in self._pool if node not in avoid]) < job.nodes:
+            avoid = avoid[: len(avoid) // 2]
         start = self._chance.randrange(len(free))
         return tuple((free + free)[start : start + job.nodes])
 
@@ -99,12 +100,15 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("folder", type=Path, help="the public data")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--size", type=int, default=4, help="the cluster's nodes ÷ a job's")
     arguments = parser.parse_args(words)
     logging.getLogger("nemo_tune").setLevel(logging.ERROR)
     series = list(read_series(arguments.folder / "series" / "step_times.csv").values())
     sweeps = [s for s in sweeps_in(arguments.folder.resolve() / "sweeps") if len(s.rows) >= LARGE]
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    cases = [(sweep, Cluster(series, seed)) for sweep in sweeps for seed in seeds]
+    cases = [
+        (sweep, Cluster(series, seed, size=arguments.size)) for sweep in sweeps for seed in seeds
+    ]
     unguarded = [run(sweep, cluster, "search.confirm=0") for sweep, cluster in cases]
     calm = [run(sweep, cluster) for sweep, cluster in cases]
     faulty = [run(sweep, replace(cluster, has_faults=True)) for sweep, cluster in cases]

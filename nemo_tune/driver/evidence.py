@@ -1,6 +1,7 @@
 """The stored trials, as the search and the review are shown them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from nemo_tune.driver import reruns
@@ -22,6 +23,7 @@ class Evidence:
         self._space, self._study = space, study
         self._candidates: dict[int, Candidate] = {}
         self._runs: dict[int, Run | None] = {}
+        self._slowed: Mapping[int, float] = {}
 
     def candidate(self, record: Record) -> Candidate:
         if record.number not in self._candidates:
@@ -48,7 +50,9 @@ class Evidence:
         runs = [
             run for number, run in sorted(self._runs.items()) if run and number not in retryable
         ]
-        return review(self._study, runs, by_time(state.metrics))
+        found = review(self._study, runs, by_time(state.metrics))
+        self._slowed = found.slowed
+        return found
 
     def history(
         self, running: Mapping[int, Watch], without: Collection[Candidate] = ()
@@ -63,12 +67,16 @@ class Evidence:
             and self.candidate(streak[-1]) not in without
         }
         tried = {r.resolved for r in records if r.role not in REPEATS and not r.is_open_failure}
-        return [
+        sound = [
             self.observation(record, running.get(record.number))
             for record in records
             if not record.is_open_failure or record.number in standing
             if record.role not in REPEATS or record.step_time_s or record.resolved not in tried
         ]
+        # A job on a slow node still shows whether its settings are worth another.
+        screens = {job.candidate: job for job in map(self._as_screen, self._slowed)}
+        known = {job.candidate for job in sound if job.outcome != Outcome.RUNNING}
+        return [*(job for job in screens.values() if job.candidate not in known), *sound]
 
     def observation(self, record: Record, watch: Watch | None = None) -> Observation:
         seen: Any = watch.log if watch else record
@@ -85,6 +93,14 @@ class Evidence:
             step_times=seen.step_times,
             peak_memory_gb=seen.peak_memory_gb,
             startup_s=startup_s,
+        )
+
+    def _as_screen(self, number: int) -> Observation:
+        """What the trial would have shown on healthy nodes, as a job that was stopped."""
+        job, factor = self.observation(self._study.records[number]), self._slowed[number]
+        times = {step: time / factor for step, time in job.step_times.items()}
+        return replace(
+            job, outcome=Outcome.STOPPED, values=None, step_time_s=None, step_times=times
         )
 
     def _run(self, record: Record) -> Run | None:

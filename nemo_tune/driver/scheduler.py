@@ -18,7 +18,9 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
 
-_MOST_FRUITLESS_RECHECKS = 2
+_LONG_SEARCH = 10  # candidates. A slow node makes a cluster look erratic, and so prolongs a search
+_MOST_RECHECKS = 2
+_MOST_RECHECKS_WITH_A_SLOW_NODE = 8
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,15 @@ class Scheduler:
         launched = {job.candidate for job in history}
         most = self._spec.search.budget.trials
         may_explore = most is None or len(launched) < most
-        starts = (start for start in self._starts if start.candidate not in launched)
-        if may_explore and (start := next(starts, None)):
-            return start
+        # A starting point is measured whole, so one that a slow node spoiled runs again.
+        counted = {self.evidence.candidate(record) for record in reruns.counted(self._study)}
+        for start in self._starts:
+            if start.candidate not in counted and (may_explore or start.candidate in launched):
+                return start
         if again := self._by_default(self._review.stalled, Role.CONFIRM):
             return again
+        if len(launched) >= _LONG_SEARCH and is_idle and (recheck := self._recheck()):
+            return recheck
         proposal = self._untried_first(history, may_explore)
         if isinstance(proposal, Candidate):
             return Launch(proposal)
@@ -195,7 +201,7 @@ class Scheduler:
 
     def _recheck(self) -> Launch | None:
         done = {r.resolved for r in self._study.records if r.role == Role.RECHECK}
-        if len(done) < _MOST_FRUITLESS_RECHECKS + len(self.slow_nodes):
+        if len(done) < (_MOST_RECHECKS_WITH_A_SLOW_NODE if self.slow_nodes else _MOST_RECHECKS):
             return self._by_default(self._review.unchecked, Role.RECHECK)
         return None
 

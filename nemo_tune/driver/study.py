@@ -89,6 +89,9 @@ def run_study(
                 space.require_candidates()
             for note in study_notes(space):
                 logger.warning(note)
+            constant = Settings({k: v[0] for k, v in space.choices.items() if len(v) == 1})
+            if 0 < len(constant) < len(space.choices):
+                logger.info(f"Unless a trial says otherwise: {constant}")
             trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
             scheduler = Scheduler(space, study, monitor.launcher.queues_jobs, foresee)
@@ -186,7 +189,7 @@ def _open(
     for cluster in filter(None, (study.state.spec.get("cluster"), spec.cluster.model_dump())):
         study.set_placement(placement_of(cluster))  # an earlier release did not note its own
     study.allow_retry(reruns.mended(study, circumstances))
-    study.begin_run(nemo_tune.__version__, _without_secrets(spec), fingerprint, circumstances)
+    study.begin_run(nemo_tune.__version__, without_secrets(spec), fingerprint, circumstances)
     study.set_lease(lease.own_lease())
     study.set_experience((experience := gather(spec, study)).plain())
     for line in learned_lines(experience):
@@ -218,7 +221,7 @@ def _route(cluster: Mapping[str, Any]) -> list[Any]:
     return [cluster.get(key) for key in ("executor", "hold", "ssh")]
 
 
-def _without_secrets(spec: Spec) -> dict[str, Any]:
+def without_secrets(spec: Spec) -> dict[str, Any]:
     dumped = spec.model_dump(mode="json", exclude={"storage"})
     dumped["cluster"]["env"] = spec.cluster.public_env
     return dumped

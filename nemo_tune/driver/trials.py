@@ -30,16 +30,21 @@ def trial_job(
     """It avoids slow and failed nodes, and those that may have been unfair to these settings."""
     own = (r for r in study.records if r.resolved == record.resolved)
     unfair = (r for r in own if r.is_unproved or r.cause in HANGS or record.role == Role.RECHECK)
-    # The surest come last: a launcher that cannot spare them all drops the first.
-    avoid = [node for r in unfair for node in r.nodes]
-    avoid += [*(node for r in study.records for node in r.suspect_nodes), *slow]
+    suspects: dict[str, None] = {}
+    for earlier in study.records:
+        if earlier.outcome == Outcome.OK:  # a node that has since run a whole window has recovered
+            suspects = {node: None for node in suspects if node not in earlier.nodes}
+        suspects |= dict.fromkeys(earlier.suspect_nodes)
+    bad = dict.fromkeys([*slow, *reversed(suspects)])
+    doubted = dict.fromkeys(node for r in unfair for node in r.nodes if node not in bad)
     return Job(
         name=spec.job_name(f"{record.number:04}-{study.state.uid}"),
         folder=trial_folder(study, record),
         candidate=candidate,
         prepared=study.state.prepared,
         time_limit_s=record.time_limit_s,
-        avoid=tuple(dict.fromkeys(avoid)),
+        avoid=(*bad, *doubted),
+        doubted=tuple(doubted),
     )
 
 
@@ -75,8 +80,9 @@ class Trials:
         else:
             record = dataclasses.replace(record, number=launch.waiting_number)
             record = self._store.claim(record, space.choices)
-        fixed = space.fixed_settings()
-        varied = Settings({k: v for k, v in record.settings.items() if (k, v) not in fixed.items()})
+        varied = Settings(
+            {k: v for k, v in record.settings.items() if space.choices.get(k) != (v,)}
+        )
         role = "" if record.role == Role.SEARCH else f" ({record.role})"
         logger.info(f"Trial {record.number} launched{role}: {varied or record.settings}")
         self._watch(record, launch.candidate, adopt=False, slow_nodes=slow_nodes)

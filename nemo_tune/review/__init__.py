@@ -3,8 +3,8 @@
 All of it follows from the stored trials, so a new driver comes to the same view.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from nemo_tune.review import hardware, nodes, noise
 from nemo_tune.review.runs import Run, run_of
@@ -17,6 +17,7 @@ __all__ = ["Review", "Run", "review", "run_of"]
 @dataclass(frozen=True)
 class Review:
     spoiled: frozenset[int] = frozenset()  # trials that the ranking and the search leave out
+    slowed: Mapping[int, float] = field(default_factory=dict)  # those a slow node had: its factor
     slow_nodes: tuple[str, ...] = ()  # to be avoided, with those that have other GPUs
     findings: tuple[str, ...] = ()  # sentences: what was found, and mended
     doubts: tuple[str, ...] = ()  # sentences: why the winner may be the wrong one
@@ -31,8 +32,10 @@ def review(study: StoredStudy, runs: Sequence[Run], by_time: bool) -> Review:
     mixed = hardware.mixed(runs, study.state.placements)
     runs = [run for run in runs if run.number not in mixed.spoiled]
     if not by_time:
-        return Review(mixed.spoiled, mixed.nodes, mixed.findings, mixed.doubts)
-    slow = nodes.slow_nodes(runs)
+        return Review(mixed.spoiled, {}, mixed.nodes, mixed.findings, mixed.doubts)
+    pairs = nodes.pairs_in(runs)
+    found = nodes.slow_nodes(pairs)
+    slow = nodes.verdict_on(found, runs, slowed := nodes.slowed(runs, found))
     runs = [run for run in runs if run.number not in slow.spoiled]
     stalls = noise.passing_stalls(runs)
     runs = [run for run in runs if run.number not in stalls.spoiled]
@@ -41,12 +44,13 @@ def review(study: StoredStudy, runs: Sequence[Run], by_time: bool) -> Review:
     for run in (run for run in runs if run.may_win):
         groups.setdefault(study.group_of(run.record.resolved), []).append(run)
     races = list(groups.values())
-    unchecked = [run for race in races for run in nodes.unchecked_losers(race, runs)]
-    verdicts = [mixed, slow, stalls, nodes.drift(runs)]
+    unchecked = [run for race in races for run in nodes.unchecked_losers(race, pairs, found)]
+    verdicts = [mixed, slow, stalls, nodes.drift(pairs, found)]
     verdicts += [noise.leaders(race, study.records) for race in races]
     doubts = [sentence for verdict in verdicts for sentence in verdict.doubts]
     return Review(
         spoiled=mixed.spoiled | slow.spoiled | stalls.spoiled,
+        slowed=slowed,
         slow_nodes=(*mixed.nodes, *slow.nodes),
         findings=tuple(sentence for verdict in verdicts for sentence in verdict.findings),
         doubts=(*doubts, *nodes.doubt_of(unchecked), *hardware.impossible(runs)),

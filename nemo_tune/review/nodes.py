@@ -4,7 +4,10 @@ Only the same settings run twice can tell them apart. A job goes at its slowest 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from statistics import median
 
 from nemo_tune.outcomes import Role
 from nemo_tune.review.runs import Run, Verdict, by_candidate, slowness, trials
@@ -18,84 +21,130 @@ _SLOWEST = 2.0  # a loser further behind is not explained by a throttled GPU
 _HOPEFUL, _SURPRISE = 1.1, 1.15
 
 
-def slow_nodes(runs: Sequence[Run]) -> Verdict:
-    """The nodes that a slow run had, and that no faster run of the same settings had."""
-    gaps = [gap for gap in _gaps(runs, _SLOW) if gap[0].nodes - gap[1].nodes and gap[1].nodes]
-    healthy = {node for _, fast, _ in gaps for node in fast.nodes}
-    groups: list[tuple[frozenset[str], Run, Run, float]] = []
-    for slow, fast, ratio in gaps:
-        suspects = slow.nodes - healthy
-        # Slow runs that share nodes most likely share the slow one.
-        shared = next((group for group in groups if group[0] & suspects), None)
-        if shared:
-            groups[groups.index(shared)] = (shared[0] & suspects, *shared[1:])
-        elif suspects:
-            groups.append((suspects, slow, fast, ratio))
-    spoiled: set[int] = set()
-    findings = []
-    for nodes, slow, fast, ratio in groups:
-        # A candidate that could get no other nodes the second time is not paid for a third.
-        hit = [[run for run in group if run.nodes & nodes] for group in by_candidate(runs)]
-        lost = [run for group in hit for run in group if run.number <= fast.number or not group[1:]]
-        spoiled |= {run.number for run in lost}
+@dataclass(frozen=True)
+class Pair:
+    """Two runs of the same settings."""
+
+    slow: Run
+    fast: Run
+    ratio: float
+    error: float
+
+    def differs(self, least: float) -> bool:
+        return self.ratio > least + 2 * self.error
+
+    @property
+    def agrees(self) -> bool:
+        return self.ratio + self.error < _SLOW
+
+    def explained_by(self, node: str) -> bool:
+        return node in self.slow.nodes and node not in self.fast.nodes
+
+
+@dataclass(frozen=True)
+class SlowNode:
+    nodes: frozenset[str]  # it is one of these
+    ratio: float
+    pair: Pair  # the first that showed it
+
+
+def pairs_in(runs: Sequence[Run]) -> list[Pair]:
+    pairs = []
+    for group in by_candidate(runs):
+        for one, other in itertools.combinations(group, 2):
+            ratio, error = slowness(one, other)
+            slow, fast = (one, other) if ratio > 1 else (other, one)
+            pairs.append(Pair(slow, fast, max(ratio, 1 / ratio), error))
+    return pairs
+
+
+def slow_nodes(pairs: Sequence[Pair]) -> list[SlowNode]:
+    """The nodes that explain most of the gaps, and then those that explain the gaps left."""
+    gaps = [pair for pair in pairs if pair.differs(_SLOW) and pair.fast.nodes]
+    # A node is healthy if only one of two equal runs had it, or if the faster of two had it.
+    healthy = {node for p in pairs if p.agrees for node in p.slow.nodes ^ p.fast.nodes}
+    healthy |= {node for pair in gaps for node in pair.fast.nodes}
+    found = []
+    while votes := Counter(node for pair in gaps for node in pair.slow.nodes - healthy):
+        likeliest = max(sorted(votes), key=votes.__getitem__)
+        explained = [pair for pair in gaps if likeliest in pair.slow.nodes]
+        nodes = frozenset.intersection(*(pair.slow.nodes for pair in explained)) - healthy
+        found.append(SlowNode(nodes, median(pair.ratio for pair in explained), explained[0]))
+        gaps = [pair for pair in gaps if pair not in explained]
+    return found
+
+
+def slowed(runs: Sequence[Run], found: Sequence[SlowNode]) -> dict[int, float]:
+    """The trials that surely had a slow node, and by what factor it slowed them."""
+    factors: dict[int, float] = {}
+    for slow in found:
+        for group in by_candidate(run for run in runs if slow.nodes <= run.nodes):
+            # A candidate that can get no other nodes is not paid for again and again.
+            known_at = max(slow.pair.slow.number, slow.pair.fast.number)
+            later = [run for run in group if run.number > known_at]
+            factors |= {run.number: slow.ratio for run in group if run not in later[1:]}
+    return factors
+
+
+def verdict_on(found: Sequence[SlowNode], runs: Sequence[Run], spoiled: Collection[int]) -> Verdict:
+    findings, doubts = [], []
+    for slow in found:
+        hit = [run for run in runs if slow.nodes <= run.nodes]
         findings.append(
-            f"{_named(nodes)} is slow: trial {slow.number} took {ratio - 1:.0%} longer there than "
-            f"trial {fast.number}, with the same settings, did elsewhere. Later jobs avoid it, and "
-            f"what ran there is left out ({trials(lost)}). Report it to the administrators."
+            f"{_named(slow.nodes)} is slow: trial {slow.pair.slow.number} took "
+            f"{slow.pair.ratio - 1:.0%} longer there than trial {slow.pair.fast.number}, with the "
+            "same settings, did elsewhere. Later jobs avoid it, and what ran there is left out "
+            f"({trials(run for run in hit if run.number in spoiled)}). Tell the administrators."
         )
-    avoided = tuple(sorted(node for group in groups for node in group[0]))
-    return Verdict(frozenset(spoiled), avoided, tuple(findings))
+        if kept := [run for run in hit if run.number not in spoiled]:
+            doubts.append(f"The slow node could not be avoided for {trials(kept)}.")
+    nodes = tuple(sorted(node for slow in found for node in slow.nodes))
+    return Verdict(frozenset(spoiled), nodes, tuple(findings), tuple(doubts))
 
 
-def drift(runs: Sequence[Run]) -> Verdict:
+def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Verdict:
     """The widest gap between two runs of the same settings that no slow node explains."""
-    if not (widest := max(_gaps(runs, _DRIFT), key=lambda gap: gap[2], default=None)):
+    suspects = [node for slow in found for node in slow.nodes]
+    gaps = [p for p in pairs if p.differs(_DRIFT) and not any(map(p.explained_by, suspects))]
+    if not (widest := max(gaps, key=lambda pair: pair.ratio, default=None)):
         return Verdict()
-    slow, fast, ratio = widest
     sentence = (
-        f"The cluster's speed drifted: trial {slow.number} took {ratio - 1:.0%} longer than trial "
-        f"{fast.number}, with the same settings. A smaller gap between trials may be the cluster's."
+        f"The cluster's speed drifted: trial {widest.slow.number} took {widest.ratio - 1:.0%} "
+        f"longer than trial {widest.fast.number}, with the same settings. A smaller gap between "
+        "trials may be the cluster's."
     )
     return Verdict(doubts=(sentence,))
 
 
-def unchecked_losers(race: Sequence[Run], runs: Sequence[Run]) -> list[Run]:
+def unchecked_losers(
+    race: Sequence[Run], pairs: Sequence[Pair], found: Sequence[SlowNode]
+) -> list[Run]:
     """The race's losers that a slow node would explain, the likeliest first."""
-    measured = [run for run in race if run.is_measured]
-    if not (leader := min(measured, key=lambda run: run.calm_cost, default=None)):
+    if not (leader := min(race, key=lambda run: run.calm_cost, default=None)):
         return []
-    groups = by_candidate(runs)
-    # A node is cleared by the leader, and by settings that have had the same speed elsewhere.
-    cleared = leader.nodes.union(
-        *(run.nodes for group in groups if len({run.nodes for run in group}) > 1 for run in group)
-    )
-    surprises = {}
-    for run, *others in by_candidate(race):
+    # The leader's nodes cannot have been unfair to a rival, nor those of settings that have had
+    # the same speed elsewhere.
+    cleared = leader.nodes.union(*(p.slow.nodes ^ p.fast.nodes for p in pairs if p.agrees))
+    odds = {}
+    for group in by_candidate(race):
+        run = min(group, key=lambda run: run.calm_cost)
+        shared = frozenset.intersection(*(each.nodes for each in group)) - cleared
+        if not shared or any(each.record.role == Role.RECHECK for each in group):
+            continue
         behind = run.calm_cost / leader.calm_cost
         expected = _estimated_cost(run) / (_estimated_cost(leader) or 1) or 1
-        is_odd = expected <= _HOPEFUL and _SURPRISE * expected <= behind and 1 < behind <= _SLOWEST
-        was_checked = any(each.record.role == Role.RECHECK for each in (run, *others))
-        if is_odd and run.nodes - cleared and not was_checked:
-            surprises[run.number] = (behind * expected, run)
-    return [run for _, run in sorted(surprises.values(), key=lambda pair: pair[0])]
+        if found:
+            if any(slow.nodes & shared and 1 < behind < slow.ratio for slow in found):
+                odds[run.number] = (expected, run)
+        elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind <= _SLOWEST:
+            odds[run.number] = (behind * expected, run)
+    return [run for _, run in sorted(odds.values(), key=lambda pair: pair[0])]
 
 
 def doubt_of(unchecked: Sequence[Run]) -> list[str]:
     if not unchecked:
         return []
-    return [
-        f"A slow node is not ruled out for {trials(unchecked)}: slower than expected, on nodes "
-        "that no other job vouches for."
-    ]
-
-
-def _gaps(runs: Sequence[Run], least: float) -> Iterator[tuple[Run, Run, float]]:
-    """Each slow and fast run of the same settings, and their ratio, if it is beyond the noise."""
-    for group in by_candidate(runs):
-        for slow, fast in itertools.permutations(group, 2):
-            ratio, error = slowness(slow, fast)
-            if ratio > least + 3 * error:
-                yield slow, fast, ratio
+    return [f"A slow node is not ruled out as the reason why {trials(unchecked)} lost."]
 
 
 def _estimated_cost(run: Run) -> float:

@@ -9,6 +9,8 @@ from nemo_tune.review.runs import Run, Verdict, by_candidate, trials
 from nemo_tune.storage import Record
 
 _MOST_RIVALS = 2
+# A gap of so many standard errors, which noise makes one time in 6, and in 40.
+_WORTH_A_JOB, _WORTH_A_WORD = 1.0, 2.0
 
 
 def passing_stalls(runs: Sequence[Run]) -> Verdict:
@@ -25,13 +27,13 @@ def passing_stalls(runs: Sequence[Run]) -> Verdict:
     return Verdict(frozenset(spoiled), findings=tuple(findings))
 
 
-def close_leaders(runs: Sequence[Run]) -> list[Run]:
-    """The winner and its nearest rivals, if they are within two standard errors of it."""
+def close_leaders(runs: Sequence[Run], errors: float = _WORTH_A_JOB) -> list[Run]:
+    """The winner and its nearest rivals, if they are within that many standard errors of it."""
     winner, *others = _measured(runs) or [[]]
     rivals = [
         group
         for group in others[:_MOST_RIVALS]
-        if _cost(group) / _cost(winner) - 1 < 2 * hypot(_error(group), _error(winner))
+        if _cost(group) / _cost(winner) - 1 < errors * hypot(_error(group), _error(winner))
     ]
     return [group[0] for group in (winner, *rivals)] if rivals else []
 
@@ -47,7 +49,7 @@ def leaders(runs: Sequence[Run], records: Sequence[Record]) -> Verdict:
             f"A stall decides the ranking. Without its slowest steps, {trials(stalled)} would win "
             f"at {fmean(run.calm_s for run in stalled):.4g} s a step. The stall {seen}."
         )
-    if rivals := close_leaders(runs)[1:]:
+    if rivals := close_leaders(runs, _WORTH_A_WORD)[1:]:
         doubts.append(f"The winner's lead over {trials(rivals)} is within the noise of its steps.")
     if winner[1:]:
         times = " and ".join(f"{run.step_time_s:.4g} s" for run in winner)

@@ -7,7 +7,7 @@ import secrets
 from nemo_tune.driver.monitor import Monitor
 from nemo_tune.driver.preparation import Preparation, require_inputs
 from nemo_tune.driver.result import concluded, planned
-from nemo_tune.driver.study import _without_secrets, require_secrets
+from nemo_tune.driver.study import require_secrets, without_secrets
 from nemo_tune.driver.trials import trial_job
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space
@@ -27,7 +27,7 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
     is_same_recipe = spec.workload.recipe == study.state.spec["workload"]["recipe"]
     state = StudyState(
         uid=secrets.token_hex(3),  # so that its jobs are not those of a driver that may be running
-        spec=_without_secrets(spec),
+        spec=without_secrets(spec),
         expert_defaults=spec.expert_defaults,
         description=study.state.description if is_same_recipe else None,
     )
