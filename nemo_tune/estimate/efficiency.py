@@ -36,43 +36,43 @@ class Efficiency:
 _UNKNOWN_CODE = Efficiency()
 # Megatron on Transformer Engine's kernels, fitted on published runs by benchmarks/estimates/fit.py.
 _MEGATRON = Efficiency(
-    link=0.75,
+    link=0.71,
     network=0.95,
-    router_host=0.82,
-    expert_host=0.19,
-    exposed_weights=0.32,
-    exposed_deepep=0.66,
-    exposed_all_to_all=0.34,
-    host_lead=2.5,
-    split_attention=0.096,
-    attention_ramp_tokens=1200,
-    exposed_tensor=0.27,
-    exposed_pipeline=0.2,
-    exposed_data=0.29,
-    exposed_fsdp=0.39,
+    router_host=0.75,
+    expert_host=0.18,
+    exposed_weights=0.5,
+    exposed_deepep=0.65,
+    exposed_all_to_all=0.37,
+    host_lead=2.3,
+    split_attention=0.085,
+    attention_ramp_tokens=1100,
+    exposed_tensor=0.28,
+    exposed_pipeline=0.16,
+    exposed_data=0.34,
+    exposed_fsdp=0.5,
 )
 GENERATIONS = {
-    "ampere": replace(_MEGATRON, bf16_matmul=0.77, attention=0.52, memory=0.77, host_s=0.0006),
+    "ampere": replace(_MEGATRON, bf16_matmul=0.77, attention=0.52, memory=0.78, host_s=0.0006),
     "hopper": replace(
-        _MEGATRON, bf16_matmul=0.76, fp8_matmul=0.8, attention=0.32, memory=0.59, host_s=0.00051
+        _MEGATRON, bf16_matmul=0.76, fp8_matmul=0.8, attention=0.33, memory=0.56, host_s=0.00043
     ),
     "blackwell": replace(
         _MEGATRON,
         bf16_matmul=0.43,
         fp8_matmul=0.58,
-        fp4_matmul=0.8,
+        fp4_matmul=0.79,
         attention=0.4,
-        memory=0.79,
+        memory=0.81,
         host_s=0.0005,
     ),
     "blackwell ultra": replace(
         _MEGATRON,
-        bf16_matmul=0.61,
-        fp8_matmul=0.77,
-        fp4_matmul=0.72,
-        attention=0.44,
-        memory=0.78,
-        host_s=0.00058,
+        bf16_matmul=0.62,
+        fp8_matmul=0.76,
+        fp4_matmul=0.71,
+        attention=0.43,
+        memory=0.82,
+        host_s=0.00059,
     ),
 }
 

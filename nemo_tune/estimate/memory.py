@@ -12,6 +12,7 @@ _GB = 2**30
 _RUNTIME_GB = 2.0  # the CUDA context, NCCL's buffers and the libraries' workspaces
 _MEGATRON_RUNTIME_GB = 3.0  # it has more process groups, and Transformer Engine's buffers
 _FRAGMENTATION = 0.05  # reserved beyond what is allocated, in Megatron's published runs
+_DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients wait, as NVIDIA sets it
 _FUSED_LOGIT_BYTES = 6  # Megatron's loss works in place on one FP32 copy of the BF16 logits
 _PLAIN_LOGIT_BYTES = 16  # plain PyTorch: both, the log-softmax, and the gradients of both
 
@@ -108,6 +109,9 @@ def _activation_bytes(layout: Layout, whole: float) -> tuple[float, float]:
     working = whole  # the layer whose backward pass is under way
     logit_bytes = _FUSED_LOGIT_BYTES if candidate.scenario.fused_kernels else _PLAIN_LOGIT_BYTES
     logits = (1 + shape.mtp_layers) * layout.tokens * logit_bytes * shape.vocab / candidate.tp
+    if pp > 1 and candidate.resolved.get("defer_embedding_wgrad_compute"):
+        waiting = min(_DEFERRED_MICRO_BATCHES, layout.micro_batches)
+        logits += waiting * layout.tokens * 2 * (shape.vocab + shape.hidden) / candidate.tp
     in_flight = pp + (pp - 1) / vp if vp > 1 else pp
     first = min(in_flight, layout.micro_batches) * stage
     last = min(pp - (pp - 1) / vp, layout.micro_batches) * stage
