@@ -57,7 +57,8 @@ def layout_of(candidate: Candidate) -> Layout | None:
     if scenario.task == "lora":
         adapters = layers * adapter_weights(shape, layer, knob("lora_rank", LORA_RANK)) / tp
     recompute, fsdp = knob("recompute"), bool(knob("fsdp"))
-    recomputed, modules = 0.0, list[str]()
+    recomputed = 0.0
+    modules: list[str] = []
     if recompute == "full":
         recomputed = min(1.0, (knob("recompute_layers") or layers) * candidate.vp / layers)
     elif recompute == "selective":
