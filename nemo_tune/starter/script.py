@@ -10,6 +10,7 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.starter import script_slurm as slurm
 from nemo_tune.starter.conversion import RANK_VARIABLES, Draft, holds_secret
@@ -56,7 +57,9 @@ def convert_script(file: Path, output: Path) -> list[str]:
     while assignment := re.fullmatch(r"(\w+)=(.*)", words[0], re.S):
         exported[assignment[1]], words = assignment[2], words[1:]
     variables = _take_variables(draft, exported, found.secrets)
-    folder = _folder(draft, run, sbatch | srun, words, Path(os.path.abspath(output)).parent)
+    folder = _folder(draft, run, sbatch | srun, words)
+    if folder == os.path.dirname(os.path.abspath(output)):  # where a command runs anyway
+        folder = None
     command = _command(draft, folder, [*variables, *words])
     draft.workload = {"framework": "megatron", "command": command}
     name = re.sub(r"[^\w.+-]+", "-", str(sbatch.get("job-name") or file.stem))[:200]
@@ -66,8 +69,8 @@ def convert_script(file: Path, output: Path) -> list[str]:
 
 def _first_variables(path: Path, sbatch: slurm.Options) -> dict[str, str]:
     """What Slurm would set. Of this shell's own variables only two are used: any may be secret."""
-    nodes, gpus = slurm.count(sbatch, "nodes") or 1, slurm.gpus_per_node(sbatch)
-    tasks = slurm.count(sbatch, "ntasks-per-node")
+    nodes, gpus = slurm.count(sbatch, "nodes"), slurm.gpus_per_node(sbatch)
+    tasks = slurm.tasks_per_node(sbatch)
     variables = {
         "HOME": os.environ.get("HOME"),
         "USER": os.environ.get("USER"),
@@ -78,7 +81,7 @@ def _first_variables(path: Path, sbatch: slurm.Options) -> dict[str, str]:
         "SLURM_GPUS_PER_NODE": gpus,
         "SLURM_GPUS_ON_NODE": gpus,
         "SLURM_NTASKS_PER_NODE": tasks,
-        "SLURM_NTASKS": slurm.count(sbatch, "ntasks") or (tasks and tasks * nodes),
+        "SLURM_NTASKS": slurm.count(sbatch, "ntasks") or (tasks and nodes and tasks * nodes),
     }
     return {name: str(value) for name, value in variables.items() if value}
 
@@ -99,12 +102,16 @@ def _take_size(draft: Draft, options: slurm.Options, words: list[str]) -> None:
     torchrun: slurm.Options = {
         flag[2:].replace("_", "-"): values[0] for flag, values in Flags(words) if values
     }
-    tasks = slurm.count(options, "ntasks-per-node")
-    gpus = slurm.count(torchrun, "nproc-per-node") or slurm.gpus_per_node(options) or tasks
-    if not gpus:
-        draft.notes.append("The script does not count its GPUs, so gpus_per_node is a guess: 8.")
-    draft.cluster["nodes"] = slurm.count(options, "nodes") or slurm.count(torchrun, "nnodes") or 1
-    draft.cluster["gpus_per_node"] = gpus or 8
+    tasks = slurm.tasks_per_node(options)  # one for each GPU, unless torchrun starts them
+    per_node = slurm.gpus_per_node(options) or (tasks if tasks != 1 else None)
+    sizes = {
+        "nodes": (slurm.count(options, "nodes") or slurm.count(torchrun, "nnodes"), 1),
+        "gpus_per_node": (slurm.count(torchrun, "nproc-per-node") or per_node, 8),
+    }
+    for key, (size, guess) in sizes.items():
+        draft.cluster[key] = size or guess
+        if not size:
+            draft.notes.append(f"The script does not say, so cluster.{key} is a guess: {guess}.")
 
 
 def _take_variables(draft: Draft, exported: dict[str, str], secrets: set[str]) -> list[str]:
@@ -112,7 +119,8 @@ def _take_variables(draft: Draft, exported: dict[str, str], secrets: set[str]) -
     in_front = []
     for name, value in exported.items():
         if name == "PYTHONPATH":
-            value = ":".join(part for part in value.split(":") if UNSET.findall(part) != [name])
+            parts = filter(None, value.split(":"))  # without the earlier value, which is unknown
+            value = ":".join(part for part in parts if UNSET.findall(part) != [name])
         if RANK_VARIABLES.fullmatch(name) or re.search(r"(^|\s)--\w", value):
             continue  # the launcher sets the first kind, and the second are parts of the command
         if name in secrets or holds_secret(name, GAP.sub("", value)):
@@ -126,16 +134,19 @@ def _take_variables(draft: Draft, exported: dict[str, str], secrets: set[str]) -
     return in_front
 
 
-def _folder(
-    draft: Draft, run: Run, options: slurm.Options, words: list[str], studys: Path
-) -> str | None:
-    """Where the command must run, if that is not the study file's folder."""
-    folder = str(options.get("container-workdir") or options.get("chdir") or run.folder)
-    if folder != run.folder or folder != str(studys):
-        script = next((word for word in words if word.endswith(".py")), "")
-        is_relative = not script.startswith("/") or any(w.startswith("./") for w in words)
-        return folder if is_relative else None
-    return None
+def _folder(draft: Draft, run: Run, options: slurm.Options, words: list[str]) -> str | None:
+    """Where the command runs. None if that does not matter, and a container may lack it."""
+    if stated := options.get("container-workdir") or options.get("chdir"):
+        return str(stated)
+    if "image" not in draft.cluster:
+        return run.folder
+    targets = tuple(mount.split(":")[:2][-1] for mount in draft.cluster.get("mounts", ()))
+    if run.folder.startswith(targets):
+        return run.folder
+    if any(word.endswith(".py") and word.startswith("/") for word in words):
+        return None
+    draft.notes.append("The script's path is relative. Check that the container has its folder.")
+    return run.folder
 
 
 def _command(draft: Draft, folder: str | None, words: list[str]) -> object:
@@ -170,5 +181,5 @@ def _check(draft: Draft, name: str) -> None:
         draft.notes.append(f"Mend this before the study can run: {error}")
         return
     draft.notes += space.notes()
-    if not space.baseline():
-        draft.notes.append("The script's own settings break a rule here, so there is no baseline.")
+    if refused := space.rejection(space.candidate(Settings())):
+        draft.notes.append(f"The script's own settings give no baseline: {refused.message}.")

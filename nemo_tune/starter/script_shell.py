@@ -104,6 +104,8 @@ class _Shell:
             case "function_definition":
                 self.functions[source(children[0])] = children[1]
             case "test_command":
+                if node.parent and re.search(r"\s-[def]\s", source(node)):
+                    self._doubt(node.parent, "it asks for a file, as this machine has them now")
                 return _holds([*self._operands(node)][1:-1])
             case "compound_statement" if source(node).startswith("(("):
                 result = self._expand.arithmetic(source(node))
@@ -359,6 +361,8 @@ def _holds(words: Sequence[str]) -> bool | None:
             return bool(value)
         case ["-z", value]:
             return not value
+        case ["-d" | "-e" | "-f", path] if path.startswith("/"):
+            return os.path.exists(path)
         case [left, "=" | "==" | "!=" as sign, right]:
             return fnmatchcase(left, right) == (sign != "!=")
         case [left, sign, right] if sign in _COMPARISONS and left.isdecimal() and right.isdecimal():

@@ -62,9 +62,13 @@ def count(options: Options, name: str) -> int | None:
     return int(found[1]) or None if found else None
 
 
+def tasks_per_node(options: Options) -> int | None:
+    tasks = (count(options, "ntasks") or 0) // (count(options, "nodes") or 1)
+    return count(options, "ntasks-per-node") or tasks or None
+
+
 def gpus_per_node(options: Options) -> int | None:
-    nodes = count(options, "nodes") or 1
-    tasks = count(options, "ntasks-per-node") or (count(options, "ntasks") or 0) // nodes
+    nodes, tasks = count(options, "nodes") or 1, tasks_per_node(options) or 1
     return (
         count(options, "gpus-per-node")
         or (count(options, "gres") if "gpu" in str(options.get("gres")) else None)
@@ -100,7 +104,7 @@ def take_options(draft: Draft, sbatch: Options, srun: Options) -> None:
             draft.add_to_cluster(_CLUSTER_KEYS[name], value, label)
         elif name == "cpus-per-task" and (cpus := count(both, name)):
             # A trial has a task for each GPU, where torchrun had one for each node.
-            tasks = count(both, "ntasks-per-node") or 1
+            tasks = tasks_per_node(both) or 1
             share = max(1, cpus * tasks // draft.cluster["gpus_per_node"])
             draft.add_to_cluster("sbatch", {name: share}, label)
         elif name in ("gres", "gpus-per-node"):

@@ -69,6 +69,8 @@ class MegatronLm(Framework):
         space = usual_space(scenario)
         if not scenario.release.has("tp_comm_overlap", True):  # CP needs Transformer Engine too
             space.pop("cp", None)
+        if self.spec.cluster.env.get(_CONNECTIONS) == "1":  # which FSDP refuses
+            space.pop("fsdp", None)
         return space
 
     def check_choices(self, choices: Choices, scenario: Scenario) -> None:

@@ -134,10 +134,7 @@ def _fsdp(flags: Flags, on: bool) -> None:
 
 def _precision_aware_optimizer(flags: Flags, on: bool) -> None:
     _switch("--use-precision-aware-optimizer", flags, on)
-    if on:  # moments in BF16, as in NVIDIA's benchmarks. Without them it saves little
-        flags.set_default("--exp-avg-dtype", "bf16")
-        flags.set_default("--exp-avg-sq-dtype", "bf16")
-    else:
+    if not on:
         flags.remove("--main-grads-dtype", "--main-params-dtype", "--exp-avg-*")
 
 

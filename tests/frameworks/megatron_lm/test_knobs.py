@@ -81,3 +81,13 @@ def test_a_run_that_counts_samples_is_timed_at_its_full_batch():
 def test_a_checkpoint_that_gives_the_shape_gives_no_optimizer_state_or_step():
     words = Tuned(f"{DENSE} --load ckpt --use-checkpoint-args").trial()
     assert {"--load", "--finetune", "--no-load-optim", "--no-load-rng"} <= {*words}
+
+
+def test_the_usual_space_leaves_out_what_the_command_or_the_cluster_rules_out():
+    def usual(flags=DENSE, **cluster):
+        tuned = Tuned(flags, cluster=cluster)
+        return tuned.framework.default_space(tuned.space.scenario).keys()
+
+    assert usual() - usual(env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}) == {"fsdp"}
+    assert usual() - usual(f"{DENSE} --transformer-impl local") == {"cp"}
+    assert usual() - usual(DENSE.replace("--bf16", "--fp16")) == {"precision"}
