@@ -1,7 +1,6 @@
 """The commands that a bash script would run. It is only read: nothing in it is run."""
 
 import dataclasses
-import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +14,12 @@ from tree_sitter import Language, Node, Parser
 from nemo_tune.errors import InputError
 from nemo_tune.spec.secrets import is_secret
 from nemo_tune.spec.text import read_text
-from nemo_tune.starter.script_words import GAP, UNSET, Expander, is_unknown, source, unknown
+from nemo_tune.starter.script_programs import holds, printed_by, whole_path
+from nemo_tune.starter.script_words import GAP, Expander, is_unknown, source, unknown
 
 _MAX_FILE_MB = 1
 _MAX_STATEMENTS = 50_000
 _MAX_DEPTH = 8  # of functions and files that call one another
-_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
-    f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
-}
 _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expression")
 
 
@@ -106,7 +103,7 @@ class _Shell:
             case "test_command":
                 if node.parent and re.search(r"\s-[def]\s", source(node)):
                     self._doubt(node.parent, "it asks for a file, as this machine has them now")
-                return _holds([*self._operands(node)][1:-1])
+                return holds([*self._operands(node)][1:-1])
             case "compound_statement" if source(node).startswith("(("):
                 result = self._expand.arithmetic(source(node))
                 return None if is_unknown(result) else result != "0"
@@ -265,12 +262,14 @@ class _Shell:
         elif name in ("source", ".") and plain:
             self._read_file(node, plain[0], self)
         elif name in ("cd", "pushd") and plain:
-            self.variables["PWD"] = [self._path(plain[0])]
+            self.variables["PWD"] = [whole_path(self._folder, plain[0])]
         elif name == "test":
-            return _holds(given)
+            return holds(given)
         elif name == "read" and plain and self.given is not None:
             self._set(plain[-1], self.given.strip())
-        elif (output := self._printed_by(name, given, plain)) is not None:
+        elif name == "expr":
+            self.printed.append(self._expand.arithmetic(" ".join(given)))
+        elif (output := printed_by(words, self._folder, self.given)) is not None:
             self.printed.append(output)
         elif name in ("true", "false", ":"):
             return name != "false"
@@ -278,17 +277,6 @@ class _Shell:
             self._start_program(node, words)
             return None
         return True
-
-    def _printed_by(self, name: str, given: list[str], plain: list[str]) -> str | None:
-        """The output of the programs whose output follows from their words alone."""
-        if name == "echo":
-            return " ".join(word for word in given if word not in ("-e", "-n"))
-        if name in ("expr", "pwd", "cat"):
-            outputs = {"pwd": self._folder, "cat": self.given}
-            return self._expand.arithmetic(" ".join(given)) if name == "expr" else outputs[name]
-        paths = {"dirname": os.path.dirname, "basename": os.path.basename}
-        change = self._path if name in ("realpath", "readlink") else paths.get(name)
-        return change(plain[0]) or "." if change and len(plain) == 1 else None
 
     def _start_program(self, node: Node, words: list[str]) -> None:
         for place, word in enumerate(words):
@@ -317,7 +305,7 @@ class _Shell:
         self.findings.runs.append(run)
 
     def _read_file(self, node: Node, name: str, shell: "_Shell") -> None:
-        path = Path(self._path(name))
+        path = Path(whole_path(self._folder, name))
         if path.name == "activate" or path.name.startswith((".", "conda")):
             self._doubt(node, "it sets up a shell. Give cluster.python or cluster.env", always=True)
             return
@@ -337,34 +325,6 @@ class _Shell:
         run()
         self.depth -= 1
 
-    def _path(self, name: str) -> str:
-        is_whole = GAP.match(name)  # it starts with a variable, which is most likely a whole path
-        return name if is_whole else os.path.normpath(Path(self._folder, os.path.expanduser(name)))
-
 
 def _unwrapped(node: Node) -> Node:
     return node.children[0] if node.type == "command_name" else node
-
-
-def _holds(words: Sequence[str]) -> bool | None:
-    """A test, from the words between its brackets."""
-    for joints, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
-        if place := next((i for i, word in enumerate(words) if word in joints), 0):
-            sides = _holds(words[:place]), _holds(words[place + 1 :])
-            return decisive if decisive in sides else None if None in sides else not decisive
-    if words and words[0] == "!":
-        return None if (status := _holds(words[1:])) is None else not status
-    if any(map(is_unknown, words)):
-        return None
-    match [UNSET.sub("", word) for word in words]:
-        case [value] | ["-n", value]:
-            return bool(value)
-        case ["-z", value]:
-            return not value
-        case ["-d" | "-e" | "-f", path] if path.startswith("/"):
-            return os.path.exists(path)
-        case [left, "=" | "==" | "!=" as sign, right]:
-            return fnmatchcase(left, right) == (sign != "!=")
-        case [left, sign, right] if sign in _COMPARISONS and left.isdecimal() and right.isdecimal():
-            return _COMPARISONS[sign](int(left), int(right))
-    return None

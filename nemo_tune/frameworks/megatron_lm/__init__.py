@@ -9,7 +9,13 @@ from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
 from nemo_tune.frameworks.megatron.rules import RULES
-from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS, Arguments, setting, vocab_of
+from nemo_tune.frameworks.megatron_lm.arguments import (
+    KNOB_READERS,
+    Arguments,
+    ramp_up_unit,
+    setting,
+    vocab_of,
+)
 from nemo_tune.frameworks.megatron_lm.command_line import CommandLine, parse, refuse_shell_variables
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.frameworks.megatron_lm.knobs import apply_settings
@@ -92,6 +98,11 @@ class MegatronLm(Framework):
                 "The command does not state its vocabulary, so the estimates take GPT-2's. "
                 "Give workload.model.vocab."
             )
+        if unit := ramp_up_unit(arguments):
+            notes.append(
+                "Trials run at the full batch. So that the winner can also run the ramp-up, add "
+                f"the constraint {unit} % (micro_batch_size * dp) == 0."
+            )
         if cluster.env.get(_CONNECTIONS) == "1" and True in choices.get("fsdp", ()):
             notes.append(f"FSDP refuses {_CONNECTIONS}=1. Remove that from cluster.env.")
         return notes
@@ -121,14 +132,9 @@ class MegatronLm(Framework):
     def mismatches(self, settings: Mapping[str, Any], arguments: Mapping[str, str]) -> list[str]:
         printed = Arguments.printed(arguments)
         wanted = dict(settings)
-        if wanted.get("precision", "fp8") != "fp8":
-            wanted = {knob: value for knob, value in wanted.items() if "fp8" not in knob}
-        if wanted.get("recompute") != "selective":
-            wanted.pop("recompute_modules", None)
-        found = {
-            k: _printed(printed, k) for k, (name, _) in KNOB_READERS.items() if name in printed
-        }
-        if found.get("etp", 0) is None:
+        shown = (knob for knob, (name, _) in KNOB_READERS.items() if name in printed)
+        found = {knob: _printed(printed, knob) for knob in shown}
+        if found.get("etp", 0) is None:  # a release that leaves it to follow tp
             del found["etp"]
         if "world_size" in printed and "nodes" in settings:
             wanted["gpus"] = settings["nodes"] * self.spec.cluster.gpus_per_node

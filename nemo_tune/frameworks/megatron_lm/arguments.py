@@ -5,6 +5,7 @@ Names and defaults are those of megatron/training/arguments.py. Raises ValueErro
 
 import ast
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -62,9 +63,8 @@ class Arguments(dict[str, Any]):
         a["virtual_pipeline_model_parallel_size"] = vp = _virtual_stages(a)
         a["overlap_p2p_comm"] &= vp > 1
         a["sequence_parallel"] = a["sequence_parallel"] and a.count(TP, 1) > 1
-        a["use_distributed_optimizer"] = a["use_distributed_optimizer"] or a["use_megatron_fsdp"]
-        if schedule := re.search(r":(\d+)\s*$", str(a["step_batch_size_schedule"])):
-            a["global_batch_size"] = int(schedule[1])  # that of the schedule's last stage
+        if batches := _scheduled_batches(a):
+            a["global_batch_size"] = batches[-1]
         return a
 
     def count(self, name: str, default: int = 0) -> int:
@@ -93,7 +93,7 @@ def _switch(name: str) -> tuple[str, _Reader]:
     return name, lambda a: bool(a[name])
 
 
-def _sharding_switch(name: str) -> tuple[str, _Reader]:
+def _overlap(name: str) -> tuple[str, _Reader]:
     """PyTorch's FSDP does this by itself, and refuses the flag."""
     return name, lambda a: bool(a[name] or a["use_torch_fsdp2"])
 
@@ -112,6 +112,10 @@ def _recompute(a: Arguments) -> str:
 def _recompute_modules(a: Arguments) -> str:
     modules = (a.text("recompute_modules") or "core_attn").split(",")
     return ",".join(dict.fromkeys(modules + ["moe"] * bool(a["moe_layer_recompute"])))
+
+
+def _has_fsdp(a: Arguments) -> bool:
+    return bool(a["use_megatron_fsdp"] or a["use_custom_fsdp"] or a["use_torch_fsdp2"])
 
 
 def _has_graphs(a: Arguments) -> bool:
@@ -156,13 +160,13 @@ KNOB_READERS: dict[str, tuple[str, _Reader]] = {
         lambda a: (a.text("fp8_recipe") or "delayed").replace("tensorwise", "current"),
     ),
     "fp8_params": _switch("fp8_param_gather"),
-    "fsdp": (
-        "use_torch_fsdp2",
-        lambda a: bool(a["use_megatron_fsdp"] or a["use_custom_fsdp"] or a["use_torch_fsdp2"]),
+    "fsdp": ("use_torch_fsdp2", _has_fsdp),
+    "distributed_optimizer": (
+        "use_distributed_optimizer",
+        lambda a: bool(a["use_distributed_optimizer"]) or _has_fsdp(a),
     ),
-    "distributed_optimizer": _sharding_switch("use_distributed_optimizer"),
-    "overlap_grad_reduce": _sharding_switch("overlap_grad_reduce"),
-    "overlap_param_gather": _sharding_switch("overlap_param_gather"),
+    "overlap_grad_reduce": _overlap("overlap_grad_reduce"),
+    "overlap_param_gather": _overlap("overlap_param_gather"),
     "precision_aware_optimizer": _switch("use_precision_aware_optimizer"),
     "tp_comm_overlap": _switch("tp_comm_overlap"),
     "overlap_p2p_comm": _switch("overlap_p2p_comm"),
@@ -251,6 +255,17 @@ def _expert_layers(frequency: Any, layers: int) -> int:
     except (InvalidExpression, SyntaxError, TypeError):
         fix = "Give a number, or a pattern such as ([0]+[1]*23)."
         raise ValueError(f"gives --moe-layer-freq {frequency}. {fix}") from None
+
+
+def _scheduled_batches(a: Arguments) -> list[int]:
+    """The batches of a schedule such as 0:768 250B:1536."""
+    return [int(size) for size in re.findall(r":(\d{1,9})", str(a["step_batch_size_schedule"]))]
+
+
+def ramp_up_unit(a: Arguments) -> int:
+    """The largest size that divides every batch of a ramp-up. 0 if there is none."""
+    start_and_increment = re.findall(r"\d{1,9}", str(a["rampup_batch_size"]))[:2]
+    return math.gcd(*map(int, start_and_increment), *_scheduled_batches(a))
 
 
 def split_layers(a: Arguments) -> int:

@@ -83,3 +83,5 @@ def test_what_the_user_should_know():
     assert "without the command's srun" in note
     [note] = Tuned(DENSE.replace("--vocab-size 32000", "")).framework.notes({})
     assert "Give workload.model.vocab" in note
+    [note] = Tuned(f"{DENSE} --rampup-batch-size 24 16 1_000").framework.notes({})
+    assert "8 % (micro_batch_size * dp) == 0" in note
