@@ -50,6 +50,8 @@ def convert_script(file: Path, output: Path) -> list[str]:
         draft.lost.append("#SBATCH: sbatch reads no such line after the first command")
 
     srun, words = slurm.split_srun(_without_unset_options(draft, run.words))
+    if not any(map(_MEGATRON_FLAG.fullmatch, words)):
+        raise InputError(f"{run.place}: srun has Megatron's flags and no program. Write it in.")
     _take_size(draft, sbatch | srun, words)
     slurm.take_options(draft, sbatch, srun)
     exported = dict(run.exported)

@@ -179,3 +179,8 @@ def test_a_script_with_no_megatron_command_is_refused(convert, tmp_path, text):
     with pytest.raises(InputError, match=r"train\.sbatch: (runs no command|is nested too deeply)"):
         convert(text)
     assert not (tmp_path / "study.yaml").exists()
+
+
+def test_a_program_that_the_scripts_caller_names_is_asked_for(convert):
+    with pytest.raises(InputError, match="line 1: srun has Megatron's flags and no program"):
+        convert(f'srun "$@" {MODEL}')
