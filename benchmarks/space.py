@@ -11,11 +11,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import read
 from nemo_tune.tasks.plan import ranked_candidates
@@ -70,18 +69,14 @@ def default_study(row: Row) -> dict[str, Any]:
     }
 
 
-@lru_cache(maxsize=4)
-def _plan(study: str) -> list[Candidate]:
-    return [
-        planned.candidate for planned in ranked_candidates(build_space(read(json.loads(study))))
-    ]
-
-
 def rank_of(row: Row) -> int | None:
     """The layout's place, from 1, among those of its precision in `plan`. None if it is absent."""
-    ranked = _plan(json.dumps(default_study(row)))
-    alike = (c for c in ranked if c.resolved["precision"] == row["precision"])
-    layouts = list(dict.fromkeys(map(Layout.of, alike)))
+    study = default_study(row)
+    framework = framework_of(read(study))
+    # The other precision's candidates would double the time, and change no place.
+    study["space"] = framework.default_space(framework.scenario()) | {"precision": row["precision"]}
+    ranked = ranked_candidates(build_space(read(study)))
+    layouts = list(dict.fromkeys(Layout.of(planned.candidate) for planned in ranked))
     wanted = Layout.published(row)
     return layouts.index(wanted) + 1 if wanted in layouts else None
 
