@@ -2,8 +2,8 @@
 
 from nemo_tune.experience import Corrected, corrected_trials
 from nemo_tune.report import findings
-from nemo_tune.report.leaders import leaders, runners_up
-from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.report.leaders import leading_trials
+from nemo_tune.storage import StoredStudy
 
 # The parts of a step beside the model's own arithmetic: each one's name, and what shrinks it.
 _OVERHEADS = {
@@ -27,8 +27,7 @@ def breakdowns_of(study: StoredStudy) -> Breakdowns:
     """Empty without a winner or estimates, and on CPU, which the estimates do not describe."""
     if not study.winner or findings.is_cpu(study):
         return {}
-    corrected = corrected_trials(study)
-    shown: list[Standing | Record] = [*leaders(study), *runners_up(study)]
+    corrected, shown = corrected_trials(study), leading_trials(study)
     return {
         trial.number: corrected[trial.resolved] for trial in shown if trial.resolved in corrected
     }

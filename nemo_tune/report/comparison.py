@@ -7,7 +7,7 @@ from math import hypot, sqrt
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from nemo_tune.errors import InputError, StudyError
+from nemo_tune.errors import InputError
 from nemo_tune.experience.studies import Unusable, as_run
 from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
 from nemo_tune.report import findings
@@ -61,7 +61,7 @@ def compare(studies: Sequence[StoredStudy], tolerance: float = TOLERANCE) -> lis
     require_tolerance(tolerance)
     if len(studies) < 2:
         raise InputError("There is nothing to compare with. Give two studies or more.")
-    winners = list(map(winner_of, studies))
+    winners = list(map(findings.winner_of, studies))
     for study in studies[1:]:
         require_comparable(studies[0], study)
     metric = speed_metric(studies[0])
@@ -84,14 +84,6 @@ def speed_metric(study: StoredStudy) -> str:
 def require_tolerance(tolerance: float) -> None:
     if not 0 <= tolerance < 1:
         raise InputError(f"The tolerance {tolerance:g} is no share below 1. Write 3% as 0.03.")
-
-
-def winner_of(study: StoredStudy) -> Standing:
-    if not (winner := study.winner):
-        raise StudyError(
-            f"{study.name} has no winner. {findings.no_winner(study)} `nemo-tune status` says more."
-        )
-    return winner
 
 
 def require_comparable(first: StoredStudy, other: StoredStudy) -> None:

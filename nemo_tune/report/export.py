@@ -46,7 +46,7 @@ def export_notes(study: StoredStudy, spec: Spec) -> list[str]:
     notes = [
         findings.provenance(study),
         *(f"In doubt: {doubt}" for doubt in doubts(study)),
-        *cautions(study, _winner(study)),
+        *cautions(study, findings.winner_of(study)),
         None if findings.is_replay(study) else binding_note(study.as_begun(spec)),
     ]
     return [printable(note) for note in notes if note]
@@ -79,7 +79,7 @@ def _results(record: Record) -> dict[str, Any]:
 
 
 def _recipe(study: StoredStudy, spec: Spec) -> str:
-    winner, framework = _winner(study), _framework(study, spec)
+    winner, framework = findings.winner_of(study), _framework(study, spec)
     recipe = None
     if not findings.is_replay(study):
         recipe = framework.export_recipe(_job(study, winner, framework), study.state.description)
@@ -99,20 +99,11 @@ def _recipe(study: StoredStudy, spec: Spec) -> str:
 
 
 def _overrides(study: StoredStudy, spec: Spec) -> str:
-    winner = _winner(study)
+    winner = findings.winner_of(study)
     if findings.is_replay(study):
         return shlex.join(f"{knob}={spell(value)}" for knob, value in winner.settings.items())
     framework = _framework(study, spec)
     return framework.export_overrides(_job(study, winner, framework), study.state.description)
-
-
-def _winner(study: StoredStudy) -> Standing:
-    if not (winner := study.winner):
-        raise StudyError(
-            f"{study.name} has no winner to export. {findings.no_winner(study)} "
-            "`nemo-tune status` says more."
-        )
-    return winner
 
 
 def _framework(study: StoredStudy, spec: Spec) -> Framework:

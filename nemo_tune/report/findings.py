@@ -3,13 +3,14 @@
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
+from nemo_tune.errors import StudyError
 from nemo_tune.experience import learned_lines
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.figures import counted, metrics_of, number
 from nemo_tune.search import Experience
 from nemo_tune.space.settings import Settings, spell
-from nemo_tune.storage import Record, StoredStudy
+from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import ranked
 
 
@@ -116,6 +117,14 @@ def only_screened(study: StoredStudy) -> list[Record]:
     for record in screened(study):
         found.setdefault(record.resolved, record)
     return [record for resolved, record in found.items() if resolved not in known]
+
+
+def winner_of(study: StoredStudy) -> Standing:
+    if not (winner := study.winner):
+        raise StudyError(
+            f"{study.name} has no winner. {no_winner(study)} `nemo-tune status` says more."
+        )
+    return winner
 
 
 def no_winner(study: StoredStudy) -> str:

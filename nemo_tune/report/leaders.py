@@ -16,11 +16,13 @@ def leaders(study: StoredStudy) -> list[Standing]:
     return study.front if study.state.metrics[1:] else study.standings[:_MOST_LEADERS]
 
 
-def runners_up(study: StoredStudy) -> list[Record]:
-    """A thrifty search may measure only its winner. Estimates then fill the leaders' table."""
-    if not study.winner or metrics_of(study) != [STEP_TIME]:
-        return []
-    return findings.only_screened(study)[: max(0, _MOST_LEADERS - len(study.standings))]
+def leading_trials(study: StoredStudy) -> list[Standing | Record]:
+    """A thrifty search may measure only its winner, so stopped trials are runners-up too."""
+    shown: list[Standing | Record] = [*leaders(study)]
+    if not shown or metrics_of(study) != [STEP_TIME]:
+        return shown
+    shown += findings.only_screened(study)
+    return [shown[0], *sorted(shown[1:], key=_seen_s)][:_MOST_LEADERS]
 
 
 def tables_of(study: StoredStudy) -> list[Table]:
@@ -50,19 +52,23 @@ def _work_per_node(standing: Standing) -> float:
     return float(batch / standing.step_time_s / standing.resolved.nodes)
 
 
+def _seen_s(trial: Standing | Record) -> float:
+    return trial.step_time_s if isinstance(trial, Standing) else trial.screened_step_time_s or 0
+
+
 def _leaders_table(study: StoredStudy) -> Table:
-    measured, stopped, figures = leaders(study), runners_up(study), figures_of(study)
-    shown: list[Standing | Record] = [*measured, *stopped]
+    shown = leading_trials(study)
+    runs = [len(trial.records) if isinstance(trial, Standing) else 0 for trial in shown]
     columns = {"trial": [str(trial.number) for trial in shown]} | {
-        figure.label: [*map(figure.text_of, measured), *map(figure.screened_text, stopped)]
-        for figure in figures
+        f.label: [f.text_of(t) if isinstance(t, Standing) else f.screened_text(t) for t in shown]
+        for f in figures_of(study)
     }
-    if any(standing.records[1:] for standing in measured):
-        columns["runs"] = [*(str(len(s.records)) for s in measured), *"-" * len(stopped)]
+    if max(runs) > 1:
+        columns["runs"] = [str(count or "-") for count in runs]
     shared = findings.shared_settings([trial.settings for trial in shown])
     columns["settings"] = [findings.settings_text(trial.settings, shared) for trial in shown]
-    notes = [_ESTIMATE_NOTE] * bool(stopped) + [f"In every row: {shared}"] * bool(shared)
-    return Table.of(_leaders_title(study, len(measured)), columns, notes)
+    notes = [_ESTIMATE_NOTE] * (0 in runs) + [f"In every row: {shared}"] * bool(shared)
+    return Table.of(_leaders_title(study, sum(map(bool, runs))), columns, notes)
 
 
 def _leaders_title(study: StoredStudy, count: int) -> str:

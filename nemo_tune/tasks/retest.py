@@ -13,7 +13,8 @@ from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site, launcher_for
 from nemo_tune.outcomes import Blame, Outcome
-from nemo_tune.report.comparison import require_comparable, winner_of
+from nemo_tune.report.comparison import require_comparable
+from nemo_tune.report.findings import winner_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, StoredStudy, StudyState
@@ -33,13 +34,12 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
     )
     space = build_space(spec, description=state.description)
     candidate = space.candidate(winner.settings)
-    again = StoredStudy(f"{study.name} (retest)", state, [planned(candidate)])
-    require_comparable(study, again)
+    again = StoredStudy(f"{study.name} (retest)", state, [])
+    require_comparable(study, dataclasses.replace(again, records=[planned(candidate)]))
     if rejection := space.rejection(candidate):
         raise InputError(f"The winner is no longer valid: {rejection.message}. Undo that change.")
     require_secrets(spec)
     require_inputs(site := Site(spec))
-    again.records.clear()
     logger.info(f"Measuring trial {winner.number} again: {winner.settings}")
     with Monitor(spec, launcher_for(site, space)) as monitor:
         Preparation(site, monitor, again).run()

@@ -170,3 +170,16 @@ def test_a_recipes_job_gets_the_connections_that_nemo_advises(new_study, cluster
     assert main(["optimize", str(study.file), "--dry-run"]) == 0
     script = next(study.output.glob("dry-run/*/task.sh")).read_text()
     assert re.findall(r"CUDA_DEVICE_MAX_CONNECTIONS=(\d+)", script) == value
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["llama3_8b", "--from-script", "job.sh"],
+        ["--from-cloudai", "test.toml", "--framework", "bridge"],
+        ["--from-script", "job.sh", "--framework", "nemo"],
+    ],
+)
+def test_init_refuses_flags_that_contradict_each_other(tmp_path, capsys, words):
+    assert main(["init", *words, "--output", str(tmp_path / "study.yaml")]) == 2
+    assert "--fr" in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -7,6 +7,8 @@ import pytest
 from nemo_tune.cli import main
 from tests.studies import script_study
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "[ -z $BROKEN ] || exit 3; steps ${STEP_S:-$1}"
 
 

@@ -70,6 +70,8 @@ def test_screened_trials_follow_the_winner_as_estimates(study_of, trial):
     text = said(study_of(*screens, trial(2.0)))
     assert "3 2.000 s ±0.010 s tp=1 2 ≈ 3.000 s - tp=4 1 ≈ 4.000 s - tp=2 ≈ marks an" in text
     assert "1.900" not in text
+    text = said(study_of(*screens, trial(2.0), trial(3.5, {"tp": 8})))
+    assert text.index("≈ 3.000 s") < text.index("3.500 s") < text.index("≈ 4.000 s")
 
 
 def test_changed_numerics_and_batch(study_of, trial):
