@@ -48,6 +48,9 @@ def speed(size: int) -> Speed:
     first = time.process_time()
     search.propose(history)
     ended = time.process_time()
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    peak_mb = megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     return Speed(first - began, ended - first, peak_mb)
+
+
+def megabytes(max_rss: int) -> float:
+    return max_rss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from statistics import fmean
 
@@ -15,9 +16,11 @@ import optuna
 from benchmarks.search.synthetic import write_table
 from nemo_tune.driver import run_study
 from nemo_tune.errors import InputError
+from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
@@ -26,7 +29,15 @@ from nemo_tune.storage import StoredStudy
 HIT = 1.02
 LARGE = 50
 # No constant is fitted on these.
-_HELD_OUT = ("ultrascale-8.86b-", "ultrascale-80b-512", "vtrain-l24-", "vtrain-l96-")
+_HELD_OUT = (
+    *(
+        "ultrascale-8.86b-8x",
+        "ultrascale-8.86b-32x",
+        "ultrascale-8.86b-128x",
+        "ultrascale-80b-512x",
+    ),
+    *("vtrain-l24-", "vtrain-l96-"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,14 @@ class Sweep:
     @property
     def held_out(self) -> bool:
         return self.name.startswith(_HELD_OUT)
+
+    @cached_property
+    def scenario(self) -> Scenario:
+        return next(iter(self.rows)).scenario
+
+    @property
+    def gpus(self) -> int:
+        return self.scenario.nodes * self.scenario.gpus_per_node
 
     @cached_property
     def rows(self) -> dict[Candidate, Row]:
@@ -76,6 +95,11 @@ class Sweep:
             / 3600
         )
 
+    def store(self, folder: Path, *changes: str) -> Path:
+        """Run it as a user would, into that output folder, for a later study to learn from."""
+        run_study(read(self.study, ["objective.metric=step_time", *changes, f"output={folder}"]))
+        return folder
+
     def run(self, *changes: str, told: bool = False) -> Run:
         """`told`: end the study as soon as it has hit, which only the benchmark can know."""
         updates: list[StoredStudy] = []
@@ -89,7 +113,7 @@ class Sweep:
             spec = read(self.study, ["objective.metric=step_time", *changes, f"output={output}"])
             storage = optuna.storages.InMemoryStorage()
             updates[:] = [run_study(spec, storage=storage, on_update=on_update)]
-        spent, best, curve = 0.0, float("inf"), []
+        spent, best, curve = 0.0, inf, []
         for record in updates[0].records:
             spent += record.gpu_hours
             if record.outcome == "ok":
@@ -97,7 +121,7 @@ class Sweep:
             if record.outcome != "invalid":
                 curve.append((spent, best))
         winner = updates[0].winner
-        over_best = self.over_best[winner.resolved] if winner else float("inf")
+        over_best = self.over_best[winner.resolved] if winner else inf
         return Run(self, over_best, spent, len(curve), curve)
 
     def with_gpu(self, **factors: float) -> list[str]:
@@ -106,6 +130,12 @@ class Sweep:
             return []
         wrong = {name: getattr(gpu, name) * by for name, by in factors.items()}
         return [f"cluster.gpu={json.dumps(gpu.model_dump() | wrong)}"]
+
+    def with_best_over_the_limit(self, by: float) -> list[str]:
+        """The changes that tell it of so little memory that the best row seems not to fit."""
+        best = min(self.rows, key=lambda c: self.over_best.get(c.resolved, inf))
+        prior = estimate(best)
+        return self.with_gpu(memory_gb=prior.memory_gb / by / prior.capacity_gb) if prior else []
 
     def with_noise(self, series: Sequence[dict[int, float]], seed: int, folder: Path) -> list[str]:
         """The changes that give each row a measured series of its own, scaled to its step time."""

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from nemo_tune.digest import digest
 from nemo_tune.errors import InputError
+from nemo_tune.experience.logs import job_in_log
 from nemo_tune.experience.studies import Unusable, as_run, history_of, stored_studies
 from nemo_tune.search import Experience, History
 from nemo_tune.search.past import Source, past_jobs
@@ -69,7 +71,9 @@ def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[Source]:
             raise Unusable(f"it is no study file ({str(error).splitlines()[0]})") from None
         url, wanted = earlier.storage_url, earlier.name
     else:
-        raise Unusable("it is no study file or output folder")
+        job, framework = job_in_log(path, spec.cluster)
+        yield _source([job], framework, digest(sorted(job.step_times.items()) or name), name, entry)
+        return
     is_ours = url == spec.storage_url
     if is_ours and (wanted == spec.name or (not wanted and not path.exists())):
         return

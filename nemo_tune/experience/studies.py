@@ -66,7 +66,7 @@ def as_run(study: StoredStudy) -> tuple[Spec, Scenario]:
 
 def history_of(study: StoredStudy, scenario: Scenario) -> list[Observation]:
     """The jobs that ended by their own settings' doing."""
-    retryable = set(study.state.retryable)
+    left_out = {*study.state.retryable, *study.state.spoiled}
     return [
         Observation(
             candidate=candidate_of(record.resolved, scenario),
@@ -78,7 +78,7 @@ def history_of(study: StoredStudy, scenario: Scenario) -> list[Observation]:
         for record in study.records
         if record.outcome in (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.FAILED)
         and record.blame in (None, Blame.SETTINGS)
-        and record.number not in retryable
+        and record.number not in left_out
     ]
 
 

@@ -1,7 +1,6 @@
 """What to launch next, which job to stop early, and when to end."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from nemo_tune.search.base import Search
 from nemo_tune.search.cost import expected_cost_gpu_hours
@@ -46,8 +45,3 @@ def search_for(
     if spec.search.sampler == "guided":
         return GuidedSearch(space, goal, experience.sources if experience else ())
     return (GridSearch if spec.search.sampler == "grid" else OptunaSearch)(space, goal)
-
-
-def make_search(*_: Any, judge_settings: Any, custom_objective: bool = False, **__: Any) -> Search:
-    """The scheduler's former call."""
-    return search_for(judge_settings.__self__, ["custom"] * custom_objective)

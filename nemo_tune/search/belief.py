@@ -9,23 +9,56 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import boxcox, inv_boxcox, ndtr, softmax
 
 from nemo_tune.search.features import Array
 
 # Factors on the prior's spreads, each with its prior weight. The tails are for the cluster on which
 # the estimates are of little use, or on which similar settings time very differently.
-_SCALES = {0.5: 0.35, 1.0: 0.5, 2.0: 0.12, 5.0: 0.03}
-_SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.15, 8.0: 0.045, 24.0: 0.005}
+_SCALES = {0.5: 0.4, 1.0: 0.5, 2.0: 0.09, 4.0: 0.01}
+_SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.18, 8.0: 0.02}
+_USUAL_SPREAD = 0.3  # of the logs of results over their estimates, which counts as one result
+# The first prior keeps this weight. Results that bear out another's level say little of whether
+# it ranks the untried rows well.
+_LEAST_FIRST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-3
+_NEAR_RATIOS = (0.9, 1.3)  # of the result that is least above its estimate, to that estimate
+_UNLUCKY_RATIO = 2.5  # more, shared among the results: the first few may all have been slow ones
+_MOST_RATIO = 30.0  # of a result to its estimate, where the scale is skewed
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Turns the log of a result into its error: the number that is taken to be normal.
+
+    Near the estimate an error of 0.1 is about 10%. A skew above 0 says that a result may be far
+    above its estimate, and hardly as far below: Box and Cox's transform, with a power of -skew.
+    """
+
+    estimate: Array  # its log, for each row
+    skew: float = 0.0
+
+    def __getitem__(self, rows: Array) -> "Scale":
+        return Scale(self.estimate[rows], self.skew)
+
+    def error(self, level: float | Array) -> Array:
+        return np.asarray(boxcox(np.exp(level - self.estimate), -self.skew))
+
+    def level(self, error: Array) -> Array:
+        slowest = boxcox(_MOST_RATIO, -self.skew) if self.skew else np.inf
+        return np.asarray(self.estimate + np.log(inv_boxcox(error.clip(max=slowest), -self.skew)))
+
+    def slope(self, level: float | Array) -> Array:
+        """How much the error changes with the level."""
+        return np.exp(-self.skew * (level - self.estimate))
 
 
 @dataclass(frozen=True)
 class Prior:
-    """A row for each candidate. All is in logs, so a spread of 0.1 is about 10%."""
+    """Of the errors. Each array has a row for each candidate."""
 
     mean: Array
-    anchored: bool  # the mean's level is an estimate, and not only its differences
+    anchored: bool  # the estimates' level means something, and not only their differences
     trends: Array  # columns, each of which enters with a standard normal factor
     places: Array  # the smooth part fades over a distance of 1
     smooth: Array  # its spread
@@ -37,75 +70,116 @@ class Prior:
 @dataclass(frozen=True)
 class Evidence:
     row: int
-    value: float
-    error: float
+    level: float  # the log of its result
+    noise: float  # as a share of the result
 
 
 @dataclass(frozen=True)
 class Belief:
     """A mixture of normals for each candidate: `means` and `spreads` are components × rows."""
 
+    scale: Scale
     weights: Array
     means: Array
     spreads: Array
     trust: Array  # the weight that each prior has now
 
     @property
-    def mean(self) -> Array:
-        return np.asarray(self.weights @ self.means)
+    def likely(self) -> Array:
+        """The log of each row's likely result."""
+        return self.scale.level(self.weights @ self.means)
 
     def of_rows(self, rows: Array) -> "Belief":
-        return replace(self, means=self.means[:, rows], spreads=self.spreads[:, rows])
+        means, spreads = self.means[:, rows], self.spreads[:, rows]
+        return replace(self, scale=self.scale[rows], means=means, spreads=spreads)
 
     def shifted(self, by: Array) -> "Belief":
-        return replace(self, means=self.means + by)
+        return replace(self, scale=Scale(self.scale.estimate + by, self.scale.skew))
 
-    def chance_below(self, level: float | Array) -> Array:
-        return np.asarray(self.weights @ ndtr((level - self.means) / self.spreads))
+    def chance_below(self, level: float) -> Array:
+        return self._share_below(self.scale.error(level))
 
     def expected_gain(self, level: float) -> Array:
-        z = (level - self.means) / self.spreads
+        """In logs."""
+        z = (self.scale.error(level) - self.means) / self.spreads
         density = np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
-        return np.asarray(self.weights @ (self.spreads * (z * ndtr(z) + density)))
+        gain = self.weights @ (self.spreads * (z * ndtr(z) + density))
+        return np.asarray(level - self.scale.level(self.scale.error(level) - gain))
 
     def quantile(self, share: float) -> Array:
         """By bisection, to a few parts in a thousand of the spread."""
-        level, step = self.mean, 2 * np.sqrt(self.weights @ self.spreads**2) + self.means.std(0)
+        error = self.weights @ self.means
+        step = 2 * np.sqrt(self.weights @ self.spreads**2) + self.means.std(axis=0)
         for _ in range(10):
-            level = level + np.where(self.chance_below(level) < share, step, -step)
+            error = error + np.where(self._share_below(error) < share, step, -step)
             step = step / 2
-        return level
+        return self.scale.level(error)
+
+    def _share_below(self, error: Array) -> Array:
+        return np.asarray(self.weights @ ndtr((error - self.means) / self.spreads))
 
 
 def belief_of(
-    priors: Sequence[Prior], results: Sequence[Evidence], pending: Sequence[int] = ()
+    scale: Scale, priors: Sequence[Prior], results: Sequence[Evidence], pending: Sequence[int] = ()
 ) -> Belief:
-    """A pending row counts as if it had come out as expected, so its neighbours lose appeal."""
-    fits = [_Fit(prior, results, pending) for prior in priors]
+    """The first prior knows only the estimates. Any others have learned from the past.
+
+    A pending row counts as if it had come out as expected, so its neighbours lose appeal.
+    """
+    rows = np.array([*(result.row for result in results), *pending], dtype=int)
+    levels, known, luck = np.array([result.level for result in results]), rows[: len(results)], 0.0
+    if scale.skew and results:
+        # The past tells the level, so a few slow results move it no sooner than one does.
+        scale = _levelled(scale, known, levels, len(known) if len(priors) == 1 else 1)
+        luck = _luck(scale[known], levels)
+    noise = np.array([result.noise for result in results]) * scale[known].slope(levels)
+    noise = np.append(noise, [0.01] * len(pending))
+    fits = [_Fit(prior, rows, scale[known].error(levels), noise, luck) for prior in priors]
     weights = softmax([fit.log_evidence for fit in fits])
+    if weights[0].sum() < _LEAST_FIRST_SHARE:
+        weights *= (1 - _LEAST_FIRST_SHARE) / weights[1:].sum()
+        weights[0] = _LEAST_FIRST_SHARE * softmax(fits[0].log_evidence)
     is_kept = weights > _LEAST_WEIGHT
     parts = [fits[index].component(point) for index, point in np.argwhere(is_kept)]
     means, spreads = map(np.array, zip(*parts, strict=True))
-    return Belief(weights[is_kept] / weights[is_kept].sum(), means, spreads, weights.sum(axis=1))
+    kept = weights[is_kept] / weights[is_kept].sum()
+    return Belief(scale, kept, means, spreads, trust=weights.sum(axis=1))
+
+
+def _levelled(scale: Scale, rows: Array, levels: Array, count: int) -> Scale:
+    """A skewed scale holds only near the estimates. If all the results are far off, they move."""
+    nearest, (low, high) = (levels - scale.estimate[rows]).min(), _NEAR_RATIOS
+    allowed = nearest.clip(np.log(low), np.log(high + _UNLUCKY_RATIO / (1 + count)))
+    return Scale(scale.estimate + nearest - allowed, scale.skew)
+
+
+def _luck(scale: Scale, levels: Array) -> float:
+    """More scatter, for an erratic cluster.
+
+    Where jobs lose most of their time to something that the estimates don't know, and by very
+    different amounts, any job may happen to escape it. No number of results rules that out.
+    """
+    lost = max(0.0, float(np.median(scale.error(levels))))
+    spread = np.sqrt(np.var(levels - scale.estimate) + _USUAL_SPREAD**2 / len(levels))
+    return float(lost**2 * spread)
 
 
 class _Fit:
     """One prior against the results, at each point of the grid of scales and scatters."""
 
-    def __init__(self, prior: Prior, results: Sequence[Evidence], pending: Sequence[int]) -> None:
-        self._prior, known = prior, len(results)
-        rows = np.array([*(result.row for result in results), *pending], dtype=int)
-        errors = np.array([*(result.error for result in results), *[0.01] * len(pending)])
-        residuals = np.array([result.value for result in results]) - prior.mean[rows[:known]]
+    def __init__(self, prior: Prior, rows: Array, errors: Array, noise: Array, luck: float) -> None:
+        """`errors` are those of the first rows. The other rows are pending."""
+        self._prior, self._luck, known = prior, luck, len(errors)
+        residuals = errors - prior.mean[rows[:known]]
         self._level = 0.0 if prior.anchored or not known else residuals.mean()
         self._shared = _covariance(prior, rows) + prior.offset**2
         self._own = (prior.trends**2).sum(axis=1) + prior.smooth**2 + prior.offset**2
 
         self._grid = np.array([*itertools.product(_SCALES, _SCATTERS)])
         scales, scatters = self._grid.T[:, :, None]
-        noise = (scatters * prior.scatter[rows]) ** 2 + errors**2
+        own = (scatters * prior.scatter[rows]) ** 2 + noise**2 + luck**2
         signal = scales[:, :, None] ** 2 * self._shared[:, rows]
-        factors = np.linalg.cholesky(signal + noise[:, :, None] * np.eye(len(rows)))
+        factors = np.linalg.cholesky(signal + own[:, :, None] * np.eye(len(rows)))
         self._whiten = np.linalg.inv(factors)
         self._surprise = self._whiten[:, :known, :known] @ (residuals - self._level)
         odds = prior.weight * np.outer([*_SCALES.values()], [*_SCATTERS.values()]).ravel()
@@ -118,7 +192,9 @@ class _Fit:
         explained = (scale**2 * self._whiten[point]) @ self._shared
         variance = scale**2 * self._own - np.einsum("ij,ij->j", explained, explained)
         mean = self._prior.mean + self._level + surprise @ explained[: len(surprise)]
-        return mean, np.sqrt(variance.clip(0) + (scatter * self._prior.scatter) ** 2)
+        return mean, np.sqrt(
+            variance.clip(0) + (scatter * self._prior.scatter) ** 2 + self._luck**2
+        )
 
 
 def _covariance(prior: Prior, rows: Array) -> Array:

@@ -19,6 +19,7 @@ from nemo_tune.search.timings import timings_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
+_BY_STEP_TIME = Goal((STEP_TIME.name,))
 _TAIL = 0.05  # on each side of the interval
 _Z_OF_TAIL = 1.645
 _UNEXPLAINED = 0.1  # of a job's log step time, by a factor for each part
@@ -55,7 +56,8 @@ def corrected(
     spec: Spec, candidates: Sequence[Candidate], history: History, past: Sequence[Source]
 ) -> dict[Candidate, Corrected]:
     """Empty without estimates. The parts of a candidate that ran add up to what it measured."""
-    forecast = _forecast(spec, candidates, history, past)
+    rows = list(dict.fromkeys([*candidates, *(job.candidate for job in history)]))
+    forecast = Forecast(spec, rows, _BY_STEP_TIME, past, narrowing=1.0)
     features = forecast.features
     if features.time_parts is None or features.memory_parts is None:
         return {}
@@ -88,23 +90,16 @@ def verdict_on(past: Sequence[Source], spec: Spec, history: History) -> Verdict 
     """None until a job is timed, or if the past has no step times to offer."""
     if not (timings := timings_of(history)):
         return None
-    forecast = _forecast(spec, [], history, past)
+    forecast = Forecast(spec, [*{job.candidate: None for job in history}], _BY_STEP_TIME, past)
     if len(forecast.time_priors) == 1:
         return None
     rows = [forecast.features.row[candidate] for candidate in timings]
     times_s = np.array([timing.step_time_s for timing in timings.values()])
     blind, informed = (
-        float(np.median(abs(np.exp(prior.mean[rows]) / times_s - 1)))
+        float(np.median(abs(np.exp(forecast.time_scale.level(prior.mean)[rows]) / times_s - 1)))
         for prior in forecast.time_priors
     )
     return Verdict(len(rows), informed, blind, float(forecast.step_times(history).trust[1]))
-
-
-def _forecast(
-    spec: Spec, candidates: Sequence[Candidate], history: History, past: Sequence[Source]
-) -> Forecast:
-    rows = list(dict.fromkeys([*candidates, *(job.candidate for job in history)]))
-    return Forecast(spec, rows, Goal((STEP_TIME.name,)), past)
 
 
 def _time_factors(jobs: Sequence[PastJob]) -> Array:

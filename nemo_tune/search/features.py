@@ -28,7 +28,7 @@ class Features:
     candidates: Sequence[Candidate]
     row: dict[Candidate, int]
     coordinates: Array  # a doubling of a size, or another choice, is a distance of 1
-    estimated: Array  # for each coordinate, whether the estimates know its knob
+    knobs: Array  # for each coordinate, the name of its knob
     values: Array  # for each knob that varies, a number that stands for this knob and value
     value_names: list[tuple[str, Any]]  # for each of those numbers
     gpus: Array
@@ -39,7 +39,7 @@ class Features:
 
 
 def features_of(candidates: Sequence[Candidate]) -> Features:
-    coordinates, estimated, values = [np.zeros((len(candidates), 0))], [], []
+    coordinates, knobs, values = [np.zeros((len(candidates), 0))], [], []
     names: list[tuple[str, Any]] = []
     # Only the knobs that the space chooses: the others follow from them.
     for knob in sorted({knob for candidate in candidates for knob in candidate.settings}):
@@ -49,7 +49,7 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
         if len(codes) > 1:
             places = _places(list(codes), knob in SIZE_KNOBS)
             coordinates.append(places[column])
-            estimated += [knob in SIZE_KNOBS] * places.shape[1]
+            knobs += [knob] * places.shape[1]
             values.append(column + len(names))
             names += [(knob, value) for value in codes]
     time_parts, memory_parts = _estimated_parts(candidates)
@@ -59,7 +59,7 @@ def features_of(candidates: Sequence[Candidate]) -> Features:
         candidates=candidates,
         row={candidate: row for row, candidate in enumerate(candidates)},
         coordinates=joined - joined.mean(axis=0),
-        estimated=np.array(estimated, dtype=bool),
+        knobs=np.array(knobs, dtype=str),
         values=np.array(values, dtype=int).reshape(len(values), len(candidates)).T,
         value_names=names,
         gpus=np.array([candidate.gpus for candidate in candidates]),

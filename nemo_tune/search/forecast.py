@@ -9,12 +9,12 @@ import numpy as np
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import MARGIN
-from nemo_tune.search.belief import Belief, Evidence, belief_of
+from nemo_tune.search.belief import Belief, Evidence, Scale, belief_of
 from nemo_tune.search.features import Array, features_of
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import History
 from nemo_tune.search.past import Source
-from nemo_tune.search.priors import custom_prior, memory_prior, time_prior
+from nemo_tune.search.priors import custom_prior, memory_prior, memory_scale, time_prior, time_scale
 from nemo_tune.search.survival import Survival
 from nemo_tune.search.threads import one_blas_thread
 from nemo_tune.search.timings import WINDOW_ERROR, timings_of
@@ -23,6 +23,10 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
 _GREED = 6  # before any result: 12% slower is worth twice the chance of training
+_CAUTION = 8  # the power of that chance grows by this much with each crash
+# Of the spreads that the past leaves. A search may be bold, as the blind prior stays in the mixture
+# and its own jobs correct it. Chosen on the sweeps that docs/search.md lists as used for tuning.
+_NARROWING = 0.7
 _MOST_RESULTS = 160  # a fit's time grows with their cube
 
 Levels = dict[int, float]  # row: the log of its result
@@ -41,14 +45,19 @@ class Prospects:
 class Forecast:
     @one_blas_thread()
     def __init__(
-        self, spec: Spec, candidates: Sequence[Candidate], goal: Goal, past: Sequence[Source] = ()
+        self,
+        spec: Spec,
+        candidates: Sequence[Candidate],
+        goal: Goal,
+        past: Sequence[Source] = (),
+        narrowing: float = _NARROWING,
     ) -> None:
         """Every job of a history that it is shown must be of one of these candidates."""
         self.features = features_of(candidates)
         self.survival = Survival(self.features, spec.search.seed, past)
         self._goal = goal
-        blind = time_prior(self.features)
-        informed = informed_prior(blind, self.features, past, spec.workload.framework)
+        self.time_scale, blind = time_scale(self.features), time_prior(self.features)
+        informed = informed_prior(blind, self.features, past, spec.workload.framework, narrowing)
         self.time_priors = [blind, informed] if informed else [blind]
 
     @cached_property
@@ -84,7 +93,9 @@ class Forecast:
         points = {row: [levels[row] for levels in reached] for row in answered}
         for row in self._pending(history, answered):
             if survives[row] > 0.5:
-                points[row] = [belief.mean[row] for belief in beliefs]
+                points[row] = [belief.likely[row] for belief in beliefs]
+        # After crashes with nothing to show, finding settings that train matters more than speed.
+        caution = survives ** (_CAUTION * sum(job.outcome == Outcome.FAILED for job in history))
         chance, gain = np.empty((2, len(survives)))
         for rows in self.groups.values():
             ours = [belief.of_rows(rows) for belief in beliefs]
@@ -92,16 +103,18 @@ class Forecast:
                 chance[rows], gain[rows] = _against(_front(np.array(to_beat)), ours)
                 chance[rows] *= survives[rows]
             else:
-                chance[rows], gain[rows] = 1, np.exp(-_GREED * (ours[0].mean - ours[0].mean.min()))
-        chance[[self.features.row[job.candidate] for job in history]] = 0
-        return Prospects(chance, gain * survives, survives, np.exp(time.mean))
+                behind = ours[0].likely - ours[0].likely.min()
+                chance[rows], gain[rows] = 1, caution[rows] * np.exp(-_GREED * behind)
+        tried = [self.features.row[job.candidate] for job in history]
+        chance[tried] = gain[tried] = 0
+        return Prospects(chance, gain * survives, survives, np.exp(time.likely))
 
     def _offsets(self, metric: str, time: Belief, times: Levels) -> Array:
         """What turns the log of each row's step time into the log of its cost."""
         if not self._goal.custom_cost:
             return self._metric_offsets[metric]
         # A custom cost need not be in proportion to the time, so ask it at the likely time.
-        likely = time.mean
+        likely = time.likely
         likely[[*times]] = [*times.values()]
         costs = map(self._goal.cost, self.features.candidates, np.exp(likely).tolist())
         return np.asarray(np.log([*costs]) - likely)
@@ -118,9 +131,9 @@ class Forecast:
             Evidence(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
             for candidate, timing in timings_of(history).items()
         ]
-        levels = {result.row: result.value for result in results}
+        levels = {result.row: result.level for result in results}
         pending = self._pending(history, set(levels))
-        return belief_of(self.time_priors, _most_telling(results), pending), levels
+        return belief_of(self.time_scale, self.time_priors, _most_telling(results), pending), levels
 
     def _value_belief(self, index: int, history: History) -> tuple[Belief, Levels]:
         """For a metric that only a whole job tells."""
@@ -131,9 +144,11 @@ class Forecast:
         }
         levels = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
         results = [Evidence(row, level, WINDOW_ERROR) for row, level in levels.items()]
-        prior = memory_prior if self._goal.metrics[index] == PEAK_MEMORY.name else custom_prior
+        scale, prior = Scale(np.zeros(len(self.features.row))), custom_prior(self.features)
+        if self._goal.metrics[index] == PEAK_MEMORY.name:
+            scale, prior = memory_scale(self.features), memory_prior(self.features)
         pending = self._pending(history, set(levels))
-        return belief_of([prior(self.features)], _most_telling(results), pending), levels
+        return belief_of(scale, [prior], _most_telling(results), pending), levels
 
     def _pending(self, history: History, answered: set[int]) -> list[int]:
         rows = (
@@ -147,7 +162,7 @@ def _most_telling(results: list[Evidence]) -> list[Evidence]:
     if len(results) <= _MOST_RESULTS:
         return results
     third = _MOST_RESULTS // 3
-    best = sorted(results, key=lambda result: result.value)[:third]
+    best = sorted(results, key=lambda result: result.level)[:third]
     return list(dict.fromkeys([*best, *results[-third:], *results[:: len(results) // third]]))
 
 

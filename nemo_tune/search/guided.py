@@ -24,13 +24,15 @@ from nemo_tune.search.timings import Timing, timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 
-# A job that adds 10% to the study's cost needs a 3% chance of beating the best. This, _OVERLAP
-# and _DOUBT were chosen on the sweeps that docs/search.md lists as used for tuning.
-_PRICE = 0.3
-_CHANCE_BOUNDS = (0.01, 0.06)
+# A job is worth its cost if its stake is high enough: its chance of beating the best, and more for
+# a gain that would be large. One that adds 10% to the study's cost needs a stake of 7%. These
+# figures, _OVERLAP and _DOUBT were chosen on the sweeps that docs/search.md lists as for tuning.
+_PRICE = 0.7
+_STAKE_BOUNDS = (0.02, 0.09)
+_GAIN_WEIGHT = 8  # an expected gain of 1% counts as much as a chance of 8%
 _RIVALS = 5
 _OVERLAP = 0.7  # rivals resemble each other, so their chances do not fully add up
-_DOUBT = 2  # in errors of its screen: how much faster a stopped job may really be
+_DOUBT = 1.5  # in errors of its screen: how much faster a stopped job may really be
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
 
@@ -64,12 +66,14 @@ class GuidedSearch(Search):
         return super().reason_to_stop(running, history) or self._reason_to_wait(running, history)
 
     def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
-        timed = timings_of(history)
+        """The longer of two guesses, since budgets and time limits rest on it."""
+        scaled_s, timed = super().expected_step_time_s(candidate, history), timings_of(history)
         if not timed or candidate in timed or candidate not in self._members:
-            return super().expected_step_time_s(candidate, history)
+            return scaled_s
         layouts = self._without_flips(history)
         forecast = self._forecast(layouts)
-        return float(np.exp(forecast.step_times(layouts).mean[forecast.features.row[candidate]]))
+        likely = forecast.step_times(layouts).likely[forecast.features.row[candidate]]
+        return max(float(np.exp(likely)), scaled_s or 0)
 
     def most_promising(self, history: History) -> Candidate | None:
         """The best of the untried candidates, whether or not it is worth a job."""
@@ -129,7 +133,9 @@ class GuidedSearch(Search):
                     self._goal.cost(*leader) / self._goal.cost(flip.candidate, flip.step_time_s)
                 )
                 chance = flip.survives * NormalDist(0, flip.log_step_time.stdev).cdf(lead - MARGIN)
-                columns.append((chance, chance, flip.survives, flip.step_time_s))
+                columns.append(
+                    (chance, chance * flip.log_step_time.stdev, flip.survives, flip.step_time_s)
+                )
             if flips:
                 candidates = [flip.candidate for flip in flips]
                 gpus, prospects = np.array(leader[0].gpus), Prospects(*np.array(columns).T)
@@ -148,11 +154,10 @@ class GuidedSearch(Search):
         steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
         cost = gpus * (startup_s(history) + prospects.survives * steps * prospects.step_time_s)
         ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
-        needed = np.clip(
-            _PRICE * cost / max(self._committed(group, history), 1e-9), *_CHANCE_BOUNDS
-        )
-        chance = prospects.chance
-        return _Offers(candidates, chance, prospects.gain / cost * ties, chance >= needed)
+        share = cost / max(self._committed(group, history), 1e-9)
+        stake = prospects.chance + _GAIN_WEIGHT * prospects.gain
+        is_worthy = stake >= np.clip(_PRICE * share, *_STAKE_BOUNDS)
+        return _Offers(candidates, prospects.chance, prospects.gain / cost * ties, is_worthy)
 
     def _committed(self, group: Group, history: History) -> float:
         """GPU-seconds: those spent on the group, and those of its leader's full run to come."""

@@ -5,13 +5,18 @@ The constants were fitted on 82 series of Megatron-LM's functional tests; see do
 
 from collections.abc import Mapping
 from itertools import pairwise
-from math import log
+from math import log, sqrt
 from statistics import correlation, linear_regression, median
 
 SCREEN_STEPS = 6  # warm-up has been seen to last five
 _STRETCH = 9  # steps whose median no burst of spikes is likely to move
-_LEAST_MARGIN = 0.06  # a job may still speed up by this much, with no sign of it
+_LEAST_MARGIN = 0.05  # a job may still speed up by this much, with no sign of it
 _FIRST_MARGIN = 0.3  # more, at the first look
+# A long step is bound by its arithmetic and traffic. Warm-up that is still to come, such as the
+# capture of CUDA graphs, can save little of it.
+_LONG_STEP_S = 5.0
+_LONG_MARGIN = 0.25
+_STEADY_RATIO = 1.03
 _MOST_ERROR = 0.3  # of a screen whose steps jump about
 _CLEAR_TREND = -0.9  # a correlation of time with step
 
@@ -36,17 +41,22 @@ def least_step_time_s(step_times: Mapping[int, float], window_start: int) -> flo
     """A time that the job's window is unlikely to beat. None while it is too early to say."""
     times = _after_first(step_times)
     if len(times) < SCREEN_STEPS - 1:
-        return None
+        return min(times) / (1 + _LONG_MARGIN) if _are_long_and_steady(times) else None
     starts = range(max(1, len(times) - _STRETCH + 1))
     best_stretch = min(median(times[start : start + _STRETCH]) for start in starts)
     level = min(best_stretch, times[-1], _carried_on(step_times, window_start))
     youth = (SCREEN_STEPS - 1) / len(times)
-    return level / (1 + _LEAST_MARGIN + _FIRST_MARGIN * youth**3 + 2 * _jitter(times) * youth**2)
+    return level / (1 + _LEAST_MARGIN + _FIRST_MARGIN * youth**4 + _jitter(times) * sqrt(youth))
 
 
 def _after_first(step_times: Mapping[int, float]) -> list[float]:
     """The first timed step holds compilation and allocation. A time of 0 is a rounding."""
     return [step_times[step] for step in sorted(step_times)[1:] if step_times[step] > 0]
+
+
+def _are_long_and_steady(times: list[float]) -> bool:
+    last = times[-2:]
+    return len(last) == 2 and _LONG_STEP_S < min(last) <= max(last) < _STEADY_RATIO * min(last)
 
 
 def _jitter(times: list[float]) -> float:

@@ -16,7 +16,7 @@ from nemo_tune.search.belief import Evidence, belief_of
 from nemo_tune.search.features import SIZE_KNOBS, Array, Features, table_of
 from nemo_tune.search.history import History, Observation
 from nemo_tune.search.past import Source
-from nemo_tune.search.priors import memory_prior
+from nemo_tune.search.priors import memory_prior, memory_scale
 from nemo_tune.search.transfer import TRUST
 
 _DRAWS = 4096
@@ -24,7 +24,7 @@ _KEPT = 256
 # In logs. Frameworks and allocators set the factors.
 _FACTOR_MEANS = np.array(MemoryParts(0, 0, 0, 0.2, 0, 0.2, 0))
 _FACTOR_SPREADS = np.array(MemoryParts(0.2, 0.3, 0.2, 0.4, 0.5, 0.6, 1.0))
-_FAR_OFF = 0.3  # the chance that the GPU or the model is not as described
+_FAR_OFF = 0.15  # the chance that the GPU or the model is not as described
 _BLUR = 0.06  # what the factors leave unexplained
 _PEAK_ERROR = 0.2
 _MOST_JOBS = 200  # of each kind: more add time and no knowledge
@@ -119,21 +119,23 @@ class Survival:
         sides = {row[job.candidate]: -_CLEARANCE for job in trained}
         sides |= {row[job.candidate]: _CLEARANCE for job in overflows}
         results = [Evidence(each, side, _CLEARANCE / 2) for each, side in sides.items()]
-        return belief_of([memory_prior(self._features)], results).chance_below(0)
+        scale, prior = memory_scale(self._features), memory_prior(self._features)
+        return belief_of(scale, [prior], results).chance_below(0)
 
     def _unbroken(self, survivors: list[int], dead: History, fits: Array) -> Array:
         """Blame each failure on the knobs' values that no job has yet trained with."""
         values, row = self._features.values, self._features.row
-        odds = self._odds.copy()
-        odds[values[survivors]] = 0
-        # Where many jobs fail that should have fitted, each failure says less. At first 1 in 10 do.
-        unexplained = sum(fits[row[job.candidate]] for job in dead)
-        crashes = (1 + unexplained) / (10 + unexplained + len(survivors))
-        for job in dead:
-            suspects = values[row[job.candidate]]
-            sound = 1 / (1 + odds[suspects])
-            works = (1 - crashes) * fits[row[job.candidate]]
-            odds[suspects] = (odds[suspects] / (1 - works * sound.prod() / sound)).clip(max=1e6)
+        rows = [row[job.candidate] for job in dead]
+        unexplained = 0.0
+        for _ in range(2):
+            # Where many jobs fail for no reason, each failure says less. At first 1 in 10 do.
+            crashes = (1 + unexplained) / (10 + unexplained + len(survivors))
+            odds = self._odds.copy()
+            odds[values[survivors]] = 0
+            for suspects, works in zip(values[rows], (1 - crashes) * fits[rows], strict=True):
+                sound = 1 / (1 + odds[suspects])
+                odds[suspects] = (odds[suspects] / (1 - works * sound.prod() / sound)).clip(max=1e6)
+            unexplained = float(fits[rows] @ (1 / (1 + odds))[values[rows]].prod(axis=1))
         # A value that no job has tried is no likelier to be broken than the next.
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))
 
