@@ -99,8 +99,9 @@ def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
     assert (second.state.preparation_jobs, second.outcomes) == (0, {"ok": 1})
 
 
-def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
-    new_study, slurm, tmp_path
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
+def test_a_study_on_preprocessed_data_trains_each_seed_in_a_chain_of_two_jobs(
+    new_study, slurm, tmp_path, count
 ):
     files = {make_sample("megatron_files", tmp_path): 1}
     study = new_study(
@@ -109,7 +110,7 @@ def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
         space={"cp": 1, "micro_batch_size": 2},
         objective=SHORT,
         search=ONCE,
-        train={"experiments": 2, "seeds": [7], "jobs": 2, "steps": 8, "steps_per_job": 4},
+        train={"experiments": count, "seeds": [7], "jobs": 2, "steps": 8, "steps_per_job": 4},
     )
     assert study.run().outcomes == {"ok": 1}
     assert list((study.output / "index").iterdir())
@@ -119,14 +120,14 @@ def test_a_study_on_preprocessed_data_trains_two_seeds_in_chains_of_two_jobs(
     assert "already in the queue" in study.cli("train").stderr
     until(lambda: not slurm.jobs(), seconds=600)
     seeds = json.loads((study.output / "train/trial-0/seeds.json").read_text())
-    assert len(set(seeds)) == 2 and seeds[0] == 7
-    losses = []
+    assert len(set(seeds)) == count and seeds[0] == 7
+    losses = set()
     for seed in seeds:
         first, second = sorted(study.output.glob(f"train/*/launch-*/seed-{seed}/job-*/job.log"))
         assert logged(first, "global_step") == [0, 1, 2, 3]
         assert logged(second, "global_step") == [4, 5, 6, 7]
-        losses.append(logged(first, "reduced_train_loss"))
-    assert losses[0] != losses[1]
+        losses.add(tuple(logged(first, "reduced_train_loss")))
+    assert len(losses) == count
 
 
 OWN_RECIPE = """\

@@ -51,8 +51,8 @@ def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict
         "cp_comm_type": get("cp_comm_type") or "p2p",
         "moe_dispatcher": config.moe_token_dispatcher_type,
         "deepep": bool(has_deepep and config.moe_token_dispatcher_type == "flex"),
-        "precision_aware_optimizer": any(
-            getattr(o.config, "use_precision_aware_optimizer", False) for o in optimizers
+        "precision_aware_optimizer": bool(
+            optimizer and getattr(optimizers[0].config, "use_precision_aware_optimizer", False)
         ),
         "precision": "bf16" if config.bf16 else "fp16" if config.fp16 else "fp32",
         "distributed_optimizer": all(isinstance(o, DistributedOptimizer) for o in optimizers),

@@ -6,12 +6,11 @@ from typing import Any
 
 import fiddle
 
-from ...megatron.worker.knobs import is_remarkable, recompute_in
+from ...megatron.worker.knobs import FP8_RECIPES, is_remarkable, recompute_in
 from ...megatron.worker.shape import PER_LAYER, shape_of
 from .knobs import GC_CALLBACK
 from .overlap import OVERLAP_CALLBACK
 from .paths import DIRECT_PATHS, MODEL, OPTION_PATHS
-from .precision import FP8_RECIPES
 from .release import installed_release
 from .workload import MOCK_DATA
 

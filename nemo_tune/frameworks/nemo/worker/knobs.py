@@ -149,12 +149,14 @@ def nvidia_changes(job: NemoJob) -> Iterator[Change]:
     """What NVIDIA's benchmark scripts set on every GPU, and no knob stands for."""
     if not job.nvidia_switches or job.cpu:
         return
-    if job.knob("precision") and job.workload["task"] == "pretrain":
+    pretrains = job.workload["task"] == "pretrain"
+    if pretrains and job.knob("precision"):
         why = "gradients are summed in BF16, as in the recipes' performance mode"
         yield Change(f"{job.parts['plugin']}.grad_reduce_in_fp32", False, why=why)
     if job.has("te_cross_entropy"):
         yield Change(f"{MODEL}.cross_entropy_fusion_impl", "te")
-    if job.description["shape"].get("kv_lora_rank") and job.has("experimental_kernels"):
+    has_mla = job.description["shape"].get("kv_lora_rank")
+    if pretrains and has_mla and job.has("experimental_kernels"):
         why = "Megatron calls its fused kernels for MLA and DeepEP experimental"
         yield Change("trainer.callbacks", New(_EXPERIMENTAL_CALLBACK), append=True, why=why)
         yield Change(f"{MODEL}.apply_rope_fusion", True)

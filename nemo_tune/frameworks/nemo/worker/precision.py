@@ -3,24 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...megatron.worker.knobs import FP8_RECIPES
 from ...worker.edits import Change
 from ...worker.messages import SetupError
 from .job import NemoJob
 
-# What NeMo's own bf16_with_*_mixed functions set on the precision plugin.
-FP8_RECIPES: dict[str, dict[str, Any]] = {
-    "delayed": {
-        "fp8": "hybrid",
-        "fp8_recipe": "delayed",
-        "fp8_amax_history_len": 1024,
-        "fp8_amax_compute_algo": "max",
-    },
-    "current": {"fp8": "hybrid", "fp8_recipe": "tensorwise"},
-    "blockwise": {"fp8": "hybrid", "fp8_recipe": "blockwise"},
-    "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
-}
-# NeMo's also keeps the two end layers in BF16 with current scaling. NVIDIA's benchmarks do not,
-# and TP overlap has no buffers for such layers.
+# NeMo's current scaling keeps the two end layers in BF16. NVIDIA's benchmarks do not, and
+# TP overlap has no buffers for such layers.
 _BF16_ENDS = {
     "first_last_layers_bf16": True,
     "num_layers_at_start_in_bf16": 1,
@@ -31,7 +20,10 @@ _BF16_ENDS = {
 def precision(job: NemoJob) -> Iterator[Change]:
     """Edit the recipe's plugin: a new one would lose what else the recipe set on it."""
     is_fp8, was = job.knob("precision") == "fp8", job.description["defaults"].get("precision")
-    if not job.changes("precision", *(("fp8_recipe", "fp8_params", "tp_comm_overlap") * is_fp8)):
+    is_current = is_fp8 and job.knob("fp8_recipe") == "current"
+    if is_current and was == "fp8" and job.knob("tp_comm_overlap") and job.expert_defaults:
+        yield Change(f"{job.parts['plugin']}.first_last_layers_bf16", False)  # the recipe's own
+    if not job.changes("precision", *(("fp8_recipe", "fp8_params") if is_fp8 else ())):
         return
     if was is None:
         raise SetupError(
@@ -48,8 +40,6 @@ def precision(job: NemoJob) -> Iterator[Change]:
         values |= _fp8_fields(job, recipe) if is_fp8 else {}
         if "nvfp4" in (was, job.knob("precision")):
             values["fp4"] = None if was == "nvfp4" else "e2m1"
-    elif recipe == "current" and job.expert_defaults:
-        values["first_last_layers_bf16"] = False
     values["fp8_param_gather" if job.has("fp8_param_gather") else "fp8_params"] = gather
     if gather and recipe == "mxfp8":
         job.require("mxfp8_params")

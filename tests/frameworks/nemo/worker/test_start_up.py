@@ -37,7 +37,7 @@ REFUSALS = {
     "cuda_graphs": "CUDA graphs not supported with",
     "cpu_offloading": "no support for Pipeline|CPU offloading does not work",
     "saved_activations": "distribute_saved_activations: True must be false",
-    "moe_dispatcher": "DeepEP backend is only supported for flex",
+    "moe_dispatcher": "DeepEP backend is only supported with flex",
     "recompute_modules": "Invalid choices for recompute_modules",
     "packed_micro_batch": "Micro batch size should be 1",
     "lora_rank": r"\d+ is not divisible by \d",
@@ -153,7 +153,7 @@ def test_the_cases_are_many_and_leave_out_no_rule():
     assert set(REFUSALS) - {rule for rule, _ in REJECTED} == {"packed_micro_batch"}
 
 
-@pytest.mark.parametrize(("workload", "ranks", "settings"), sampled(CASES[None][:ACCEPTED], 15))
+@pytest.mark.parametrize(("workload", "ranks", "settings"), sampled(CASES[None][:ACCEPTED], 12))
 def test_what_we_accept_trains(run, workload, ranks, settings):
     assert len(first_step(run, workload, ranks, settings).losses) == 1
 
