@@ -5,6 +5,7 @@ import json
 import logging
 import secrets
 from collections.abc import Callable
+from functools import partial
 from shlex import quote
 from typing import Any
 
@@ -98,7 +99,7 @@ class Preparation:
         def is_done(watch: Watch) -> bool:
             """With no enroot on the node, or no room for the file, jobs can still fetch it."""
             has_no_room = fault_of(watch, watch.log.fault).cause.name == "disk_full"
-            return watch.status.exit_code == 0 or has_no_room
+            return watch.status.exit_code == 0 or has_no_room or not needs_import()
 
         cluster = self._site.spec.cluster
         if needs_import():
@@ -121,7 +122,11 @@ class Preparation:
     def _run(self, words: str, is_done: Callable[[Watch], bool], **fields: Any) -> Watch:
         """`words` say what the job does, and `fields` are the Job's."""
         spec, study = self._site.spec, self._study
-        for _ in range(spec.cluster.max_retries + 1):
+        # A dead driver's job is seen to its end first. It may have had other work, so if this work
+        # is still undone after it, that is no failure.
+        find = partial(self._monitor.launcher.find, pending_job(spec, study))
+        inherited = 1 if self._monitor.retry.until_done(find) else 0
+        for attempt in range(-inherited, spec.cluster.max_retries + 1):
             logger.info(f"Preparation: {words}.")
             self._save()  # the next driver finds the job by the stored count of jobs
             job = dataclasses.replace(
@@ -132,6 +137,6 @@ class Preparation:
             study.spend(gpu_hours=watch.gpu_hours)
             if is_done(watch):
                 return watch
-            if fault_of(watch, watch.log.fault).cause.blame != Blame.CLUSTER:
+            if attempt >= 0 and fault_of(watch, watch.log.fault).cause.blame != Blame.CLUSTER:
                 break
         raise failure_of(f"The job to {words}", watch, spec)

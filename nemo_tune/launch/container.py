@@ -29,9 +29,9 @@ def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
     """The folders that the study names or implies, each with the key to change if it is unfit."""
     spec = site.spec
     workload, data = spec.workload, spec.workload.data
-    uses_hub = any(
-        [workload.checkpoint, workload.tokenizer != "null", data.source, spec.cluster.offline]
-    )
+    # With the home not mounted, the caches in it are the job's only way to what was fetched.
+    uses_hub = workload.checkpoint or workload.tokenizer != "null" or data.source
+    needs_caches = spec.expert_defaults or uses_hub
     parent = lambda path: path and str(PurePosixPath(path).parent)  # noqa: E731
     named: list[tuple[str | None, KeyPath]] = [
         (site.root, ("output",)),
@@ -47,7 +47,7 @@ def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
         (parent(data.source), ("workload", "data", "source")),
         *((parent(prefix), ("workload", "data", "files")) for prefix in data.files),
         (data.index_folder, ("workload", "data", "index_folder")),
-        *((path, ("cluster", "nemo_home")) for path in site.caches.values() if uses_hub),
+        *((path, ("cluster", "nemo_home")) for path in site.caches.values() if needs_caches),
     ]
     if job.action == Action.TRAIN:
         named += [

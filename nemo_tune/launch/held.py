@@ -168,7 +168,7 @@ class HeldLauncher(Launcher):
         if words and job.name not in self._steps:
             user, *_, root = words[2:] or (self._client.user, self._site.root)
             self._client.note_owner(user)
-            nodes, is_own = tuple(words[1].split(",")), bool(self._client.place_of(root))
+            nodes, is_own = tuple(words[1].split(",")), self._client.place_of(root) != "elsewhere"
             self._steps[job.name] = _Step(words[0], nodes, user, self.now(), is_own)
         return words[0] if words else None
 

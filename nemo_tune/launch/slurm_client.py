@@ -30,7 +30,8 @@ done"""
 _IS_GONE = """is_gone() { [ ! -e "$1" ] && LC_ALL=C ls -d "$1" 2>&1 | grep -q 'No such file'; }"""
 _PLACE = """\
 if [ {other} -ef {own} ] || [ {other} = "$(realpath -m {own})" ]; then echo here
-elif is_gone {other}; then echo gone; fi"""
+elif is_gone {other}; then echo unknown
+else echo elsewhere; fi"""
 
 
 class SlurmClient:
@@ -69,23 +70,23 @@ class SlurmClient:
         return rows_in(self.query(f"squeue {users} -ah -t all -n {names} -o '{SQUEUE_FORMAT}'"))
 
     def own_rows(self, job: Job, rows: Sequence[Row]) -> list[Row]:
-        """Those from the study's folder, or else the user's from a folder that has since moved."""
+        """Those from the study's folder, or else the user's from no known place."""
         places = {
             row: self.place_of(row.script.rpartition(f"/{job.folder}/")[0])
             for row in rows
             if row.name == job.name
         }
         own = [row for row, place in places.items() if place == "here"]
-        return own or [r for r, place in places.items() if place == "gone" and r.user == self.user]
+        return own or [r for r in places if places[r] == "unknown" and r.user == self.user]
 
     def place_of(self, root: str) -> str:
-        """`here` if that folder is the study's, `gone` if it is no more, and else nothing."""
+        """`here` if that folder is the study's, and `elsewhere` if it is another. It is `unknown`
+        if the folder has moved, or if a site's wrapper around sbatch hid the script's path."""
         if root == self._site.root:
             return "here"
-        return (
-            root
-            and self.query(_PLACE.format(other=quote(root), own=quote(self._site.root))).strip()
-        )
+        if not root:
+            return "unknown"
+        return self.query(_PLACE.format(other=quote(root), own=quote(self._site.root))).strip()
 
     def note_owner(self, user: str) -> None:
         """From now on list that user's jobs too."""

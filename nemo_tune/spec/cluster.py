@@ -18,8 +18,7 @@ from pydantic import (
 
 from nemo_tune.spec.document import typed
 from nemo_tune.spec.gpus import Gpu
-from nemo_tune.spec.secrets import is_secret as is_secret
-from nemo_tune.spec.secrets import mentions_secret
+from nemo_tune.spec.secrets import is_secret, mentions_secret
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nemo_tune import StudyError
-from tests.studies import SLURM, TINY_LLAMA
+from tests.studies import SLURM, TINY_LLAMA, until
 
 PYTHON = r"""#!/bin/bash
 field() { sed -n "s/^  \"$1\": \"\(.*\)\",\?$/\1/p" "$job"; }
@@ -16,6 +16,7 @@ if [ "$(field action)" = benchmark ]; then
   exit
 fi
 [ -e "$folder/error" ] && cat "$folder/error" && exit 1
+while [ -e "$folder/wait" ]; do sleep 0.1; done
 mkdir -p "$(field output)" && cd "$(field output)" || exit
 echo data >part && echo '{"part": 5}' >whole.json
 """
@@ -56,6 +57,20 @@ def test_only_what_is_missing_half_written_or_changed_is_prepared_on_one_task(
     (tmp_path / "data" / "mine.jsonl").write_text('{"input": "c", "output": "d"}\n')
     fine_tuning().run()
     assert preparations(tmp_path) == ["prepare_data"]
+
+
+@pytest.mark.slow
+def test_a_job_that_ended_with_no_driver_is_not_taken_for_the_next(fine_tuning, tmp_path):
+    (tmp_path / "wait").touch()
+    study = fine_tuning(max_retries=0)
+    driver = study.start()
+    until((tmp_path / "actions").exists)
+    driver.kill()
+    driver.wait()
+    (tmp_path / "wait").unlink()
+    until(lambda: list(study.output.glob("preparation/*/ended")))
+    assert study.run().winner
+    assert preparations(tmp_path) == ["import_checkpoint", "prepare_data"]
 
 
 def test_a_gated_model_stops_the_study_and_says_how_to_give_a_token(fine_tuning, tmp_path):

@@ -6,7 +6,9 @@ import re
 import pytest
 
 from nemo_tune import StudyError
-from tests.studies import SLURM
+from nemo_tune.launch import Job, Site
+from nemo_tune.launch.container import mounts_of
+from tests.studies import SLURM, TINY_LLAMA
 
 IMAGE = "nvcr.io#nvidia/nemo:25.11"
 ENROOT = """\
@@ -53,6 +55,7 @@ def test_an_import_that_fails_stops_the_study_before_any_trial(new_study, slurm,
     assert not study.records() and not list(study.output.glob("images/*"))
 
 
+@pytest.mark.exhaustive
 def test_with_no_room_for_the_file_each_job_fetches_the_image(new_study, slurm, enroot, caplog):
     enroot("echo 'Write failed because No space left on device'; exit 1")
     (record,) = new_study(space={"tp": 1}, cluster=SLURM | {"image": IMAGE}).run().records
@@ -109,3 +112,9 @@ def test_the_user_or_a_plain_study_has_the_last_word_on_the_flags(new_jobs, slur
 def test_a_segment_is_at_most_a_rack_and_divides_the_job(new_jobs, slurm, cluster, segment):
     script = script_of(new_jobs(**{"gpu": "gb200", "gpus_per_node": 4} | cluster))
     assert re.findall(r"--segment=(\d+)", script) == segment
+
+
+def test_a_recipes_caches_are_mounted_since_the_home_is_not(new_study, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    spec = new_study(workload=TINY_LLAMA, cluster=SLURM | {"image": IMAGE}).spec
+    assert f"{tmp_path}/hub:{tmp_path}/hub" in mounts_of(Site(spec), Job("t-0", "trials/0"))

@@ -15,8 +15,8 @@ HELD = SLURM | {"hold": True}
 
 @pytest.fixture
 def under_way(new_study, slurm):
-    def start(cluster, trainer=STALLS_ONCE, **sections):
-        study = new_study(trainer=trainer, cluster=cluster, search={"confirm": 0}, **sections)
+    def start(cluster):
+        study = new_study(trainer=STALLS_ONCE, cluster=cluster, search={"confirm": 0})
         driver = study.start()
         until(lambda: 1 in study.launched())
         return study, driver, max(study.spec.output_folder.glob("trials/*"))
@@ -46,10 +46,15 @@ def test_the_login_node_ends_the_driver_and_its_srun(under_way):
 
 
 @pytest.mark.exhaustive
-def test_the_disk_fills_under_a_job(under_way, slurm, small_disk):
-    study, driver, _ = under_way(SLURM, {"pace": 0.1}, output=small_disk)
+def test_the_disk_fills_under_a_job(new_study, slurm, small_disk, tmp_path):
+    steps = 'for i in $(seq 0 100); do echo "global_step: $i | train_step_timing in s: {tp}"; done'
+    script = f"touch {tmp_path}/up; until [ -e {tmp_path}/full ]; do sleep 0.1; done; {steps}"
+    workload, space = {"command": ["bash", "-c", script]}, {"tp": [1, 2]}
+    study = new_study(workload=workload, space=space, cluster=SLURM, output=small_disk)
+    driver = study.start()
+    until((tmp_path / "up").exists)
     (job,) = slurm.jobs()
-    shell(f"cat /dev/zero >{small_disk}/filler; true")
+    shell(f"cat /dev/zero >{small_disk}/filler; touch {tmp_path}/full")
     until(lambda: job not in slurm.jobs())
     (small_disk / "filler").unlink()
     assert driver.wait() == 0 and the_best_wins(study)

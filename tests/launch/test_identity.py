@@ -79,6 +79,12 @@ def test_a_study_under_another_path_keeps_its_job(new_jobs, slurm, tmp_path, way
     until(lambda: not slurm.jobs())
 
 
+def test_a_job_is_followed_where_a_wrapper_hides_its_script(new_jobs, slurm, wrap):
+    wrap("sbatch", 'exec $real "${@:1:$#-1}" <"${!#}"')
+    jobs, _ = running(new_jobs)
+    assert jobs.launcher.poll([jobs.job])[0].state == "running"
+
+
 @BOTH_WAYS
 def test_another_users_job_is_adopted(new_jobs, slurm, as_another_user, hold):
     _, job_id = running(new_jobs, hold=hold)
