@@ -8,7 +8,6 @@ from nemo_tune.outcomes import Blame, Role
 from nemo_tune.review.runs import Run, Verdict, by_candidate, trials
 from nemo_tune.storage import Record
 
-_MOST_RIVALS = 2
 # A gap of so many standard errors, which noise makes one time in 6, and in 40.
 _WORTH_A_JOB, _WORTH_A_WORD = 1.0, 2.0
 
@@ -28,14 +27,12 @@ def passing_stalls(runs: Sequence[Run]) -> Verdict:
 
 
 def close_leaders(runs: Sequence[Run], errors: float = _WORTH_A_JOB) -> list[Run]:
-    """The winner and its nearest rivals, if they are within that many standard errors of it."""
-    winner, *others = _measured(runs) or [[]]
-    rivals = [
-        group
-        for group in others[:_MOST_RIVALS]
-        if _cost(group) / _cost(winner) - 1 < errors * hypot(_error(group), _error(winner))
-    ]
-    return [group[0] for group in (winner, *rivals)] if rivals else []
+    """The winner and the runner-up, if they are within that many standard errors."""
+    if len(groups := _measured(runs)) < 2:
+        return []
+    winner, rival = groups[:2]
+    is_close = _cost(rival) / _cost(winner) - 1 < errors * hypot(_error(rival), _error(winner))
+    return [winner[0], rival[0]] if is_close else []
 
 
 def leaders(runs: Sequence[Run], records: Sequence[Record]) -> Verdict:
