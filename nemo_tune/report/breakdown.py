@@ -5,9 +5,8 @@ from nemo_tune.report import findings
 from nemo_tune.report.leaders import leading_trials
 from nemo_tune.storage import StoredStudy
 
-# The parts of a step beside the model's own arithmetic: each one's name, and what shrinks it.
+# The parts of a step beside the model's own kernels: each one's name, and what shrinks it.
 _OVERHEADS = {
-    "memory_bound": ("memory-bound kernels", "fused kernels"),
     "host": ("waiting for the host", "a larger micro batch, a lower tp or CUDA graphs"),
     "recompute": ("recomputation", "more memory to spare"),
     "tensor_traffic": ("tensor-parallel traffic", "a lower tp or tp_comm_overlap"),
@@ -38,8 +37,7 @@ def holding_back(study: StoredStudy, breakdowns: Breakdowns) -> str:
     if not study.winner or not (winner := breakdowns.get(study.winner.number)):
         return ""
     shares = {name: part / winner.step_time_s for name, part in winner.time._asdict().items()}
-    # Every layout pays for the memory-bound kernels, so they hold back none in particular.
-    largest = max((name for name in _OVERHEADS if name != "memory_bound"), key=shares.__getitem__)
+    largest = max(_OVERHEADS, key=shares.__getitem__)
     name, remedy = _OVERHEADS[largest]
     kernels = shares["matmul"] + shares["attention"] + shares["memory_bound"]
     said = (

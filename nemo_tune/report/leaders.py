@@ -68,19 +68,13 @@ def _leaders_table(study: StoredStudy) -> Table:
     shared = findings.shared_settings([trial.settings for trial in shown])
     columns["settings"] = [findings.settings_text(trial.settings, shared) for trial in shown]
     notes = [_ESTIMATE_NOTE] * (0 in runs) + [f"In every row: {shared}"] * bool(shared)
-    return Table.of(_leaders_title(study, sum(map(bool, runs))), columns, notes)
+    return Table.of(_leaders_title(study), columns, notes)
 
 
-def _leaders_title(study: StoredStudy, count: int) -> str:
-    metrics, total = [figure.label for figure in metrics_of(study)], len(study.standings)
-    share = f" {count} of {total:,} results" * (count < total)
-    title = (
-        f"Pareto front of {' and '.join(metrics)}"
-        if metrics[1:]
-        else f"Best{share} by {metrics[0]}"
-    )
-    first, last = findings.window(study)
-    return f"{title}, over steps {first}-{last}"
+def _leaders_title(study: StoredStudy) -> str:
+    metrics, (first, last) = [figure.label for figure in metrics_of(study)], findings.window(study)
+    kind = "Pareto front of" if metrics[1:] else "Best by"
+    return f"{kind} {' and '.join(metrics)}, over steps {first}-{last}"
 
 
 def _winners_table(study: StoredStudy, knobs: Sequence[str]) -> Table:

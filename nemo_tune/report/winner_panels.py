@@ -54,13 +54,13 @@ def _days_against_cost(study: StoredStudy) -> list[Chart]:
             line["y"].append(run.cost or run.gpu_hours)
             line["text"].append(f"{counted(group.nodes, 'node')}, {scaling:.0%}")
             y_title = "cost" if run.cost else "GPU-hours"
-    style = {"mode": "lines+markers+text", "textposition": "top center", "cliponaxis": False}
+    style = {"mode": "lines+markers+text", "textposition": "top right", "cliponaxis": False}
     style |= {"marker": {"size": 10}, "hovertemplate": "%{text}<br>%{x:.3~r} days, %{y:,.3~r}"}
     layout = axes("days", y_title, {"rangemode": "tozero"})
     layout |= {
         "showlegend": len(lines) > 1,
         "colorway": [GREEN, BLUE],
-        "margin": {"t": 30, "r": 50},
+        "margin": {"t": 30, "r": 100},
     }
     return [Chart("", [line | style for line in lines.values()], layout)] if lines else []
 
