@@ -16,7 +16,6 @@ from tests.studies import NEMO_TUNE, TINY_LLAMA, nemo_tune
 READERS = (
     ["status"],
     ["logs"],
-    ["stop"],
     ["report"],
     ["export", "--format=csv"],
     ["dashboard"],
@@ -58,7 +57,7 @@ def test_bad_input_exits_2_before_anything_is_launched(new_study, capsys, words)
     assert not said.out and not study.output.exists()
 
 
-@pytest.mark.parametrize("words", READERS)
+@pytest.mark.parametrize("words", [*READERS, ["stop"]])
 def test_a_study_that_has_not_run_says_so_and_exits_1(new_study, capsys, words):
     study = new_study()
     assert main([*words, str(study.file)]) == 1

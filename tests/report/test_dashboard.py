@@ -109,7 +109,7 @@ def test_it_outlasts_a_locked_database_and_follows_the_driver(served):
         assert len(trials(address)) == 3
     shutil.rmtree(Path(read_study(read(file)).records[0].log).parent)
     run_study(read(file), on_update=lambda _: trials(address))
-    until(lambda: len(trials(address)) == 6)
+    until(lambda: len(trials(address)) == 7)  # the crash runs twice
 
 
 def test_a_port_that_cannot_be_used(replayed):
