@@ -1,11 +1,11 @@
 """The Python that has Megatron-Bridge and Megatron Core, which NeMo's environment cannot hold."""
 
 import os
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.studies import ROOT, lacking
+
 CPU_SHIM = ROOT / "nemo_tune/frameworks/bridge/worker/cpu_shim.py"
 
 
@@ -14,6 +14,5 @@ def bridge_python():
     """Its path, as text."""
     folder = ROOT / (os.environ.get("BRIDGE_ENV") or ".venv-bridge")
     if not any(folder.glob("lib/python3*/site-packages/megatron/bridge")):
-        reason = f"{folder} has no Megatron-Bridge: run tests/environments/bridge {folder}"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        lacking(f"{folder} has no Megatron-Bridge: run tests/environments/bridge {folder}")
     return str(folder / "bin" / "python")

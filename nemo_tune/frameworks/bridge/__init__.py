@@ -21,10 +21,10 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
 
-# The rules of Core 0.19, which Bridge 0.6 has, are those of 0.21 wherever a knob is concerned.
+# No rule of ours tells Bridge 0.8's Megatron Core from 0.19, which Bridge 0.6 has.
 RELEASE = Release("Megatron-Bridge", core=(0, 21), refills_mxfp8_params=True)
 # The knobs that a benchmark recipe's variables were chosen for.
-_SHAPE_VARIABLES = ("tp", "pp", "cp", "ep", "fsdp", "cuda_graphs", "moe_dispatcher", "deepep")
+_VARIABLES_FOLLOW = ("tp", "pp", "cp", "ep", "fsdp", "cuda_graphs", "moe_dispatcher", "deepep")
 
 
 class Bridge(Framework):
@@ -64,7 +64,7 @@ class Bridge(Framework):
         known = self._catalogued()
         if known and known["parts"]["source"].startswith(BENCHMARKS):
             own = known["defaults"]
-            if all(settings.get(knob) == own.get(knob) for knob in _SHAPE_VARIABLES):
+            if all(settings.get(knob) == own.get(knob) for knob in _VARIABLES_FOLLOW):
                 return {}
         variables = job_environment(settings, gpu, expert_defaults=True)
         if gpu and settings.get("moe_dispatcher") == "flex" and not settings.get("deepep"):

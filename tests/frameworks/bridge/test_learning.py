@@ -101,10 +101,3 @@ def test_settings_learn_as_the_plain_run_does(run, job_for, plain, kind, ranks, 
     is_split = kind == "lora" and ("tp" in settings or "pp" in settings)
     tolerance = SPLIT_ADAPTERS_TOLERANCE if is_split else TOLERANCE
     assert ran.losses == pytest.approx(plain(kind), abs=tolerance)
-
-
-@pytest.mark.exhaustive
-def test_unmended_vp_at_pp_2_would_learn_otherwise(run, job_for, plain):
-    job = job_for("dense", VP, 2)
-    job["workload"]["overrides"]["model.batch_p2p_comm"] = True
-    assert run(job).losses != pytest.approx(plain("dense"), abs=TOLERANCE)

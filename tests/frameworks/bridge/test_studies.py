@@ -12,7 +12,7 @@ from tests.environments.bridge_python import CPU_SHIM
 from tests.servers import free_ports, shell
 from tests.studies import ROOT, SLURM, nemo_tune, until
 
-from .jobs import LEARNS, TINY, losses_in
+from .jobs import TINY, losses_in
 
 SHORT = {"steps": [3, 6]}
 ONCE = {"baseline": False, "confirm": 0, "early_stop": False}
@@ -62,7 +62,8 @@ def tuned_example(tmp_path, python, *changes):
     """The example study of a config.json alone: its exported recipe, and its winner's losses."""
     shutil.copytree(ROOT / "studies/models", tmp_path / "models")
     study = shutil.copy(ROOT / "studies/cpu-bridge.yaml", tmp_path)
-    overrides = LEARNS | {"train.train_iters": 21, "validation.eval_iters": 0}
+    # The export has the recipe's own length and warm-up, and is made to leave early.
+    overrides = {"optimizer.lr": 0.2, "train.exit_interval": 21, "validation.eval_iters": 0}
     overrides |= {"logger.log_interval": 1, "checkpoint.save": None}
     changes += (f"cluster.python={python}", f"workload.overrides={json.dumps(overrides)}")
     sets = [

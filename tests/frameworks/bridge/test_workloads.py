@@ -65,7 +65,7 @@ def test_fine_tuning_starts_at_hugging_faces_own_loss(bridge, run, sample, tmp_p
     workload = {"task": "sft", "checkpoint": checkpoint, "data": str(tmp_path / "one.jsonl")}
     run(tiny_job(workload=workload, action="prepare_data", output=tmp_path / "data"))
     ran = run(tiny_job(ONE_PASS, 1, workload, prepared={"data": tmp_path / "data"}, steps=1))
-    theirs = bridge.value("samples:hf_loss", checkpoint, *example.values())
+    theirs = bridge.value("live:hf_loss", checkpoint, tmp_path / "data")
     assert ran.losses == [pytest.approx(theirs, abs=0.03)]
 
 
@@ -100,7 +100,8 @@ EXPERTS = SMALL | {"experts": 4, "top_k": 2, "expert_ffn_hidden": 32, "head_size
     ids=str,
 )
 def test_other_recipes_train_once_they_are_small(run, workload):
-    assert len(run(tiny_job(ONE_PASS, 1, {"model": SMALL} | workload)).losses) == 3
+    settings = ONE_PASS | {"recompute": "none"}  # only a GPU can recompute the experts' activation
+    assert len(run(tiny_job(settings, 1, {"model": SMALL} | workload)).losses) == 3
 
 
 def test_a_users_own_recipe_is_described_and_needs_no_hub(run, tmp_path):

@@ -6,10 +6,15 @@ from .job import BridgeJob
 
 
 def adapt(cfg: Any, job: BridgeJob) -> None:
-    train, logger = cfg.train, cfg.logger
-    train.train_iters, train.exit_interval, train.exit_duration_in_mins = job.steps, None, None
-    if train.train_samples:  # its schedule counts samples too
-        train.train_iters, train.train_samples = None, job.steps * train.global_batch_size
+    train, scheduler, logger = cfg.train, cfg.scheduler, cfg.logger
+    # The learning rate keeps the real run's schedule, which Bridge would squeeze into these steps.
+    if train.train_samples:
+        scheduler.lr_decay_samples = scheduler.lr_decay_samples or train.train_samples
+        train.train_samples = job.steps * train.global_batch_size
+    else:
+        scheduler.lr_decay_iters = scheduler.lr_decay_iters or train.train_iters
+        train.train_iters = job.steps
+    train.exit_interval = train.exit_duration_in_mins = None
     train.num_epochs = train.eval_iters = train.rampup_batch_size = None
     cfg.validation.eval_iters = 0
     cfg.validation.eval_global_batch_size = cfg.validation.eval_micro_batch_size = None

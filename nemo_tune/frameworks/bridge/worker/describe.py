@@ -9,10 +9,9 @@ from megatron.bridge.training.mixed_precision import get_mixed_precision_config
 from megatron.bridge.utils.cuda_graph import is_full_iteration_cuda_graph
 from megatron.core.transformer.pipeline_parallel_layer_layout import PipelineParallelLayerLayout
 
-from ...megatron.worker.knobs import is_remarkable, layout_text, recompute_in
+from ...megatron.worker.knobs import FP8_RECIPES, is_remarkable, layout_text, recompute_in
 from ...megatron.worker.shape import PER_LAYER, shape_of
 from .container import EDITOR, at
-from .knobs import FP8_RECIPES
 from .paths import DEPENDENT_OPTIONS, DIRECT_PATHS, OPTION_PATHS, OVERLAP_OWNERS
 
 _GPT2_VOCAB = 50257  # for a GPT that leaves its vocabulary to the tokenizer

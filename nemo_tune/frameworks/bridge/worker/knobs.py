@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...megatron.worker.knobs import model_changes, names_in
+from ...megatron.worker.knobs import FP8_RECIPES, model_changes, names_in
 from ...worker.edits import Change, New, Symbol
 from ...worker.messages import SetupError
 from .job import BridgeJob
@@ -15,18 +15,7 @@ _ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "g
 _BF16 = Symbol("torch.bfloat16")
 _PRECISION = "megatron.bridge.training.mixed_precision.MixedPrecisionConfig"
 
-# The fields of Bridge's own presets. As in NVIDIA's benchmarks, no layer stays in BF16.
-FP8_RECIPES: dict[str, dict[str, Any]] = {
-    "delayed": {
-        "fp8": "hybrid",
-        "fp8_recipe": "delayed",
-        "fp8_amax_history_len": 1024,
-        "fp8_amax_compute_algo": "max",
-    },
-    "current": {"fp8": "hybrid", "fp8_recipe": "tensorwise"},
-    "blockwise": {"fp8": "hybrid", "fp8_recipe": "blockwise"},
-    "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
-}
+# As in NVIDIA's benchmarks, a new precision leaves no layer in BF16.
 _UNQUANTIZED = {
     "fp8": None,
     "fp4": None,

@@ -31,7 +31,7 @@ def overlap(job: BridgeJob) -> Iterator[Change]:
 
 def _flags(job: BridgeJob) -> dict[str, Any]:
     flags = {knob: job.knob(knob) for knob in OVERLAP_OWNERS}
-    # At pp 2 both neighbours are one rank, and batched sends to the chunks get mixed up.
+    # At pp 2 both neighbours are one rank, and Core 0.19 mixes up batched sends to its chunks.
     if job.knob("overlap_p2p_comm") or (job.knob("vp") > 1 and job.knob("pp") == 2):
         flags["batch_p2p_comm"] = False
     if job.knob("defer_embedding_wgrad_compute") and job.changes("defer_embedding_wgrad_compute"):

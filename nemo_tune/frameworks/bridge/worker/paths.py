@@ -115,6 +115,7 @@ DEPENDENT_OPTIONS: dict[str, dict[str, Any]] = {
         "comm_overlap.delay_wgrad_compute": False,
         "comm_overlap.overlap_moe_expert_parallel_comm": False,
         "model.fine_grained_activation_offloading": False,
+        "model.layernorm_zero_centered_gamma": False,
         "model.moe_use_grouped_tensor": False,
         "model.use_transformer_engine_full_layer_spec": False,
         "model.use_transformer_engine_op_fuser": False,

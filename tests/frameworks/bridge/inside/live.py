@@ -41,6 +41,24 @@ def hf_checkpoint(folder, config):
     return folder
 
 
+def hf_loss(checkpoint, data):
+    """Hugging Face's own loss on the answer of the first example, as Bridge tokenizes it."""
+    import torch
+    import transformers
+    from megatron.bridge.data.builders import GPTSFTDatasetBuilder, GPTSFTDatasetConfig
+    from megatron.bridge.training.config import TokenizerConfig
+    from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
+
+    named = TokenizerConfig(tokenizer_type="HuggingFaceTokenizer", tokenizer_model=checkpoint)
+    config = GPTSFTDatasetConfig(dataset_root=data, seq_length=32)
+    example = GPTSFTDatasetBuilder(config, build_tokenizer(named)).build()[0][0]
+    tokens = torch.tensor([example["input_ids"]])
+    labels = tokens.clone()
+    labels[0, : example["answer_start_idx"]] = -100
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint)
+    return model(tokens, labels=labels).loss.item()
+
+
 def _built(job):
     from nemo_tune_worker.bridge.worker.job import BridgeJob
     from nemo_tune_worker.bridge.worker.running import job_recipe
