@@ -77,7 +77,7 @@ TABLES: dict[str, Callable[[Bench], None]] = {
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("../shared/sweeps"))
+    parser.add_argument("folder", type=Path, help="of folders, each with a replay study.yaml")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="these tables")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))

@@ -21,8 +21,6 @@ from nemo_tune.storage import read_study
 from nemo_tune.storage.database import connect
 from nemo_tune.storage.parameters import Parameters
 
-_SLOWER = 1.3  # the stored results are made this much worse, so that the search has cause to go on
-
 
 def resume(trials: int, folder: Path) -> tuple[float, float]:
     """The CPU seconds and the peak megabytes of the whole command, its report included."""
@@ -43,14 +41,18 @@ def write_long_study(trials: int, folder: Path) -> Path:
     valid = build_space(read(study | {"space": study["space"] | more})).valid
     rows = [row for row in synthetic_rows(valid, 0).values() if row.status == "ok"]
     folder.mkdir(parents=True)
-    write_table(random.Random(0).sample(rows, 2 * trials), folder / "table.csv")
+    # The slower half has run, so that the search has cause to go on.
+    rows = sorted(
+        random.Random(0).sample(rows, 2 * trials), key=lambda row: -(row.step_time_s or 0)
+    )
+    write_table(rows, folder / "table.csv")
     replay = {
         "workload": {key: value for key, value in study["workload"].items() if key != "command"},
         "cluster": study["cluster"] | {"executor": "replay", "table": "table.csv"},
     }
     (file := folder / "long.yaml").write_text(json.dumps(replay))
 
-    spec = read(file, ["search.budget.trials=1"])
+    spec = read(file, ["search.budget.trials=1", "search.sampler=grid"])
     first = run_study(spec).records[0].resolved
     space, stored = (
         build_space(spec),
@@ -61,7 +63,7 @@ def write_long_study(trials: int, folder: Path) -> Path:
     others = [candidate for candidate in space.valid if candidate.resolved != first]
     for number, candidate in enumerate(others[: trials - 1]):
         row = space.rows[candidate]
-        time_s, steps = _SLOWER * (row.step_time_s or 0), 8 if number % 10 else 101
+        time_s, steps = row.step_time_s or 0, 8 if number % 10 else 101
         record = replace(
             planned(candidate),
             job_id=f"replay-{number}",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from nemo_tune.experience.sources import gather, source_of
 from nemo_tune.experience.studies import Unusable, as_run, history_of
 from nemo_tune.search import Experience, History
-from nemo_tune.search.corrected import Corrected, corrected, verdict_on
+from nemo_tune.search.corrected import Corrected, corrected, hindsight_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
@@ -61,10 +61,10 @@ def learned_lines(experience: Experience, study: StoredStudy | None = None) -> l
 def _how_it_held(experience: Experience, study: StoredStudy) -> list[str]:
     spec, scenario = as_run(study)
     history: History = history_of(study, scenario)
-    if not (verdict := verdict_on(experience.sources, spec, history)):
+    if not (hindsight := hindsight_of(experience.sources, spec, history)):
         return []
     return [
-        f"That foretold this study's step times with a median error of {verdict.error:.0%}, "
-        f"against {verdict.blind_error:.0%} for the estimates alone. "
-        f"The search ended with {verdict.trust:.0%} trust in it."
+        f"That foretold this study's step times with a median error of {hindsight.error:.0%}, "
+        f"against {hindsight.blind_error:.0%} for the estimates alone. "
+        f"The search ended with {hindsight.trust:.0%} trust in it."
     ]

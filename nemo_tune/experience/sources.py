@@ -11,7 +11,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.experience.logs import job_in_log
 from nemo_tune.experience.studies import Unusable, as_run, history_of, stored_studies
 from nemo_tune.search import Experience, History
-from nemo_tune.search.past import Source, past_jobs
+from nemo_tune.search.past import PastStudy, past_jobs
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy
 
@@ -50,13 +50,13 @@ def studies_beside(folder: Path) -> list[str]:
     return usable
 
 
-def source_of(study: StoredStudy, name: str, entry: str) -> Source:
+def source_of(study: StoredStudy, name: str, entry: str) -> PastStudy:
     spec, scenario = as_run(study)
     history = history_of(study, scenario)
     return _source(history, spec.workload.framework, study.state.uid, name, entry)
 
 
-def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[Source]:
+def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[PastStudy]:
     """A study never learns from itself, though a glob may match it."""
     if path.is_dir():
         if not (path / "study.db").exists() and path != spec.output_folder:
@@ -82,7 +82,7 @@ def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[Source]:
             yield source_of(study, name, entry)
 
 
-def _source(history: History, framework: str, uid: str, name: str, entry: str) -> Source:
+def _source(history: History, framework: str, uid: str, name: str, entry: str) -> PastStudy:
     if not history:
         raise Unusable("it has no job that trained or ran out of memory")
     gpu = history[0].candidate.scenario.gpu
@@ -91,7 +91,7 @@ def _source(history: History, framework: str, uid: str, name: str, entry: str) -
             "its jobs have no estimates to correct, which need the model's shape, "
             "the sequence length, the global batch and cluster.gpu"
         )
-    return Source(uid, name, entry, framework, gpu.name, gpu.memory_gb, jobs)
+    return PastStudy(uid, name, entry, framework, gpu.name, gpu.memory_gb, jobs)
 
 
 def _shown(path: str, folder: Path) -> str:

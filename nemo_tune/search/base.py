@@ -71,7 +71,8 @@ class Search(ABC):
         candidate, best_s = leader
         # Where the leader itself began slowly, so may this job.
         its_job = next(job for job in reversed(ended) if job.candidate == candidate)
-        bar_s = max(best_s, least_step_time_s(first_steps(its_job, running), window_start) or 0)
+        its_start = first_steps(its_job, max(running.step_times))
+        bar_s = max(best_s, least_step_time_s(its_start, window_start) or 0)
         if self._goal.cost(running.candidate, least) <= self._goal.cost(candidate, bar_s):
             return None
         seen = screened_step_time_s(running.step_times) or least

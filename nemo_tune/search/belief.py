@@ -68,7 +68,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Reading:
     row: int
     level: float  # the log of its result
     noise: float  # as a share of the result
@@ -120,18 +120,28 @@ class Belief:
 
 
 def belief_of(
-    scale: Scale, priors: Sequence[Prior], results: Sequence[Evidence], pending: Sequence[int] = ()
+    scale: Scale,
+    priors: Sequence[Prior],
+    results: Sequence[Reading],
+    pending: Sequence[int] = (),
+    gpus: Array | None = None,
 ) -> Belief:
     """The first prior knows only the estimates. Any others have learned from the past.
 
     A pending row counts as if it had come out as expected, so its neighbours lose appeal.
     """
     rows = np.array([*(result.row for result in results), *pending], dtype=int)
-    levels, known, luck = np.array([result.level for result in results]), rows[: len(results)], 0.0
+    levels, known = np.array([result.level for result in results]), rows[: len(results)]
+    luck = np.zeros(len(scale.estimate))
     if scale.skew and results:
-        # The past tells the level, so a few slow results move it no sooner than one does.
-        scale = _levelled(scale, known, levels, len(known) if len(priors) == 1 else 1)
-        luck = _luck(scale[known], levels)
+        has_past = len(priors) > 1
+        shift = np.full(len(luck), _level_shift(scale[known], levels, has_past))
+        sizes = np.zeros(len(luck)) if gpus is None else gpus
+        for size in np.unique(sizes[known]):  # a cluster may be slow or erratic only for large jobs
+            theirs, their_levels = scale[known[sizes[known] == size]], levels[sizes[known] == size]
+            shift[sizes == size] = moved = _level_shift(theirs, their_levels, has_past)
+            luck[sizes == size] = _luck(theirs, their_levels - moved)
+        scale = Scale(scale.estimate + shift, scale.skew)
     noise = np.array([result.noise for result in results]) * scale[known].slope(levels)
     noise = np.append(noise, [0.01] * len(pending))
     fits = [_Fit(prior, rows, scale[known].error(levels), noise, luck) for prior in priors]
@@ -146,11 +156,12 @@ def belief_of(
     return Belief(scale, kept, means, spreads, trust=weights.sum(axis=1))
 
 
-def _levelled(scale: Scale, rows: Array, levels: Array, count: int) -> Scale:
+def _level_shift(scale: Scale, levels: Array, has_past: bool) -> float:
     """A skewed scale holds only near the estimates. If all the results are far off, they move."""
-    nearest, (low, high) = (levels - scale.estimate[rows]).min(), _NEAR_RATIOS
-    allowed = nearest.clip(np.log(low), np.log(high + _UNLUCKY_RATIO / (1 + count)))
-    return Scale(scale.estimate + nearest - allowed, scale.skew)
+    nearest, (low, high) = (levels - scale.estimate).min(), _NEAR_RATIOS
+    # The past tells the level, so with it many slow results move it no further than one does.
+    high += _UNLUCKY_RATIO / (2 if has_past else 1 + len(levels))
+    return float(nearest - nearest.clip(np.log(low), np.log(high)))
 
 
 def _luck(scale: Scale, levels: Array) -> float:
@@ -167,7 +178,7 @@ def _luck(scale: Scale, levels: Array) -> float:
 class _Fit:
     """One prior against the results, at each point of the grid of scales and scatters."""
 
-    def __init__(self, prior: Prior, rows: Array, errors: Array, noise: Array, luck: float) -> None:
+    def __init__(self, prior: Prior, rows: Array, errors: Array, noise: Array, luck: Array) -> None:
         """`errors` are those of the first rows. The other rows are pending."""
         self._prior, self._luck, known = prior, luck, len(errors)
         residuals = errors - prior.mean[rows[:known]]
@@ -177,7 +188,7 @@ class _Fit:
 
         self._grid = np.array([*itertools.product(_SCALES, _SCATTERS)])
         scales, scatters = self._grid.T[:, :, None]
-        own = (scatters * prior.scatter[rows]) ** 2 + noise**2 + luck**2
+        own = (scatters * prior.scatter[rows]) ** 2 + noise**2 + luck[rows] ** 2
         signal = scales[:, :, None] ** 2 * self._shared[:, rows]
         factors = np.linalg.cholesky(signal + own[:, :, None] * np.eye(len(rows)))
         self._whiten = np.linalg.inv(factors)

@@ -12,7 +12,7 @@ from nemo_tune.search.features import Array, table_of
 from nemo_tune.search.forecast import Forecast
 from nemo_tune.search.goal import Goal
 from nemo_tune.search.history import History
-from nemo_tune.search.past import PastJob, Source, past_jobs
+from nemo_tune.search.past import PastJob, PastStudy, past_jobs
 from nemo_tune.search.priors import TIME_SPREADS
 from nemo_tune.search.threads import one_blas_thread
 from nemo_tune.search.timings import timings_of
@@ -42,7 +42,7 @@ class Corrected:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Hindsight:
     """How well the past foretold a study's own step times. Errors are medians, as shares."""
 
     jobs: int
@@ -53,7 +53,7 @@ class Verdict:
 
 @one_blas_thread()
 def corrected(
-    spec: Spec, candidates: Sequence[Candidate], history: History, past: Sequence[Source]
+    spec: Spec, candidates: Sequence[Candidate], history: History, past: Sequence[PastStudy]
 ) -> dict[Candidate, Corrected]:
     """Empty without estimates. The parts of a candidate that ran add up to what it measured."""
     rows = list(dict.fromkeys([*candidates, *(job.candidate for job in history)]))
@@ -86,7 +86,7 @@ def corrected(
     }
 
 
-def verdict_on(past: Sequence[Source], spec: Spec, history: History) -> Verdict | None:
+def hindsight_of(past: Sequence[PastStudy], spec: Spec, history: History) -> Hindsight | None:
     """None until a job is timed, or if the past has no step times to offer."""
     if not (timings := timings_of(history)):
         return None
@@ -99,7 +99,7 @@ def verdict_on(past: Sequence[Source], spec: Spec, history: History) -> Verdict 
         float(np.median(abs(np.exp(forecast.time_scale.level(prior.mean)[rows]) / times_s - 1)))
         for prior in forecast.time_priors
     )
-    return Verdict(len(rows), informed, blind, float(forecast.step_times(history).trust[1]))
+    return Hindsight(len(rows), informed, blind, float(forecast.step_times(history).trust[1]))
 
 
 def _time_factors(jobs: Sequence[PastJob]) -> Array:

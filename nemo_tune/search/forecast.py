@@ -9,11 +9,11 @@ import numpy as np
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import MARGIN
-from nemo_tune.search.belief import Belief, Evidence, Scale, belief_of
+from nemo_tune.search.belief import Belief, Reading, Scale, belief_of
 from nemo_tune.search.features import Array, features_of
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import History
-from nemo_tune.search.past import Source
+from nemo_tune.search.past import PastStudy
 from nemo_tune.search.priors import custom_prior, memory_prior, memory_scale, time_prior, time_scale
 from nemo_tune.search.survival import Survival
 from nemo_tune.search.threads import one_blas_thread
@@ -49,7 +49,7 @@ class Forecast:
         spec: Spec,
         candidates: Sequence[Candidate],
         goal: Goal,
-        past: Sequence[Source] = (),
+        past: Sequence[PastStudy] = (),
         narrowing: float = _NARROWING,
     ) -> None:
         """Every job of a history that it is shown must be of one of these candidates."""
@@ -128,12 +128,13 @@ class Forecast:
 
     def _time_belief(self, history: History) -> tuple[Belief, Levels]:
         results = [
-            Evidence(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
+            Reading(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
             for candidate, timing in timings_of(history).items()
         ]
         levels = {result.row: result.level for result in results}
         pending = self._pending(history, set(levels))
-        return belief_of(self.time_scale, self.time_priors, _most_telling(results), pending), levels
+        results, gpus = _most_telling(results), self.features.gpus
+        return belief_of(self.time_scale, self.time_priors, results, pending, gpus), levels
 
     def _value_belief(self, index: int, history: History) -> tuple[Belief, Levels]:
         """For a metric that only a whole job tells."""
@@ -143,7 +144,7 @@ class Forecast:
             if job.outcome == Outcome.OK and job.values and np.isfinite(job.values[index])
         }
         levels = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
-        results = [Evidence(row, level, WINDOW_ERROR) for row, level in levels.items()]
+        results = [Reading(row, level, WINDOW_ERROR) for row, level in levels.items()]
         scale, prior = Scale(np.zeros(len(self.features.row))), custom_prior(self.features)
         if self._goal.metrics[index] == PEAK_MEMORY.name:
             scale, prior = memory_scale(self.features), memory_prior(self.features)
@@ -157,7 +158,7 @@ class Forecast:
         return [row for row in rows if row not in answered]
 
 
-def _most_telling(results: list[Evidence]) -> list[Evidence]:
+def _most_telling(results: list[Reading]) -> list[Reading]:
     """Of many results: the best, the latest, and an even sample of all."""
     if len(results) <= _MOST_RESULTS:
         return results

@@ -17,7 +17,7 @@ from nemo_tune.search.features import Array
 from nemo_tune.search.forecast import Forecast, Prospects
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
-from nemo_tune.search.past import Source
+from nemo_tune.search.past import PastStudy
 from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.search.switches import Switches
 from nemo_tune.search.timings import Timing, timings_of
@@ -51,7 +51,7 @@ class GuidedSearch(Search):
         self,
         space: Space,
         goal: Goal,
-        past: Sequence[Source] = (),
+        past: Sequence[PastStudy] = (),
         only: Sequence[Candidate] | None = None,
     ) -> None:
         """With `only`, it chooses among those candidates and flips nothing."""

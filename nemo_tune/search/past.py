@@ -31,7 +31,7 @@ class PastJob:
 
 
 @dataclass(frozen=True)
-class Source:
+class PastStudy:
     """One earlier study, or one log."""
 
     uid: str  # tells a source that two paths lead to
@@ -45,7 +45,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Experience:
-    sources: tuple[Source, ...] = ()
+    sources: tuple[PastStudy, ...] = ()
     unused: dict[str, str] = field(default_factory=dict)  # name: the reason
 
     def plain(self) -> dict[str, Any] | None:
@@ -58,7 +58,7 @@ class Experience:
         if not plain:
             return cls()
         sources = (
-            Source(**source | {"jobs": tuple(PastJob(**job) for job in source["jobs"])})
+            PastStudy(**source | {"jobs": tuple(PastJob(**job) for job in source["jobs"])})
             for source in plain["sources"]
         )
         return cls(tuple(sources), dict(plain["unused"]))

@@ -60,7 +60,7 @@ def time_prior(features: Features) -> Prior:
     return Prior(
         mean=np.zeros(len(shares)),
         anchored=True,
-        trends=np.hstack([shares * TIME_SPREADS, knob_trends(features)]),
+        trends=_by_size(np.hstack([shares * TIME_SPREADS, knob_trends(features)]), features.gpus),
         places=features.coordinates / _REACH,
         smooth=smooth,
         scatter=scatter,
@@ -103,6 +103,15 @@ def custom_prior(features: Features) -> Prior:
 def knob_trends(features: Features) -> Array:
     is_size = np.isin(features.knobs, [*SIZE_KNOBS])
     return np.asarray(features.coordinates * np.where(is_size, _ESTIMATED_KNOB, UNKNOWN_KNOB))
+
+
+def _by_size(trends: Array, gpus: Array) -> Array:
+    """Where the number of GPUs varies, each number has a level and half the trends of its own."""
+    if len(sizes := np.unique(gpus)) == 1:
+        return trends
+    shared = trends * 0.5**0.5
+    own = np.column_stack([shared, np.full(len(gpus), _LEVEL / 2)])
+    return np.hstack([shared, *(own * (gpus == size)[:, None] for size in sizes)])
 
 
 def _rough_prior(features: Features) -> Prior:

@@ -12,10 +12,10 @@ from scipy.special import expit, softmax
 
 from nemo_tune.estimate import MemoryParts
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.belief import Evidence, belief_of
+from nemo_tune.search.belief import Reading, belief_of
 from nemo_tune.search.features import SIZE_KNOBS, Array, Features, table_of
 from nemo_tune.search.history import History, Observation
-from nemo_tune.search.past import Source
+from nemo_tune.search.past import PastStudy
 from nemo_tune.search.priors import memory_prior, memory_scale
 from nemo_tune.search.transfer import TRUST
 
@@ -46,7 +46,7 @@ class _Seen:
 
 
 class Survival:
-    def __init__(self, features: Features, seed: int, past: Sequence[Source] = ()) -> None:
+    def __init__(self, features: Features, seed: int, past: Sequence[PastStudy] = ()) -> None:
         self._features = features
         draw = np.random.default_rng(seed)
         shape = (_DRAWS, len(_FACTOR_MEANS))
@@ -118,7 +118,7 @@ class Survival:
             return np.ones(len(row))
         sides = {row[job.candidate]: -_CLEARANCE for job in trained}
         sides |= {row[job.candidate]: _CLEARANCE for job in overflows}
-        results = [Evidence(each, side, _CLEARANCE / 2) for each, side in sides.items()]
+        results = [Reading(each, side, _CLEARANCE / 2) for each, side in sides.items()]
         scale, prior = memory_scale(self._features), memory_prior(self._features)
         return belief_of(scale, [prior], results).chance_below(0)
 
@@ -140,7 +140,7 @@ class Survival:
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))
 
 
-def _seen_before(past: Sequence[Source]) -> _Seen:
+def _seen_before(past: Sequence[PastStudy]) -> _Seen:
     pairs = [(s, job) for s in past for job in s.jobs if job.outcome != Outcome.FAILED]
     pairs = pairs[-2 * _MOST_JOBS :]
     return _Seen(
@@ -151,7 +151,7 @@ def _seen_before(past: Sequence[Source]) -> _Seen:
     )
 
 
-def _only_crashed(past: Sequence[Source]) -> set[tuple[str, object]]:
+def _only_crashed(past: Sequence[PastStudy]) -> set[tuple[str, object]]:
     """The values of switches with which past jobs failed, and none trained."""
 
     def values(outcome: Outcome) -> set[tuple[str, object]]:

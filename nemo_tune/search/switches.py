@@ -12,7 +12,7 @@ from statistics import NormalDist
 from nemo_tune.estimate import estimate
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import History
-from nemo_tune.search.past import PastJob, Source
+from nemo_tune.search.past import PastJob, PastStudy
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
@@ -48,7 +48,7 @@ _Pair = tuple[_Result, _Result]  # before a flip, and after it
 
 
 class Switches:
-    def __init__(self, space: Space | None, sources: Iterable[Source]) -> None:
+    def __init__(self, space: Space | None, sources: Iterable[PastStudy]) -> None:
         """Without a space, nothing is flipped."""
         self._space = space
         self._known_flips: dict[Candidate, list[Candidate]] = {}

@@ -1,8 +1,9 @@
 """Each candidate's step time as the history shows it: measured, or only screened."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from math import exp, hypot, log
 from statistics import fmean, median
 
@@ -24,11 +25,12 @@ class Timing:
 def timings_of(history: History) -> dict[Candidate, Timing]:
     """A screen counts for nothing once the candidate's full run has failed."""
     measured = [job for job in history if job.outcome == Outcome.OK and job.step_time_s]
+    drift_by = cache(partial(_drift, measured[-5:]))
     timings: dict[Candidate, Timing] = {}
     for job in history:
         if job.outcome not in (Outcome.RUNNING, Outcome.STOPPED):
             timings.pop(job.candidate, None)
-        elif screened := _screen(job, measured):
+        elif screened := _screen(job, drift_by):
             timings[job.candidate] = screened
     windows = defaultdict(list)
     for job in measured:
@@ -36,23 +38,25 @@ def timings_of(history: History) -> dict[Candidate, Timing]:
     return timings | {c: Timing(fmean(times), WINDOW_ERROR, True) for c, times in windows.items()}
 
 
-def first_steps(job: Observation, like: Observation) -> Mapping[int, float]:
-    """The steps that `job` had logged when it was as far along as `like`."""
-    last = max(like.step_times, default=0)
-    return {step: time for step, time in job.step_times.items() if step <= last}
+def first_steps(job: Observation, last_step: int) -> Mapping[int, float]:
+    return {step: time for step, time in job.step_times.items() if step <= last_step}
 
 
-def _screen(job: Observation, measured: History) -> Timing | None:
-    """Corrected by how the windows of this study have differed from their own first steps."""
+def _screen(job: Observation, drift_by: Callable[[int], tuple[float, float]]) -> Timing | None:
     seen = screened_step_time_s(job.step_times)
     if seen is None or (job.outcome == Outcome.RUNNING and len(job.step_times) < SCREEN_STEPS):
         return None
+    drift, doubt = drift_by(max(job.step_times))
+    return Timing(seen * exp(drift), hypot(screen_error(job.step_times), doubt), False)
+
+
+def _drift(measured: History, last_step: int) -> tuple[float, float]:
+    """In logs: how these jobs' windows differed from their first steps, and its spread."""
     drifts = [
-        log(other.step_time_s / early)
-        for other in measured[-5:]
-        if other.step_time_s and (early := screened_step_time_s(first_steps(other, job)))
+        log(job.step_time_s / early)
+        for job in measured
+        if job.step_time_s and (early := screened_step_time_s(first_steps(job, last_step)))
     ]
     # One job's drift may be its own, so it counts by half, and the rest of it as doubt.
     drift = median([0.0, *drifts])
-    doubt = median([abs(each - drift) for each in drifts] or [0.0])
-    return Timing(seen * exp(drift), hypot(screen_error(job.step_times), doubt), False)
+    return drift, median([abs(each - drift) for each in drifts] or [0.0])

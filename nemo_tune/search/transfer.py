@@ -15,7 +15,7 @@ from nemo_tune.estimate import TimeParts
 from nemo_tune.search import priors
 from nemo_tune.search.belief import Prior, Scale
 from nemo_tune.search.features import SIZE_KNOBS, Array, Features, table_of
-from nemo_tune.search.past import PastJob, Source, model_sizes
+from nemo_tune.search.past import PastJob, PastStudy, model_sizes
 
 TRUST = 0.9  # the weight of the prior that uses the past, until this study's jobs move it
 _MOST_JOBS = 400  # the nearest: the fit's time grows with their cube
@@ -54,7 +54,7 @@ class _Points:
 
 
 def informed_prior(
-    blind: Prior, features: Features, sources: Sequence[Source], framework: str, narrowing: float
+    blind: Prior, features: Features, sources: Sequence[PastStudy], framework: str, narrowing: float
 ) -> Prior | None:
     """The prior of the step times after the past jobs. None if they have nothing to tell."""
     timed = [(source, job) for source in sources for job in source.jobs if job.step_time_s]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nemo_tune.search.belief import Evidence, Prior, Scale, belief_of
+from nemo_tune.search.belief import Prior, Reading, Scale, belief_of
 
 
 def chance_of_a_fifth_faster(values):
@@ -10,7 +10,7 @@ def chance_of_a_fifth_faster(values):
     rows = len(values) + 1
     flat = np.zeros((rows, 1))
     prior = Prior(np.zeros(rows), True, flat, flat, np.full(rows, 0.06), np.full(rows, 0.01))
-    results = [Evidence(row, value, 0.01) for row, value in enumerate(values)]
+    results = [Reading(row, value, 0.01) for row, value in enumerate(values)]
     return belief_of(Scale(np.zeros(rows)), [prior], results).chance_below(-0.2)[-1]
 
 

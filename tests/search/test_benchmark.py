@@ -9,6 +9,7 @@ from statistics import geometric_mean
 import pytest
 
 from benchmarks.search import __main__ as benchmark
+from benchmarks.search import tables
 from benchmarks.search.series import read_series, stopped_share
 from benchmarks.search.sweeps import HIT, LARGE, Sweep, sweeps_in
 from nemo_tune.search import expected_cost_gpu_hours
@@ -25,6 +26,7 @@ def test_the_synthetic_table_is_what_its_generator_writes(tmp_path):
     assert (tmp_path / "table.csv").read_text() == (EXAMPLE / "table.csv").read_text()
 
 
+@pytest.mark.slow
 def test_the_synthetic_study_finds_its_best_in_a_few_jobs(tmp_path):
     study = shutil.copytree(EXAMPLE, tmp_path / "copy", ignore=lambda *_: ["runs"]) / "study.yaml"
     assert nemo_tune("optimize", study).returncode == 0
@@ -39,14 +41,16 @@ def test_the_grids_price_is_what_the_driver_pays(tmp_path):
     assert grid.gpu_hours == pytest.approx(sweep.grid_gpu_hours)
 
 
+@pytest.mark.slow
 def test_it_runs_on_a_folder_of_ones_own(tmp_path, monkeypatch, capsys):
     pytest.importorskip("matplotlib")
     for name, gpu in (("custom", {"memory_gb": 80, "bf16_tflops": 900}), ("unknown", None)):
         study = made_up(tmp_path / "sweeps" / name, {"tp": [2, 4, 8]}).study
         data = json.loads(study.read_text())
         study.write_text(json.dumps(data | {"cluster": data["cluster"] | {"gpu": gpu}}))
-    monkeypatch.setattr(benchmark, "SIZES", [1000])
-    monkeypatch.setattr(benchmark, "STUDIES", ["lora-70b-8xh200"])
+    monkeypatch.setattr(tables, "SIZES", [1000])
+    monkeypatch.setattr(tables, "RESUMED_TRIALS", 5)
+    monkeypatch.setattr(tables, "STUDIES", ["lora-70b-8xh200"])
     benchmark.main([str(tmp_path / "sweeps"), "--seeds=1", f"--plot={tmp_path / 'plot.png'}"])
     said = capsys.readouterr().out
     assert "| **any size, all** | 2 of 2 |" in said and "| grid | 3.0 | 1.0× |" in said
@@ -59,6 +63,7 @@ def test_a_folder_without_sweeps_is_refused(tmp_path, capsys):
     assert "has no sweeps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_on_the_public_sweeps_it_hits_cheaply_at_about_the_expected_cost(shared):
     runs = [sweep.run() for sweep in sweeps_in(shared / "sweeps")]
     assert sum(run.over_best <= HIT for run in runs) >= 0.95 * len(runs)
@@ -75,5 +80,5 @@ def test_on_the_public_sweeps_it_hits_cheaply_at_about_the_expected_cost(shared)
 
 def test_on_the_public_series_it_stops_losers_and_spares_winners(shared):
     series = read_series(shared / "series" / "step_times.csv")
-    assert stopped_share(series, 0.98, 99) <= 0.04
+    assert stopped_share(series, 0.98, 99) <= 0.025
     assert stopped_share(series, 1.2, 15) >= 0.85

@@ -178,3 +178,17 @@ def test_a_screen_whose_steps_jump_about_does_not_rule_its_candidate_out():
 
     assert finalist([40, 4, 19, 8, 14, 19]) == other
     assert finalist([40, 14, 14, 14, 14, 14]) is None
+
+
+def test_a_best_row_that_is_estimated_just_over_the_memory_gets_its_job(sweep):
+    assert hits(sweep, run(sweep, *sweep.with_best_over_the_limit(1.1)))
+
+
+def test_after_two_crashes_it_tries_settings_that_share_nothing_with_them(tmp_path):
+    """The driver halts a study whose first three jobs die alike."""
+
+    def broken(row):
+        return replace(row, status="failed") if row.settings.precision == "fp8" else row
+
+    study = run(made_up(tmp_path, SPACE | {"precision": ["bf16", "fp8"]}, broken))
+    assert [record.settings.precision for record in jobs(study)[:3]] == ["fp8", "fp8", "bf16"]

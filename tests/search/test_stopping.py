@@ -91,3 +91,20 @@ def test_a_finalist_is_not_stopped_again():
     race = Race()
     screen = Observation(race.candidate, "stopped", step_times=dict.fromkeys(range(7), 0.9))
     assert race.reason([2.0] * 20, earlier=[screen]) is None
+
+
+@pytest.mark.parametrize(
+    ("times", "best_s", "stops"),
+    [
+        ([90, 30, 30], 20, True),
+        ([90, 24, 24], 20, False),
+        ([90, 40, 30], 20, False),
+        ([9, 3, 3], 2, False),
+    ],
+    ids=["far behind", "near", "still warming up", "short steps"],
+)
+def test_long_steady_steps_far_behind_are_stopped_at_the_third(times, best_s, stops):
+    race = Race()
+    best = Observation(race.leader, "ok", (best_s,), best_s, dict.fromkeys(range(101), best_s))
+    running = Observation(race.candidate, "running", step_times=dict(enumerate(times)))
+    assert bool(race.search.reason_to_stop(running, [best, running])) == stops
