@@ -14,6 +14,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report import comparison
+from nemo_tune.report.cautions import doubts
 from nemo_tune.report.export import trials_frame
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
@@ -93,6 +94,8 @@ def optimize(
             "Optuna's best_trial may be one that the study leaves out. "
             f"The winner is trial {study.winner.number}: {study.winner.settings}"
         )
+    for doubt in doubts(study):
+        logger.warning(f"In doubt: {doubt}")
     return optuna.load_study(study_name=spec.name, storage=connect(spec))
 
 

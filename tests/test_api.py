@@ -138,3 +138,9 @@ def test_a_runner_names_a_mistyped_knob_and_a_broken_setup(new_study):
         runner.run(optuna.create_study().ask(), micro_batch=2)
     with pytest.raises(nemo_tune.StudyError, match="a_missing_module"):
         runner.run(optuna.create_study().ask(), tp=1)
+
+
+def test_a_python_caller_hears_the_doubts(new_study, caplog):
+    study = new_study(trainer={"fault": "ecc", "on": 1}, cluster={"max_retries": 0})
+    nemo_tune.optimize(study.spec)
+    assert "In doubt: The settings of trial 0 were never measured" in caplog.text

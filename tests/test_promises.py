@@ -113,3 +113,16 @@ def test_its_recipe_study_goes_on_as_it_began(release, new_study, tmp_path, spac
     before = study.records()
     assert jobs() == wholly_released
     assert study.records()[: len(before)] == before
+
+
+def test_what_its_runner_measured_is_not_launched_again(release, new_study):
+    study = new_study(cluster={"env": {"NCCL_DEBUG": "INFO"}})
+    program = f"""
+import nemo_tune, optuna
+runner = nemo_tune.Runner(nemo_tune.load("{study.file}"))
+url = "sqlite:///{study.folder}/own.db"
+own = optuna.create_study(storage=url, study_name="a", load_if_exists=1)
+own.optimize(lambda trial: runner.run(trial, tp=2).step_time_s, n_trials=1)"""
+    for options in (as_released(release), {}):
+        subprocess.run([sys.executable, "-c", program], check=True, **options)
+    assert study.launched() == [2]

@@ -27,7 +27,7 @@ def weighed(record: Record, earlier: Sequence[Record]) -> Record:
             reason=f"{record.reason}. These settings have hung twice",
             advice=f"Leave these settings out. {record.advice}",
         )
-    # A job that measured its window, and only has no value, would do the same again.
+    # A job that covered its window failed only for want of a value, and so would again.
     is_unexplained = not record.steps_counted and not CAUSES[record.cause or "crash"].is_proof
     if record.blame == Blame.SETTINGS and is_unexplained:
         is_repeat = any(error_of(r) == error_of(record) for r in own)

@@ -8,7 +8,7 @@ from nemo_tune.driver import reruns
 from nemo_tune.driver.monitor import Watch
 from nemo_tune.metrics import by_time
 from nemo_tune.outcomes import Blame, Outcome, Role
-from nemo_tune.review import Review, Run, review, run_of
+from nemo_tune.review import Review, TrainedJob, review, run_of
 from nemo_tune.search import Observation
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
@@ -22,7 +22,7 @@ class Evidence:
     def __init__(self, space: Space, study: StoredStudy) -> None:
         self._space, self._study = space, study
         self._candidates: dict[int, Candidate] = {}
-        self._runs: dict[int, Run | None] = {}
+        self._runs: dict[int, TrainedJob | None] = {}
         self._slowed: Mapping[int, float] = {}
 
     def candidate(self, record: Record) -> Candidate:
@@ -59,7 +59,7 @@ class Evidence:
     ) -> list[Observation]:
         """Each job that tells the search something. Failures of `without` are left out."""
         records, max_retries = reruns.counted(self._study), self._space.spec.cluster.max_retries
-        # A failure stands while it is the candidate's last word, and does not run again at once.
+        # The search is not shown a failure that is about to be retried, or that a retry has undone.
         standing = {
             streak[-1].number
             for streak in reruns.streaks(records)
@@ -103,6 +103,6 @@ class Evidence:
             job, outcome=Outcome.STOPPED, values=None, step_time_s=None, step_times=times
         )
 
-    def _run(self, record: Record) -> Run | None:
+    def _run(self, record: Record) -> TrainedJob | None:
         metric, first_step = self._study.state.metrics[0], self._space.spec.objective.steps[0]
         return run_of(record, self.candidate(record), self.allows(record), metric, first_step)

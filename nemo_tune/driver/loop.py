@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nemo_tune.driver import reruns
 from nemo_tune.driver.heartbeat import Heartbeat
-from nemo_tune.driver.monitor import Monitor, Verdict
+from nemo_tune.driver.monitor import CancelKind, Cancellation, Monitor
 from nemo_tune.driver.progress import Progress
 from nemo_tune.driver.rejections import Rejections
 from nemo_tune.driver.scheduler import Launch, Scheduler
@@ -39,8 +39,17 @@ class Loop:
         self._has_news = True  # the scheduler's answer may have changed
         self._timed: set[int] = set()
 
-    def run(self, on_progress: Callable[[Progress], object] | None) -> str:
-        """Returns the sentence that says why it ended. The caller cancels any jobs left."""
+    def run(self, on_progress: Callable[[Progress], object] | None) -> None:
+        """To the study's end. Jobs that still run then are cancelled."""
+        self._study.end_run(ending := self._search(on_progress))
+        self._trials.finish(self._monitor.cancel_all(ending))
+        self._look_over()
+        state = self._study.state
+        doubts = [*state.doubts, *self._scheduler.unfinished()]
+        self._study.set_review(state.spoiled, state.findings, doubts)
+
+    def _search(self, on_progress: Callable[[Progress], object] | None) -> str:
+        """Returns the sentence that says why it ended."""
         trials, monitor = self._trials, self._monitor
         self._note_space()
         self._look_over()
@@ -109,7 +118,7 @@ class Loop:
                 if record.role == Role.RECHECK:  # it is judged as if it were new
                     history = [job for job in history if job.candidate != running.candidate]
                 if reason := self._scheduler.search.reason_to_stop(running, history):
-                    self._monitor.cancel(watch, Verdict("stopped", reason))
+                    self._monitor.cancel(watch, Cancellation(CancelKind.STOPPED, reason))
 
     def _look_over(self) -> None:
         review = self._scheduler.look_over()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 
 from nemo_tune.driver.masking import redacted
@@ -25,11 +26,18 @@ _WIND_DOWN_S = 90
 _CHATTY_START = 3  # a start-up that keeps printing may take this many times max_silence
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """Why the driver cancelled a job: stopped, cancelled, silence, or done (its log says why)."""
+class CancelKind(StrEnum):
+    """Why the driver cancelled a job."""
 
-    kind: str
+    STOPPED = "stopped"  # by the search
+    CANCELLED = "cancelled"  # by the user, or at the study's end
+    SILENCE = "silence"
+    DONE = "done"  # its log says why
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    kind: CancelKind
     reason: str = ""
 
 
@@ -40,7 +48,7 @@ class Watch:
     is_adopted: bool = False  # an earlier driver may have submitted it
     job_id: str | None = None
     status: Status = dataclasses.field(default_factory=lambda: Status("queued"))
-    verdict: Verdict | None = None
+    verdict: Cancellation | None = None
     has_new_steps: bool = False
     mismatches: Sequence[str] = ()  # settings that the log shows not to be in effect
     # On the job's own clock.
@@ -104,7 +112,7 @@ class Monitor:
         self.watches = [watch for watch in self.watches if all(watch is not e for e in ended)]
         return ended
 
-    def cancel(self, watch: Watch, verdict: Verdict) -> None:
+    def cancel(self, watch: Watch, verdict: Cancellation) -> None:
         if watch.verdict is None:
             watch.verdict = verdict
             with suppress(OSError):  # so that the next driver knows why, should this one die
@@ -117,7 +125,7 @@ class Monitor:
     def cancel_all(self, reason: str) -> list[Watch]:
         """Returns those that ended. Any others are left for the next driver."""
         for watch in self.watches:
-            self.cancel(watch, Verdict("cancelled", reason))
+            self.cancel(watch, Cancellation(CancelKind.CANCELLED, reason))
         ended, deadline = self.look(), time.monotonic() + _WIND_DOWN_S
         while self.watches and time.monotonic() < deadline:
             time.sleep(min(self.launcher.poll_s, 0.5))
@@ -153,7 +161,7 @@ class Monitor:
         if watch.job_id and not watch.verdict:
             with suppress(OSError, ValueError):
                 file = self.spec.output_folder / watch.job.folder / "verdict.json"
-                watch.verdict = Verdict(**json.loads(file.read_text()))
+                watch.verdict = Cancellation(**json.loads(file.read_text()))
 
     def _follow(self, watch: Watch, status: Status) -> None:
         log, steps_before = watch.log, watch.log.steps_run
@@ -172,19 +180,19 @@ class Monitor:
                 watch.job.candidate.resolved, log.arguments
             )
 
-    def _verdict(self, watch: Watch) -> Verdict | None:
+    def _verdict(self, watch: Watch) -> Cancellation | None:
         log, job, elapsed_s = watch.log, watch.job, watch.status.elapsed_s
         if watch.mismatches or log.is_doomed:
-            return Verdict("done")
+            return Cancellation(CancelKind.DONE)
         is_timed = job.action == Action.BENCHMARK and not job.profile
         if is_timed and (log.last_step or 0) >= log.window[1] and not measure(log).fault:
             is_running_on = (log.last_step or 0) > log.window[1] + 1
             teardown_s = min(_TEARDOWN_S, self.spec.cluster.max_silence)
             is_over = is_running_on or elapsed_s - watch.stepped_at_s > teardown_s
-            return Verdict("done") if is_over else None
+            return Cancellation(CancelKind.DONE) if is_over else None
         return None if self.launcher.is_simulated else self._hang(watch, is_timed)
 
-    def _hang(self, watch: Watch, is_timed: bool) -> Verdict | None:
+    def _hang(self, watch: Watch, is_timed: bool) -> Cancellation | None:
         """A timing run with no new step is hung, however much it prints."""
         log, elapsed_s, allowed_s = watch.log, watch.status.elapsed_s, self.spec.cluster.max_silence
         stepless_s = _CHATTY_START * allowed_s
@@ -196,7 +204,7 @@ class Monitor:
         else:
             elapsed_s -= self.launcher.import_allowance_s(watch.job)
         if (silent_s := elapsed_s - watch.heard_at_s) > allowed_s:
-            return Verdict("silence", f"nothing was logged for {silent_s:.0f} s")
+            return Cancellation(CancelKind.SILENCE, f"nothing was logged for {silent_s:.0f} s")
         if is_timed and (idle_s := elapsed_s - watch.stepped_at_s) > stepless_s:
-            return Verdict("silence", f"no new step was logged for {idle_s:.0f} s")
+            return Cancellation(CancelKind.SILENCE, f"no new step was logged for {idle_s:.0f} s")
         return None

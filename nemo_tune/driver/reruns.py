@@ -75,14 +75,14 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
     return None
 
 
-def mended(study: StoredStudy, circumstances: str) -> list[int]:
+def mended_failures(study: StoredStudy, circumstances: str) -> list[int]:
     """At a run's start: the failures whose possible cause the user has changed since the last."""
     if study.state.circumstances in ("", circumstances):
         return []
     return [r.number for r in counted(study) if r.blame and r.outcome != Outcome.OOM]
 
 
-def mendable(study: StoredStudy) -> list[int]:
+def setup_failures(study: StoredStudy) -> list[int]:
     """At a run's end: the failures that the user can mend outside the study file."""
     has_trained = any(record.steps_run for record in study.records)
     return [

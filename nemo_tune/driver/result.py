@@ -7,7 +7,7 @@ import statistics
 from typing import Any
 
 from nemo_tune.driver.masking import redacted
-from nemo_tune.driver.monitor import Watch
+from nemo_tune.driver.monitor import CancelKind, Watch
 from nemo_tune.errors import StudyError
 from nemo_tune.estimate import estimate, model_flops_per_step
 from nemo_tune.launch import LOG
@@ -20,6 +20,7 @@ from nemo_tune.spec import Spec
 from nemo_tune.storage import Record
 
 _TAIL_LINES = 30
+_OUTCOMES = {CancelKind.STOPPED: Outcome.STOPPED, CancelKind.CANCELLED: Outcome.CANCELLED}
 # Lines of the batch script and of srun, which follow any failure.
 _WRAPPER_LINE = re.compile(r"job exited with code|srun: |slurmstepd")
 
@@ -70,11 +71,11 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
             steps_counted=measurement.count,
             **speeds_of(watch.job.candidate, measurement.step_time_s),
         )
-    if verdict and verdict.kind in ("stopped", "cancelled") and not log.is_doomed:
+    if verdict and verdict.kind in _OUTCOMES and not log.is_doomed:
         screened = screened_step_time_s(log.step_times)
         return dataclasses.replace(
             record,
-            outcome=Outcome(verdict.kind),
+            outcome=_OUTCOMES[verdict.kind],
             reason=verdict.reason,
             screened_step_time_s=screened,
         )
@@ -109,7 +110,9 @@ def fault_of(watch: Watch, in_log: Fault | None) -> Fault:
     return gravest(
         in_log,
         fault(status.cause, status.note) if status.cause and not is_our_cancel else None,
-        fault("silence", verdict.reason) if verdict and verdict.kind == "silence" else None,
+        fault("silence", verdict.reason)
+        if verdict and verdict.kind == CancelKind.SILENCE
+        else None,
         fault("crash", exited) if status.exit_code else None,
     ) or fault("crash", "it ended with nothing done")
 

@@ -11,7 +11,8 @@ from nemo_tune.driver.evidence import Evidence
 from nemo_tune.driver.monitor import Watch
 from nemo_tune.driver.objective import Foresee
 from nemo_tune.driver.switches import Suspicion, suspicions
-from nemo_tune.outcomes import Outcome, Role
+from nemo_tune.measure import CAUSES
+from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.review import Review
 from nemo_tune.search import Ended, Experience, Observation, search_for
 from nemo_tune.space import Space
@@ -62,7 +63,7 @@ class Scheduler:
             record.number
             for record in self._study.records
             if dropped and record.blame and not record.steps_run
-            if dropped.intersection(self._space.default_switches(self.evidence.candidate(record)))
+            if self._can_go_without(self.evidence.candidate(record))
         }
         return dataclasses.replace(
             review,
@@ -98,6 +99,19 @@ class Scheduler:
             return dataclasses.replace(choice, time_limit_s=limit_s)
         return None if isinstance(choice, Ended) and running else choice
 
+    def unfinished(self) -> list[str]:
+        """A doubt, if the study has ended while a contender still waits for its job."""
+        launch = self._second_try()
+        waiting = launch.candidate if launch else self.search.finalist(self.evidence.history({}))
+        if not (waiting and self._study.winner):
+            return []
+        return [f"The study ended before it could measure {waiting.settings}, which may be faster."]
+
+    def _can_go_without(self, candidate: Candidate) -> bool:
+        """Whether it has dropped switches on, and is valid with them off."""
+        switches = self._dropped.intersection(self._space.default_switches(candidate))
+        return bool(switches and self._space.without(candidate, *switches))
+
     def _search_in(self, space: Space) -> None:
         state = self._study.state
         self.search = search_for(
@@ -113,14 +127,17 @@ class Scheduler:
 
     def _unproved_losses(self) -> list[str]:
         """A doubt for each candidate that was given up with no proof against it."""
-        records = reruns.counted(self._study)
+        records, max_retries = reruns.counted(self._study), self._spec.cluster.max_retries
         known = {record.resolved for record in records if record.step_time_s}
+        last = {r.resolved: r for r in records if r.resolved not in known}
+        lost = [r for r in last.values() if r.blame in (Blame.CLUSTER, Blame.SETUP)]
+        spent = (s[-1] for s in reruns.streaks(records) if not reruns.may_retry(s, max_retries))
+        lost += [record for record in spent if record.is_unproved and record.resolved in last]
         return [
-            f"The settings of trial {streak[-1].number} were never measured, and nothing proves "
-            f"them bad: they failed {len(streak)} times."
-            for streak in reruns.streaks(records)
-            if known and streak[1:] and streak[-1].resolved not in known
-            if not reruns.may_retry(streak, self._spec.cluster.max_retries)
+            f"The settings of trial {record.number} were never measured, and nothing proves them "
+            f"bad ({CAUSES[record.cause or 'crash'].summary})."
+            for record in lost
+            if known and self.evidence.allows(record)
         ]
 
     def _choose(self, history: list[Observation], is_idle: bool) -> Launch | Ended | None:

@@ -15,7 +15,7 @@ from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site, launcher_for
 from nemo_tune.metrics import CUSTOM
 from nemo_tune.spec import Spec
-from nemo_tune.spec.reading import restored
+from nemo_tune.spec.reading import LOCATED_ONLY, restored
 from nemo_tune.storage import Store, StoredStudy, read_study
 from nemo_tune.storage.database import connect
 
@@ -25,6 +25,7 @@ _DRIVER_PATIENCE_S = 150
 def stop_study(spec: Spec) -> StoredStudy:
     """`spec` only says where the study is. Its jobs are reached as they were launched."""
     _stop_driver(spec)
+    knows_secrets = spec.workload.command != LOCATED_ONLY  # else they cannot be masked
     retry = Retry()
     with lease.locked(spec, patience_s=10):
         store = retry.until_done(lambda: Store.find(spec, connect(spec)))
@@ -35,7 +36,7 @@ def stop_study(spec: Spec) -> StoredStudy:
         site = Site(spec := study.as_begun(restored(state.spec, spec)))
         space = build_space(spec, description=state.description)
         monitor = Monitor(spec, launcher_for(site, space, state.uid), retry)
-        trials = Trials(store, monitor)
+        trials = Trials(store, monitor, quotes_logs=knows_secrets)
         with driving(store, monitor, trials, Heartbeat(store, monitor)):
             if not state.ending:  # its driver died
                 monitor.add(pending_job(spec, study))

@@ -37,7 +37,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Store, StoredStudy, as_begun
+from nemo_tune.storage import Store, StoredStudy, find_study
 from nemo_tune.storage.database import BrokenDatabase, connect
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,8 @@ def run_study(
 ) -> StoredStudy:
     """Run the study, or go on with it. `on_start` is called once all the checks have passed."""
     custom = CustomObjective(objective, values, early_stop) if objective else None
-    spec = spec if storage else as_begun(spec)
+    if not storage and (stored := Retry().until_done(partial(find_study, spec))):
+        spec = stored.as_begun(spec)
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
         space.require_candidates()
@@ -95,10 +96,8 @@ def run_study(
             trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
             scheduler = Scheduler(space, study, monitor.launcher.queues_jobs, foresee)
-            loop = Loop(space, store, scheduler, monitor, trials, heartbeat)
-            study.end_run(loop.run(on_progress))
-            trials.finish(monitor.cancel_all(study.state.ending))
-            study.allow_retry(reruns.mendable(study))
+            Loop(space, store, scheduler, monitor, trials, heartbeat).run(on_progress)
+            study.allow_retry(reruns.setup_failures(study))
     if retry.interrupt.by_ctrl_c:
         raise Interrupted(store.study)
     return store.study
@@ -188,7 +187,7 @@ def _open(
     study, circumstances = store.study, circumstances_of(spec)
     for cluster in filter(None, (study.state.spec.get("cluster"), spec.cluster.model_dump())):
         study.set_placement(placement_of(cluster))  # an earlier release did not note its own
-    study.allow_retry(reruns.mended(study, circumstances))
+    study.allow_retry(reruns.mended_failures(study, circumstances))
     study.begin_run(nemo_tune.__version__, without_secrets(spec), fingerprint, circumstances)
     study.set_lease(lease.own_lease())
     study.set_experience((experience := gather(spec, study)).plain())

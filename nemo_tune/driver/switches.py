@@ -1,6 +1,6 @@
 """Find out whether a switch that NVIDIA sets by default is what crashes jobs on this image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nemo_tune.driver.blame import error_of
@@ -38,20 +38,21 @@ def suspicions(
             and not record.steps_run
         ):
             crashes.setdefault(error_of(record), []).append(record)
-    sure = [same[0] for same in crashes.values() if same[1:] or not same[0].is_unproved]
+    sure = [same for same in crashes.values() if same[1:] or not same[0].is_unproved]
     if not sure:
         return []
     trained = {candidate_of(record) for record in records if record.steps_run}
     failed = {candidate_of(r) for r in records if not r.steps_run and r.blame == Blame.SETTINGS}
     cleared = {switch for candidate in trained for switch in space.default_switches(candidate)}
-    found = []
-    for crashed in sure:
-        suspects = tuple(
-            s for s in space.default_switches(candidate_of(crashed)) if s not in cleared
-        )
-        for switches in (suspects[:1], suspects):
-            without = space.without(candidate_of(crashed), *switches) if switches else None
-            if without and without not in failed:
-                found.append(Suspicion(crashed, switches, without, without in trained))
-                break
-    return found
+
+    def tests(same: list[Record]) -> Iterator[Suspicion]:
+        for crashed in same:  # a constraint may keep the switch on in some of them
+            candidate = candidate_of(crashed)
+            suspects = tuple(s for s in space.default_switches(candidate) if s not in cleared)
+            for switches in filter(None, (suspects[:1], suspects)):
+                if (without := space.without(candidate, *switches)) and without not in failed:
+                    yield Suspicion(crashed, switches, without, without in trained)
+            if suspects and space.without(candidate, *suspects) in failed:
+                return  # it fails without them too
+
+    return [found for same in sure if (found := next(tests(same), None))]

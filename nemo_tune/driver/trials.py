@@ -10,6 +10,7 @@ from nemo_tune.driver.objective import CustomObjective, scored
 from nemo_tune.driver.result import concluded, planned
 from nemo_tune.driver.scheduler import Launch
 from nemo_tune.launch import Job
+from nemo_tune.measure import CAUSES
 from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
@@ -53,6 +54,11 @@ def outcome_line(record: Record) -> str:
     return f"Trial {record.number} {record.outcome}: {result}"
 
 
+def _unquoted(record: Record) -> Record:
+    reason = CAUSES[record.cause].summary if record.cause else record.reason
+    return dataclasses.replace(record, reason=reason, line="", log_tail="")
+
+
 class Trials:
     def __init__(
         self,
@@ -60,9 +66,10 @@ class Trials:
         monitor: Monitor,
         objective: CustomObjective | None = None,
         on_update: Callable[[StoredStudy], object] | None = None,
+        quotes_logs: bool = True,
     ) -> None:
         self._store, self._monitor, self._objective = store, monitor, objective
-        self._on_update = on_update
+        self._on_update, self._quotes_logs = on_update, quotes_logs
         self.running: dict[int, Watch] = {}
 
     def adopt(self, space: Space) -> None:
@@ -103,7 +110,8 @@ class Trials:
                 record = scored(
                     concluded(study.records[number], watch, spec), spec, self._objective
                 )
-                self._store.update(record := weighed(record, study.records))
+                record = weighed(record, study.records)
+                self._store.update(record := record if self._quotes_logs else _unquoted(record))
                 del self.running[number]
                 logger.info(outcome_line(record))
                 if self._on_update:

@@ -30,7 +30,7 @@ _SURE_LIKENESS = 0.92  # one wrong letter in a long name. {step} may be a script
 class Command(Framework):
     """A replay that names no recipe is one too, with no words to run."""
 
-    title = "a command"
+    title = "command"
     rules = RULES
 
     def scenario(self, description: Description | None = None) -> Scenario:

@@ -20,9 +20,10 @@ _FLAGS = {
 def container_flags(spec: Spec) -> list[str]:
     if not spec.expert_defaults:
         return []
-    return [
-        flag for flag, opposite in _FLAGS.items() if not {flag, opposite} & {*spec.cluster.srun}
-    ]
+    settled = {*spec.cluster.srun}
+    if spec.workload.command:  # the user's own script may well read their home
+        settled.add("--container-mount-home")
+    return [flag for flag, opposite in _FLAGS.items() if not {flag, opposite} & settled]
 
 
 def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:

@@ -14,7 +14,7 @@ from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S, batch_script
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm import ENTER_FOLDER, SlurmLauncher
-from nemo_tune.launch.slurm_output import Row, elapsed_s, host_names
+from nemo_tune.launch.slurm_output import QueueLine, elapsed_s, host_names
 
 logger = logging.getLogger(__name__)
 
@@ -229,7 +229,7 @@ class HeldLauncher(Launcher):
             self._ask_for_allocation(avoid)
         raise Unavailable("the allocation is in the queue")
 
-    def _allocation_row(self) -> Row | None:
+    def _allocation_row(self) -> QueueLine | None:
         """Another user's is of no use, since only its owner can start steps in it."""
         rows = self._client.own_rows(self._whole, self._client.rows([self._whole]))
         return next((row for row in rows if row.is_active and row.user == self._client.user), None)

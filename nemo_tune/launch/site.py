@@ -40,7 +40,7 @@ class Site:
     @property
     def python(self) -> str:
         cluster = self.spec.cluster
-        is_elsewhere = cluster.ssh or (cluster.image and cluster.executor == "slurm")
+        is_elsewhere = cluster.ssh or cluster.runs_containers
         if cluster.python and "/" in cluster.python and not is_elsewhere:
             # Like the study's other paths. It is not resolved, since a venv's Python is a link.
             return os.path.normpath(self.spec.folder / cluster.python)

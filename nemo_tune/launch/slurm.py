@@ -15,7 +15,7 @@ from nemo_tune.launch.job import Job, Launcher, Status
 from nemo_tune.launch.job_folders import JobFolders
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm_client import SlurmClient
-from nemo_tune.launch.slurm_output import SACCT_FORMAT, Row, rows_in
+from nemo_tune.launch.slurm_output import SACCT_FORMAT, QueueLine, rows_in
 from nemo_tune.launch.task import task_files
 
 _RANKS = (
@@ -151,7 +151,7 @@ class SlurmLauncher(Launcher):
     def import_allowance_s(self, job: Job) -> float:
         return IMPORT_S if self.site.image.is_from_registry else 0
 
-    def queue(self, jobs: Sequence[Job]) -> dict[str, Row]:
+    def queue(self, jobs: Sequence[Job]) -> dict[str, QueueLine]:
         """By name. If one was submitted twice, the row that counts is the active one, or else the
         one that has been followed."""
         rows, found = self.client.rows(jobs), {}
@@ -162,7 +162,7 @@ class SlurmLauncher(Launcher):
                 self._ids[job.name] = row.id
         return found
 
-    def require_startable(self, row: Row) -> None:
+    def require_startable(self, row: QueueLine) -> None:
         """Before 24.11, a job that will start may show InvalidAccount: for a moment, or all the
         while it waits if the cluster has no accounting."""
         if row.status.note == "InvalidAccount":
@@ -173,7 +173,7 @@ class SlurmLauncher(Launcher):
         if row.status.state == "queued":
             slurm_refusals.require_startable(self.site.spec, row.status.note)
 
-    def _status(self, job: Job, row: Row | None, is_deleted: bool) -> Status:
+    def _status(self, job: Job, row: QueueLine | None, is_deleted: bool) -> Status:
         if not (row and row.is_active):
             return self.folders.ending(job, row.status if row else Status("ended"))
         if is_deleted:  # nobody could read its log

@@ -12,7 +12,7 @@ from shlex import quote
 from nemo_tune.errors import Unavailable
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
-from nemo_tune.launch.slurm_output import SQUEUE_FORMAT, Row, rows_in
+from nemo_tune.launch.slurm_output import SQUEUE_FORMAT, QueueLine, rows_in
 from nemo_tune.launch.slurm_refusals import is_outage
 
 # A driver may itself run in a job, whose variables must not shape the jobs that it submits.
@@ -64,12 +64,12 @@ class SlurmClient:
             raise _no_answer(errors)
         return dict(re.findall(r"^(\w+) += (.*)$", output, flags=re.M))
 
-    def rows(self, jobs: Sequence[Job], *, of_anyone: bool = False) -> list[Row]:
+    def rows(self, jobs: Sequence[Job], *, of_anyone: bool = False) -> list[QueueLine]:
         """Asked by name, squeue does not fail for a job that it has forgotten, as it does by id."""
         users, names = "" if of_anyone else self.users, ",".join(job.name for job in jobs)
         return rows_in(self.query(f"squeue {users} -ah -t all -n {names} -o '{SQUEUE_FORMAT}'"))
 
-    def own_rows(self, job: Job, rows: Sequence[Row]) -> list[Row]:
+    def own_rows(self, job: Job, rows: Sequence[QueueLine]) -> list[QueueLine]:
         """Those from the study's folder, or else the user's from no known place."""
         places = {
             row: self.place_of(row.script.rpartition(f"/{job.folder}/")[0])

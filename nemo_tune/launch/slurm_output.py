@@ -25,7 +25,7 @@ _ENDED = {
 
 
 @dataclass(frozen=True)
-class Row:
+class QueueLine:
     name: str
     id: str
     status: Status
@@ -37,10 +37,10 @@ class Row:
         return self.status.state != "ended"
 
 
-def rows_in(output: str) -> list[Row]:
+def rows_in(output: str) -> list[QueueLine]:
     lines = (line.strip().split("|", 7) for line in output.splitlines())
     return [
-        Row(cells[0], cells[1], _status(*cells[2:6]), *cells[6:])
+        QueueLine(cells[0], cells[1], _status(*cells[2:6]), *cells[6:])
         for cells in lines
         if len(cells) >= 6 and cells[2]
     ]

@@ -2,6 +2,7 @@
 
 from nemo_tune.report import findings
 from nemo_tune.report.figures import STEP_TIME, metrics_of
+from nemo_tune.review.noise import WITHIN_NOISE
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Standing, StoredStudy
 
@@ -13,7 +14,7 @@ def doubts(study: StoredStudy) -> list[str]:
     found = study.state.doubts
     own_group = study.winner and study.group_of(study.winner.resolved)
     ties = [str(tie.number) for tie in study.ties if study.group_of(tie.resolved) == own_group]
-    if not ties or any("within the noise" in doubt for doubt in found):
+    if not ties or any(WITHIN_NOISE in doubt for doubt in found):
         return found
     trials = f"trial{'s' * (len(ties) > 1)} {', '.join(ties)}"
     return [*found, f"A tie with {trials}: the gap is within the noise between runs."]

@@ -11,7 +11,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.experience.studies import Unusable, as_run
 from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
 from nemo_tune.report import findings
-from nemo_tune.review import Run, run_of
+from nemo_tune.review import TrainedJob, run_of
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.storage import Standing, StoredStudy
@@ -124,12 +124,12 @@ def _scenario(study: StoredStudy) -> Scenario:
         raise InputError(f"{study.name} cannot be compared: {reason}.") from None
 
 
-def _runs(study: StoredStudy, winner: Standing, metric: str) -> list[Run]:
+def _runs(study: StoredStudy, winner: Standing, metric: str) -> list[TrainedJob]:
     candidate, first = candidate_of(winner.resolved, _scenario(study)), findings.window(study)[0]
     return list(filter(None, (run_of(r, candidate, True, metric, first) for r in winner.records)))
 
 
-def _whole(runs: Sequence[Run]) -> _Mean:
+def _whole(runs: Sequence[TrainedJob]) -> _Mean:
     errors = [
         (run.record.spread_s or 0) / run.step_time_s / sqrt(run.record.steps_counted or 1)
         for run in runs
@@ -137,7 +137,7 @@ def _whole(runs: Sequence[Run]) -> _Mean:
     return _pooled([run.cost for run in runs], errors)
 
 
-def _calm(runs: Sequence[Run]) -> _Mean:
+def _calm(runs: Sequence[TrainedJob]) -> _Mean:
     return _pooled([run.calm_cost for run in runs], [run.error for run in runs])
 
 

@@ -84,9 +84,9 @@ def _recipe(study: StoredStudy, spec: Spec) -> str:
     if not findings.is_replay(study):
         recipe = framework.export_recipe(_job(study, winner, framework), study.state.description)
     if recipe is None:
-        kind = "a replay" if findings.is_replay(study) else framework.title
+        kind = "replay" if findings.is_replay(study) else framework.title
         raise StudyError(
-            f"{study.name} is {kind} study, so it has no recipe. "
+            f"{study.name} is a {kind} study, so it has no recipe. "
             "Use --format overrides for the winner, or csv for all the trials."
         )
     heading = [

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nemo_tune.frameworks import FRAMEWORKS, framework_class
 from nemo_tune.report import findings
 from nemo_tune.storage import Record, StoredStudy
 
-_FRAMEWORKS = {"nemo": "NeMo", "bridge": "Megatron-Bridge", "megatron": "Megatron-LM"}
 _VERSIONS = {
     "nemo": "NeMo",
     "bridge": "Megatron-Bridge",
@@ -25,8 +25,8 @@ def setup_of(study: StoredStudy, records: Sequence[Record]) -> dict[str, str]:
 
 def _facts(study: StoredStudy, records: Sequence[Record]) -> Iterator[tuple[str, Any]]:
     workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
-    framework = workload.get("framework", "nemo")
-    yield "Framework", (framework != "nemo" or workload.get("recipe")) and _FRAMEWORKS[framework]
+    framework = framework_class(workload)
+    yield "Framework", framework in FRAMEWORKS.values() and framework.title
     yield "Recipe", workload.get("recipe") and f"{workload['recipe']}, {workload['task']}"
     yield "Command", " ".join(workload.get("command") or ())
     yield "Model", findings.model(study)

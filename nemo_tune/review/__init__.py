@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nemo_tune.review import hardware, nodes, noise
-from nemo_tune.review.runs import Run, run_of
+from nemo_tune.review.runs import TrainedJob, run_of
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage import Record, StoredStudy
 
-__all__ = ["Review", "Run", "review", "run_of"]
+__all__ = ["Review", "TrainedJob", "review", "run_of"]
 
 
 @dataclass(frozen=True)
@@ -27,32 +27,32 @@ class Review:
     close: tuple[Record, ...] = ()  # the leaders that the noise does not tell apart
 
 
-def review(study: StoredStudy, runs: Sequence[Run], by_time: bool) -> Review:
+def review(study: StoredStudy, runs: Sequence[TrainedJob], by_time: bool) -> Review:
     """`runs` are the jobs that trained. Without `by_time`, only their hardware is looked at."""
-    mixed = hardware.mixed(runs, study.state.placements)
+    mixed = hardware.mixed(study)
     runs = [run for run in runs if run.number not in mixed.spoiled]
     if not by_time:
         return Review(mixed.spoiled, {}, mixed.nodes, mixed.findings, mixed.doubts)
     pairs = nodes.pairs_in(runs)
     found = nodes.slow_nodes(pairs)
-    slow = nodes.verdict_on(found, runs, slowed := nodes.slowed(runs, found))
+    slow = nodes.finding_on(found, runs, slowed := nodes.slowed(runs, found))
     runs = [run for run in runs if run.number not in slow.spoiled]
     stalls = noise.passing_stalls(runs)
     runs = [run for run in runs if run.number not in stalls.spoiled]
     # With search.best_for_each, each group of candidates has a race of its own.
-    groups: dict[Settings, list[Run]] = {}
+    groups: dict[Settings, list[TrainedJob]] = {}
     for run in (run for run in runs if run.may_win):
         groups.setdefault(study.group_of(run.record.resolved), []).append(run)
     races = list(groups.values())
     unchecked = [run for race in races for run in nodes.unchecked_losers(race, pairs, found)]
-    verdicts = [mixed, slow, stalls, nodes.drift(pairs, found)]
-    verdicts += [noise.leaders(race, study.records) for race in races]
-    doubts = [sentence for verdict in verdicts for sentence in verdict.doubts]
+    looks = [mixed, slow, stalls, nodes.drift(pairs, found)]
+    looks += [noise.leaders(race, study.records) for race in races]
+    doubts = [sentence for each in looks for sentence in each.doubts]
     return Review(
         spoiled=mixed.spoiled | slow.spoiled | stalls.spoiled,
         slowed=slowed,
         slow_nodes=(*mixed.nodes, *slow.nodes),
-        findings=tuple(sentence for verdict in verdicts for sentence in verdict.findings),
+        findings=tuple(sentence for each in looks for sentence in each.findings),
         doubts=(*doubts, *nodes.doubt_of(unchecked), *hardware.impossible(runs)),
         stalled=tuple(run.record for race in races for run in noise.lost_to_stalls(race)[:1]),
         unchecked=tuple(run.record for run in unchecked),

@@ -2,23 +2,30 @@
 
 from collections.abc import Sequence
 
-from nemo_tune.review.runs import Run, Verdict, by_candidate, trials
-from nemo_tune.storage.study import Placement
+from nemo_tune.outcomes import Outcome
+from nemo_tune.review.runs import Finding, TrainedJob, trials
+from nemo_tune.storage import Record, StoredStudy
+
+# Running out of memory is a result too, and as much the GPU's as a step time is.
+_RESULTS = (Outcome.OK, Outcome.STOPPED, Outcome.OOM)
 
 
-def mixed(runs: Sequence[Run], placements: Sequence[Placement]) -> Verdict:
+def mixed(study: StoredStudy) -> Finding:
     """The study's hardware is that of the first job in its present partition."""
+    placements, retryable = study.state.placements, set(study.state.retryable)
+    results = [r for r in study.records if r.outcome in _RESULTS and r.number not in retryable]
 
-    def where(run: Run) -> str:
-        return next((p["where"] for p in reversed(placements) if p["since"] <= run.number), "")
+    def where(record: Record) -> str:
+        return next((p["where"] for p in reversed(placements) if p["since"] <= record.number), "")
 
     now = placements[-1]["where"] if placements else ""
-    here, before = [r for r in runs if where(r) == now], [r for r in runs if where(r) != now]
+    here, before = [r for r in results if where(r) == now], [r for r in results if where(r) != now]
     gpu = next(filter(None, map(_gpu, here)), None)
-    moved = [run for run in before if not gpu or _gpu(run) != gpu]
-    odd = by_candidate(run for run in here if _gpu(run) not in (None, gpu))
+    moved = [record for record in before if not gpu or _gpu(record) != gpu]
+    odd = [record for record in here if _gpu(record) not in (None, gpu)]
     # A candidate that got the other GPUs twice is not paid for a third time.
-    strays, kept = [group[0] for group in odd], [run for group in odd for run in group[1:]]
+    strays = list({record.resolved: record for record in reversed(odd)}.values())
+    kept = [record for record in odd if record not in strays]
     findings, doubts = [], []
     if moved:
         findings.append(
@@ -34,12 +41,12 @@ def mixed(runs: Sequence[Run], placements: Sequence[Placement]) -> Verdict:
         )
     if kept:
         doubts.append(f"Other GPUs than {gpu} ran {trials(kept)}, which does not compare.")
-    nodes = tuple(sorted({node for run in strays for node in run.nodes}))
-    spoiled = frozenset(run.number for run in (*moved, *strays))
-    return Verdict(spoiled, nodes, tuple(findings), tuple(doubts))
+    nodes = tuple(sorted({node for record in strays for node in record.nodes}))
+    spoiled = frozenset(record.number for record in (*moved, *strays))
+    return Finding(spoiled, nodes, tuple(findings), tuple(doubts))
 
 
-def impossible(runs: Sequence[Run]) -> list[str]:
+def impossible(runs: Sequence[TrainedJob]) -> list[str]:
     beyond = [run for run in runs if (run.record.mfu or 0) > _most_mfu(run)]
     if not beyond:
         return []
@@ -49,15 +56,15 @@ def impossible(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def _gpu(run: Run) -> str | None:
-    found = run.record.environment
+def _gpu(record: Record) -> str | None:
+    found = record.environment
     if not found.get("gpu"):
         return None
     memory_gb = found.get("gpu_memory_gb")
     return str(found["gpu"]) + (f" ({memory_gb:.0f} GB)" if isinstance(memory_gb, float) else "")
 
 
-def _most_mfu(run: Run) -> float:
+def _most_mfu(run: TrainedJob) -> float:
     """MFU counts against the BF16 peak, which a narrower type may pass."""
     if not (gpu := run.candidate.scenario.gpu):
         return 1.0

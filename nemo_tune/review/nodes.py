@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from nemo_tune.outcomes import Role
-from nemo_tune.review.runs import Run, Verdict, by_candidate, slowness, trials
+from nemo_tune.review.runs import Finding, TrainedJob, by_candidate, slowness, trials
 
 # Two healthy runs of one job differ by some 3%.
 _SLOW = 1.1
@@ -25,8 +25,8 @@ _HOPEFUL, _SURPRISE = 1.1, 1.15
 class Pair:
     """Two runs of the same settings."""
 
-    slow: Run
-    fast: Run
+    slow: TrainedJob
+    fast: TrainedJob
     ratio: float
     error: float
 
@@ -48,7 +48,7 @@ class SlowNode:
     pair: Pair  # the first that showed it
 
 
-def pairs_in(runs: Sequence[Run]) -> list[Pair]:
+def pairs_in(runs: Sequence[TrainedJob]) -> list[Pair]:
     pairs = []
     for group in by_candidate(runs):
         for one, other in itertools.combinations(group, 2):
@@ -74,7 +74,7 @@ def slow_nodes(pairs: Sequence[Pair]) -> list[SlowNode]:
     return found
 
 
-def slowed(runs: Sequence[Run], found: Sequence[SlowNode]) -> dict[int, float]:
+def slowed(runs: Sequence[TrainedJob], found: Sequence[SlowNode]) -> dict[int, float]:
     """The trials that surely had a slow node, and by what factor it slowed them."""
     factors: dict[int, float] = {}
     for slow in found:
@@ -86,7 +86,9 @@ def slowed(runs: Sequence[Run], found: Sequence[SlowNode]) -> dict[int, float]:
     return factors
 
 
-def verdict_on(found: Sequence[SlowNode], runs: Sequence[Run], spoiled: Collection[int]) -> Verdict:
+def finding_on(
+    found: Sequence[SlowNode], runs: Sequence[TrainedJob], spoiled: Collection[int]
+) -> Finding:
     findings, doubts = [], []
     for slow in found:
         hit = [run for run in runs if slow.nodes <= run.nodes]
@@ -99,26 +101,26 @@ def verdict_on(found: Sequence[SlowNode], runs: Sequence[Run], spoiled: Collecti
         if kept := [run for run in hit if run.number not in spoiled]:
             doubts.append(f"The slow node could not be avoided for {trials(kept)}.")
     nodes = tuple(sorted(node for slow in found for node in slow.nodes))
-    return Verdict(frozenset(spoiled), nodes, tuple(findings), tuple(doubts))
+    return Finding(frozenset(spoiled), nodes, tuple(findings), tuple(doubts))
 
 
-def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Verdict:
+def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Finding:
     """The widest gap between two runs of the same settings that no slow node explains."""
     suspects = [node for slow in found for node in slow.nodes]
     gaps = [p for p in pairs if p.differs(_DRIFT) and not any(map(p.explained_by, suspects))]
     if not (widest := max(gaps, key=lambda pair: pair.ratio, default=None)):
-        return Verdict()
+        return Finding()
     sentence = (
         f"The cluster's speed drifted: trial {widest.slow.number} took {widest.ratio - 1:.0%} "
         f"longer than trial {widest.fast.number}, with the same settings. A smaller gap between "
         "trials may be the cluster's."
     )
-    return Verdict(doubts=(sentence,))
+    return Finding(doubts=(sentence,))
 
 
 def unchecked_losers(
-    race: Sequence[Run], pairs: Sequence[Pair], found: Sequence[SlowNode]
-) -> list[Run]:
+    race: Sequence[TrainedJob], pairs: Sequence[Pair], found: Sequence[SlowNode]
+) -> list[TrainedJob]:
     """The race's losers that a slow node would explain, the likeliest first."""
     if not (leader := min(race, key=lambda run: run.calm_cost, default=None)):
         return []
@@ -141,13 +143,13 @@ def unchecked_losers(
     return [run for _, run in sorted(odds.values(), key=lambda pair: pair[0])]
 
 
-def doubt_of(unchecked: Sequence[Run]) -> list[str]:
+def doubt_of(unchecked: Sequence[TrainedJob]) -> list[str]:
     if not unchecked:
         return []
     return [f"A slow node is not ruled out as the reason why {trials(unchecked)} lost."]
 
 
-def _estimated_cost(run: Run) -> float:
+def _estimated_cost(run: TrainedJob) -> float:
     return run.scale * (run.record.estimated_step_time_s or 0)
 
 

@@ -15,7 +15,7 @@ _STALL = 1.5  # a step that takes this many times the window's median has stalle
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainedJob:
     record: Record
     candidate: Candidate
     may_win: bool  # the study's space still holds it
@@ -50,7 +50,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Finding:
     """What one look at the runs found. The fields mean what those of `Review` do."""
 
     spoiled: frozenset[int] = frozenset()
@@ -61,12 +61,12 @@ class Verdict:
 
 def run_of(
     record: Record, candidate: Candidate, may_win: bool, metric: str, window_start: int
-) -> Run | None:
+) -> TrainedJob | None:
     """None for a trial that has no step time, measured or screened."""
     scale = cost_per_second(metric, candidate)
     if record.outcome == Outcome.STOPPED and (seen_s := record.screened_step_time_s):
         error = screen_error(record.step_times)
-        return Run(record, candidate, may_win, scale, seen_s, seen_s, error)
+        return TrainedJob(record, candidate, may_win, scale, seen_s, seen_s, error)
     if record.outcome != Outcome.OK or not (mean_s := record.step_time_s):
         return None
     window = [time for step, time in record.step_times.items() if step >= window_start]
@@ -74,10 +74,10 @@ def run_of(
     calm = [time for time in window if time <= _STALL * median(window)]
     calm_s = fmean(calm) if len(calm) < len(window) else mean_s
     error = pstdev(calm) / calm_s / sqrt(len(calm))
-    return Run(record, candidate, may_win, scale, mean_s, calm_s, error)
+    return TrainedJob(record, candidate, may_win, scale, mean_s, calm_s, error)
 
 
-def slowness(run: Run, other: Run) -> tuple[float, float]:
+def slowness(run: TrainedJob, other: TrainedJob) -> tuple[float, float]:
     """One's step time ÷ the other's, over the steps that both have, and the error of that."""
     if run.is_measured and other.is_measured:
         return run.calm_s / other.calm_s, hypot(run.error, other.error)
@@ -92,14 +92,14 @@ def slowness(run: Run, other: Run) -> tuple[float, float]:
     return ours_s / theirs_s, hypot(screen_error(ours), screen_error(theirs))
 
 
-def by_candidate(runs: Iterable[Run]) -> list[list[Run]]:
-    groups: dict[Candidate, list[Run]] = {}
+def by_candidate(runs: Iterable[TrainedJob]) -> list[list[TrainedJob]]:
+    groups: dict[Candidate, list[TrainedJob]] = {}
     for run in runs:
         groups.setdefault(run.candidate, []).append(run)
     return list(groups.values())
 
 
-def trials(runs: Iterable[Run]) -> str:
+def trials(runs: Iterable[TrainedJob | Record]) -> str:
     """`trial 3`, or `trials 3, 5`."""
     numbers = sorted({run.number for run in runs})
     shown = ", ".join(map(str, numbers[:8])) + " and more" * (len(numbers) > 8)

@@ -169,6 +169,11 @@ class Cluster(Section):
         return str(name) if name else None
 
     @property
+    def runs_containers(self) -> bool:
+        """Only Slurm does, through pyxis."""
+        return bool(self.image) and self.executor == "slurm"
+
+    @property
     def is_cpu(self) -> bool:
         return bool(self.gpu and self.gpu.is_cpu)
 

@@ -83,7 +83,8 @@ def parse(text: str, name: str) -> Document:
         raise
     except DuplicateKeyError as error:  # its own message has the values, which may be secret
         place, key = f"{name}:{error.problem_mark.line + 1}", error.problem.split('"')[1]
-        raise InputError(f"{place}: {key} is given twice. Keep one.") from None
+        fix = "Write <<: [*a, *b]." if key == "<<" else "Keep one."
+        raise InputError(f"{place}: {key} is given twice. {fix}") from None
     except RecursionError:
         raise _too_large(name) from None
     except MarkedYAMLError as error:

@@ -21,6 +21,7 @@ from nemo_tune.spec.values import expand_variables
 MAX_FILE_MB = 1
 # The keys of these mappings hold dots of their own.
 _DOTTED = (("space",), ("workload", "overrides"))
+LOCATED_ONLY = ("unreadable",)  # the command of a study of which only the place could be read
 _WHERE_STORED = ("name", "output", "storage")
 _KEY_LINE = re.compile(r'^( *)"?(\w+)"? *:(.*?),?$', re.M)
 _NAME_OF_TYPE = {"dict_type": "a mapping", "model_type": "a mapping", "tuple_type": "a list"}
@@ -42,7 +43,7 @@ def locate(path: Path, changes: Iterable[str] = ()) -> Spec:
         return read(path, changes)
     lines = _KEY_LINE.findall(read_text(path := path.expanduser(), MAX_FILE_MB))
     top = min((indent for indent, _, _ in lines), default="")
-    data: dict[str, Any] = {"workload": {"command": ["true"]}}
+    data: dict[str, Any] = {"workload": {"command": LOCATED_ONLY}}
     for indent, key, text in lines:
         if indent == top and key in _WHERE_STORED:
             data[key] = parse(text, str(path)).data

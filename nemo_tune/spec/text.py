@@ -11,7 +11,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 
 def encoding_of(data: bytes) -> str | None:
-    """None for what is not text."""
+    """None for data with control characters, such as a terminal's colours."""
     return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
 
 
@@ -23,6 +23,7 @@ def read_text(path: Path, limit_mb: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > limit_mb * 2**20:
         raise InputError(f"{path}: is over the limit of {limit_mb} MB. Is it the right file?")
-    if not (encoding := encoding_of(data)) or "\0" in (text := data.decode(encoding, "replace")):
+    text = data.decode(encoding_of(data) or "utf-8", "replace")
+    if "\0" in text:
         raise InputError(f"{path}: is not a text file. Save it as plain UTF-8 text.")
     return io.StringIO(text, newline=None).read().rstrip("\x1a")

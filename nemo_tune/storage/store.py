@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
+import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -174,25 +174,25 @@ def _check_format(spec: Spec, state: Mapping[str, Any], has_run: bool) -> None:
         raise spec.error(("storage",), f"{problem} Upgrade nemo-tune.")
 
 
+def find_study(spec: Spec) -> StoredStudy | None:
+    """The stored study, read without changing it. Raises Unavailable while the database is busy."""
+    if (file := sqlite_file(spec)) and not os.path.exists(file):
+        return None
+    store = Store.find(spec, connect(spec))
+    return store.study if store else None
+
+
 def read_study(spec: Spec) -> StoredStudy:
-    """The stored study, read without changing it."""
-    file, deadline = sqlite_file(spec), time.monotonic() + _READ_PATIENCE_S
-    while not file or file.exists():
+    """For a command that needs the study to have run, and that waits only briefly."""
+    deadline = time.monotonic() + _READ_PATIENCE_S
+    while True:
         try:
-            if store := Store.find(spec, connect(spec)):
-                return store.study
-            break
+            if study := find_study(spec):
+                return study
+            raise StudyError(
+                f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."
+            )
         except Unavailable as error:
             if time.monotonic() > deadline:
                 raise StudyError(f"{error}. Close what holds it, and try again.") from None
             time.sleep(1)
-    raise StudyError(
-        f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."
-    )
-
-
-def as_begun(spec: Spec) -> Spec:
-    """The study with the defaults that it began with, if it is stored."""
-    with suppress(StudyError):
-        return read_study(spec).as_begun(spec)
-    return spec

@@ -8,7 +8,8 @@ from typing import Any
 import optuna
 
 from nemo_tune.digest import digest
-from nemo_tune.driver.fingerprint import fingerprint_of
+from nemo_tune.driver.blame import weighed
+from nemo_tune.driver.fingerprint import fingerprint_of, placement_of
 from nemo_tune.driver.monitor import Monitor
 from nemo_tune.driver.objective import Result
 from nemo_tune.driver.preparation import Preparation
@@ -64,7 +65,7 @@ class Runner:
             StudyError: A fault of the set-up, or one of the cluster that outlasted its retries.
         """
         with self._lock:
-            site = self._prepared_site()
+            site = self._prepared_site(trial.study)
         candidate = self._space.candidate(self._settings(settings))
         if rejection := self._space.rejection(candidate):
             record = invalid_record(rejection)
@@ -88,14 +89,14 @@ class Runner:
             raise optuna.TrialPruned(record.reason)
         raise StudyError(f"{record.reason}\n{record.advice}\nLog: {record.log}")
 
-    def _prepared_site(self) -> Site:
+    def _prepared_site(self, study: optuna.Study) -> Site:
         if self._site is None:
+            self._spec, self._fingerprint = _as_begun(self._spec, study)
             site = Site(self._spec)
             with self._monitor(site) as monitor:
                 Preparation(site, monitor, self._jobs).run()
             self._site = site
             self._space = build_space(self._spec, description=self._jobs.state.description)
-            self._fingerprint = digest(fingerprint_of(self._space, site, []))
         return self._site
 
     def _settings(self, given: dict[str, Any]) -> Settings:
@@ -118,7 +119,9 @@ class Runner:
         trials = study.get_trials(deepcopy=False)
         alike = [Record.of(t) for t in trials if t.user_attrs.get("meaning") == self._fingerprint]
         for record in (*self._jobs.records, *alike):
-            has_answer = (record.job_id and record.step_time_s) or record.blame == Blame.SETTINGS
+            has_answer = (record.job_id and record.step_time_s) or (
+                record.blame == Blame.SETTINGS and not record.is_unproved
+            )
             if has_answer and record.resolved == candidate.resolved:
                 return record
         return None
@@ -132,10 +135,25 @@ class Runner:
                 jobs.records.append(record)
             with self._monitor(site) as monitor:
                 watch = monitor.run(trial_job(self._spec, jobs, record, candidate))
-            record = jobs.records[record.number] = concluded(record, watch, self._spec)
+            record = jobs.records[record.number] = weighed(
+                concluded(record, watch, self._spec), jobs.records
+            )
             if record.blame != Blame.CLUSTER:
                 break
         return record
 
     def _monitor(self, site: Site) -> Monitor:
         return Monitor(self._spec, launcher_for(site, self._space))
+
+
+def _as_begun(spec: Spec, study: optuna.Study) -> tuple[Spec, str]:
+    """The spec to run, and a digest that its results share. Version 0.1's trials keep theirs."""
+
+    def fingerprint(spec: Spec) -> dict[str, Any]:
+        return fingerprint_of(build_space(spec), Site(spec), [])
+
+    if known := {trial.user_attrs.get("meaning") for trial in study.get_trials(False)} - {None}:
+        plain = spec.with_plain_defaults()
+        if (old := digest(fingerprint(plain))) in known:
+            return plain, old
+    return spec, digest([fingerprint(spec), placement_of(spec.cluster.model_dump())])

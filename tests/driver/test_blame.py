@@ -93,19 +93,46 @@ def test_a_secret_is_masked_before_its_line_is_cut(new_study, monkeypatch):
     assert key[:8] not in repr(study.run().records)
 
 
-def test_a_default_switch_that_crashes_is_named_and_the_study_goes_on_without(new_study, tmp_path):
+@pytest.fixture
+def overlap_crashes(new_study, tmp_path):
     crash = """grep -q '"tp_comm_overlap": true' "$2" && { echo 'KeyError: ub'; exit 1; }"""
     (python := tmp_path / "python").write_text(f"#!/bin/bash\n{crash}\n{JOB_PYTHON}")
     python.chmod(0o755)
-    study = new_study(
+    return new_study(
         workload={"recipe": "llama3_8b"},
         space={"switches": "nvidia", "tp": 2, "cp": 1, "micro_batch_size": [1, 2, 4]},
         cluster={"gpu": "h100", "gpus_per_node": 2, "python": str(python)},
         search={"baseline": False},
     )
+
+
+@pytest.mark.parametrize("kept_at", [1, 4])
+def test_settings_that_must_keep_a_crashing_switch_are_given_up(overlap_crashes, kept_at):
+    overlap_crashes.edit(constraints=[f"micro_batch_size != {kept_at} or tp_comm_overlap"])
+    stored = overlap_crashes.run()
+    assert {s.resolved.micro_batch_size for s in stored.standings} == {1, 2, 4} - {kept_at}
+    assert stored.outcomes["failed"] <= 5
+
+
+def test_a_default_switch_that_crashes_is_named_and_the_study_goes_on_without(overlap_crashes):
+    study = overlap_crashes
     stored = study.run()
     measured = {(s.resolved.micro_batch_size, s.resolved.tp_comm_overlap) for s in stored.standings}
     assert measured >= {(1, False), (2, False), (4, False)}
     assert stored.outcomes["failed"] == 2
     assert "failed with tp_comm_overlap" in stored.state.findings[0]
     assert study.run().records == stored.records
+
+
+@pytest.mark.parametrize("fault", ["ecc", "import"])
+def test_a_candidate_that_is_lost_to_the_cluster_or_the_set_up_is_a_doubt(new_study, fault):
+    stored = new_study(trainer={"fault": fault, "on": 1}, cluster={"max_retries": 0}).run()
+    assert (
+        stored.winner.settings.tp == 2 and "trial 0 were never measured" in stored.state.doubts[0]
+    )
+
+
+def test_a_job_that_warns_of_memory_trains_on_and_wins(new_study):
+    warning = "echo 'x.py:1: UserWarning: CUDA out of memory, trying a smaller workspace'"
+    stored = script_study(new_study, f"{warning}; pace=0.005 steps $1", [1]).run()
+    assert stored.outcomes == {"ok": 1}

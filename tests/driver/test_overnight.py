@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests import servers
-from tests.studies import NEMO_TUNE, SLURM, until
+from tests.studies import NEMO_TUNE, SLURM, script_study, until
 
 PASSWORD = "s3cret-pa55"
 
@@ -210,3 +210,16 @@ def test_stop_works_when_the_study_file_no_longer_reads(new_study, tmp_path, typ
     assert study.cli("stop").returncode == 0
     study.file.write_text(text)
     assert study.outcomes() == [(1, "cancelled")]
+
+
+@pytest.mark.slow
+def test_stop_stores_no_secret_that_only_the_unreadable_file_names(new_study):
+    cluster = {"env": {"MY_API_KEY": PASSWORD}}
+    study = script_study(new_study, "echo $MY_API_KEY; sleep 600", [1], cluster=cluster)
+    driver, text = study.start(), study.file.read_text()
+    until(lambda: PASSWORD in "".join(log.read_text() for log in study.output.glob("*/*/job.log")))
+    driver.kill()
+    driver.wait()
+    study.file.write_text(text.replace("grid", "grud"))
+    assert study.cli("stop").returncode == 0
+    assert PASSWORD.encode() not in (study.output / "study.db").read_bytes()

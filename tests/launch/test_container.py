@@ -7,7 +7,8 @@ import pytest
 
 from nemo_tune import StudyError
 from nemo_tune.launch import Job, Site
-from nemo_tune.launch.container import mounts_of
+from nemo_tune.launch.container import container_flags, mounts_of
+from nemo_tune.spec import read
 from tests.studies import SLURM, TINY_LLAMA
 
 IMAGE = "nvcr.io#nvidia/nemo:25.11"
@@ -43,7 +44,7 @@ def test_a_registrys_image_is_imported_once_and_outside_any_container(new_study,
     assert call.endswith(f" docker://{IMAGE}") and not pyxis_options(slurm, call.split()[0])
     assert stored.outcomes == {"ok": 2}
     for record in stored.records:
-        wanted = {f"--container-image={file}", "--container-writable", "--no-container-mount-home"}
+        wanted = {f"--container-image={file}", "--container-writable"}
         assert wanted <= set(pyxis_options(slurm, record.job_id))
 
 
@@ -90,8 +91,13 @@ def script_of(jobs):
 
 
 def test_the_user_or_a_plain_study_has_the_last_word_on_the_flags(new_jobs, slurm):
-    script = script_of(new_jobs(image=IMAGE, srun="--container-mount-home"))
-    assert "--container-writable" in script and "--no-container-mount-home" not in script
+    def flags(workload, srun=()):
+        return container_flags(read({"workload": workload, "cluster": {"srun": srun}}))
+
+    recipe = {"recipe": "llama3_8b"}
+    assert flags(recipe) == ["--container-writable", "--no-container-mount-home"]
+    assert flags(recipe, "--container-mount-home") == ["--container-writable"]
+    assert flags({"command": "train.sh"}) == ["--container-writable"]
     plain = new_jobs(image=IMAGE, gpu="gb200", nodes=2, plain=True)
     assert not re.search("writable|mount-home|segment", script_of(plain))
     assert not plain.site.image.needs_import()

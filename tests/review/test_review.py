@@ -116,6 +116,16 @@ gpu=H100
     assert stored.outcomes == {"ok": 3}
 
 
+def test_running_out_of_memory_on_other_gpus_is_not_final(new_study):
+    job = f"""\
+gpu=A100-80
+[ $1 = 1 -a ! -e once ] && touch once && gpu=A100-40
+{GPU}
+[ $gpu = A100-40 ] && echo 'torch.OutOfMemoryError: CUDA out of memory' && exit 1
+steps $1"""
+    assert script_study(new_study, job, [2, 1]).run().winner.step_time_s == 1
+
+
 @pytest.mark.parametrize("name", ["TORCH_DISTRIBUTED_DEBUG", "MOE_TOKEN_DISPATCHER"])
 def test_every_variable_that_is_no_secret_is_part_of_a_result(new_study, name):
     study = script_study(new_study, "steps $1", [1], cluster={"env": {name: "slow"}})

@@ -43,7 +43,7 @@ def _interleaving(c: Candidate) -> str | None:
 
 
 class MegatronLm(Framework):
-    title = "a Megatron-LM"
+    title = "Megatron-LM"
     rules = (*RULES, Rule("interleaving", _interleaving, ours=False, upto="overlap_p2p_comm"))
 
     @cached_property
