@@ -11,7 +11,7 @@ from benchmarks.estimates.published import Run, memory_errors, runs_in, time_err
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.estimates", description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("../shared/published"))
+    parser.add_argument("folder", type=Path, help="the folder of published.csv")
     folder = parser.parse_args().folder
     if not (folder / "published.csv").is_file():
         parser.error(f"{folder} has no published.csv. Give the folder that holds it.")

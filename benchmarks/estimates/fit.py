@@ -1,6 +1,6 @@
 """Fits the constants of nemo_tune/estimate/efficiency.py, on the layouts that are not held out.
 
-python -m benchmarks.estimates.fit ../shared/published
+python -m benchmarks.estimates.fit PUBLIC_DATA/published
 """
 
 import sys

@@ -121,7 +121,8 @@ def _pass_bytes(layout: Layout) -> float:
     casts = 1.0
     if layout.matmul_bytes < 2:
         recipe = candidate.resolved.get("fp8_recipe", "delayed")
-        casts = _CASTS["nvfp4" if layout.matmul_bytes < 1 else recipe]
+        # A command or a log may name a recipe that is no value of the knob, such as custom.
+        casts = _CASTS.get("nvfp4" if layout.matmul_bytes < 1 else recipe, _CASTS["current"])
     # Three passes read a trained weight twice, and read and write its gradient.
     weight_bytes = 2 if layout.adapter_weights else (4 + 2 * layout.gradient_bytes) / 3
     weight_bytes *= layout.efficiency.exposed_weights

@@ -63,9 +63,8 @@ def _values(knob: Knob, given: Any, scenario: Scenario) -> tuple[Value, ...]:
     if is_auto(given):
         if knob.auto:
             return tuple(knob.auto(scenario))
-        raise ValueError(
-            "has no automatic values. Give a list." + is_free_text * " [auto] is the word."
-        )
+        as_text = " For the word itself, write [auto]." if is_free_text else ""
+        raise ValueError(f"has no automatic values. Give a list.{as_text}")
     if isinstance(given, range):
         given = list(given)
     if isinstance(given, str) and not is_free_text:

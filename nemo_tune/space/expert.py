@@ -10,8 +10,8 @@ from nemo_tune.space.settings import Value
 
 
 class Expert(Protocol):
-    def recommended(self, space: ListedSpace) -> Candidate | None:
-        """Their settings for this model and GPU, made valid for the study."""
+    def proposals(self, space: ListedSpace) -> Iterable[Candidate]:
+        """Their settings for this model and GPU, the fittest first. Some may not be valid."""
 
     def thinning(self, automatic: Collection[str]) -> list[Rule]:
         """Rules for the layouts that they would not try, where these knobs are `auto`."""

@@ -54,6 +54,7 @@ class Options:
     microbatch_group_size_per_vp_stage: int | None = None
     moe_enable_deepep: bool | None = None
     moe_expert_capacity_factor: float | None = None
+    moe_grouped_gemm: bool | None = None
     moe_pad_expert_input_to_capacity: bool | None = None
     moe_shared_expert_overlap: bool | None = None
     moe_token_dispatcher_type: str | None = None

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nemo_tune.errors import suggestion
+from nemo_tune.metrics import STEP_TIME
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices, settings_of
 from nemo_tune.space.expert import Expert
@@ -116,6 +117,28 @@ class Space(ListedSpace):
             return True
         return not self.rejection(candidate) and self._unflipped(candidate) in self._members
 
+    def notes(self) -> list[str]:
+        return [*self._notes_on_starts(), *super().notes()]
+
+    def _notes_on_starts(self) -> Iterator[str]:
+        fixed, is_by_step = self.fixed_settings(), STEP_TIME.name in self.spec.objective.metric
+        usual = self.candidate(Settings(fixed))
+        for index, given in enumerate(self.spec.search.start_with):
+            entry, candidate = f"search.start_with[{index}]", self.completed(given)
+            named = settings_of(self.spec, self.scenario, given, ())
+            for knob in (k for k in named if k not in candidate.settings and self.rows is None):
+                yield f"In {entry}, {knob} does nothing with the other settings."
+            for knob in ("nodes", "global_batch_size"):
+                size = getattr(candidate, knob)
+                if is_by_step and size not in self.choices.get(knob, [getattr(usual, knob)]):
+                    yield (
+                        f"{entry} changes {knob}, so its step time doesn't compare. "
+                        "Set objective.metric to tokens_per_second_per_gpu."
+                    )
+        is_missed = "nvidia" in self.choices.get("switches", ()) and not self._recommended
+        if is_missed and (refused := next(map(self.rejection, self._proposals()), None)):
+            yield f"NVIDIA's settings for this model cannot run first: {refused.message}."
+
     def _is_open(self, knob: str) -> bool:
         return knob not in self.choices and knob not in self.scenario.overridden
 
@@ -135,8 +158,11 @@ class Space(ListedSpace):
 
     @cached_property
     def _recommended(self) -> Candidate | None:
+        return next((c for c in self._proposals() if not self.rejection(c)), None)
+
+    def _proposals(self) -> Iterable[Candidate]:
         wanted = self.spec.search.baseline or "nvidia" in self.choices.get("switches", ())
-        return self._expert.recommended(self) if wanted and self.spec.expert_defaults else None
+        return self._expert.proposals(self) if wanted and self.spec.expert_defaults else ()
 
     def _start_with(self) -> Iterator[Candidate]:
         for index, given in enumerate(self.spec.search.start_with):

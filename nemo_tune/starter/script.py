@@ -14,7 +14,7 @@ from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.starter import script_slurm as slurm
 from nemo_tune.starter.conversion import RANK_VARIABLES, Draft, holds_secret
-from nemo_tune.starter.script_shell import Run, read_script, runs_of
+from nemo_tune.starter.script_shell import Invocation, read_script, runs_of
 from nemo_tune.starter.script_words import GAP, UNSET
 
 _MEGATRON_FLAG = re.compile(
@@ -136,7 +136,7 @@ def _take_variables(draft: Draft, exported: dict[str, str], secrets: set[str]) -
     return in_front
 
 
-def _folder(draft: Draft, run: Run, options: slurm.Options, words: list[str]) -> str | None:
+def _folder(draft: Draft, run: Invocation, options: slurm.Options, words: list[str]) -> str | None:
     """Where the command runs. None if that does not matter, and a container may lack it."""
     if stated := options.get("container-workdir") or options.get("chdir"):
         return str(stated)

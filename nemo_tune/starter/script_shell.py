@@ -24,7 +24,7 @@ _EXPRESSIONS = ("binary_expression", "unary_expression", "parenthesized_expressi
 
 
 @dataclass(frozen=True)
-class Run:
+class Invocation:
     """A program that the script would start."""
 
     words: list[str]
@@ -35,7 +35,7 @@ class Run:
 
 @dataclass
 class Findings:
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Invocation] = field(default_factory=list)
     doubts: dict[str, None] = field(default_factory=dict)  # places and causes, never values
     secrets: set[str] = field(default_factory=set)  # variables
     statements: int = 0
@@ -301,7 +301,7 @@ class _Shell:
                 self._read_file(node, rest[0], shell)
             return
         exported = {n: " ".join(v) for n, v in self.variables.items() if n in self.exported}
-        run = Run([*self.outer, *words], exported, self._folder, self._place(node))
+        run = Invocation([*self.outer, *words], exported, self._folder, self._place(node))
         self.findings.runs.append(run)
 
     def _read_file(self, node: Node, name: str, shell: "_Shell") -> None:

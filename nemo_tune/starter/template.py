@@ -27,8 +27,8 @@ name: {name}
 workload:
 {source}
   task: {task}  # pretrain, lora or sft
-  # seq_length: 4096
-  # global_batch_size: 128
+  # seq_length: {seq_length}
+  # global_batch_size: {global_batch_size}
   # tokens: 2T  # the long run's length, for its days and cost
 {resize}  # Jobs use mock data and random weights. To fine-tune real ones, with task lora or sft:
   # checkpoint: ORG/MODEL  # a Hugging Face name or folder
@@ -66,6 +66,7 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
     cluster = {"executor": "slurm", "gpus_per_node": gpus_per_node, "gpu": gpu}
     nodes = _fewest_nodes(workload, cluster)
     tuned = framework_of(_study(workload, cluster, nodes))
+    scenario = tuned.scenario()
     has_image = not found or runs_containers()
     earlier = studies_beside(output.parent)
     text = _TEMPLATE.format(
@@ -76,6 +77,8 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
             if key != "task"
         ),
         task=workload["task"],
+        seq_length=scenario.seq_length or 4096,
+        global_batch_size=scenario.defaults.get("global_batch_size") or 128,
         resize="  # model: {layers: 8}  # changes the recipe's shape\n" * ("model" not in workload),
         partition=f"partition: {_scalar(found.name)}" if found else "# partition: batch",
         nodes=nodes,
@@ -86,7 +89,7 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
         no_image="" if has_image else "# ",
         image=IMAGES[workload.get("framework", "nemo")],
         title=tuned.title,
-        space="\n".join(map(_knob_line, tuned.default_space(tuned.scenario()).items())),
+        space="\n".join(map(_knob_line, tuned.default_space(scenario).items())),
         learn_from=f"  learn_from: [{', '.join(map(_scalar, earlier))}]\n" * bool(earlier),
     )
     lines = [save_study(text, output), *_about_cluster(found, nodes)]

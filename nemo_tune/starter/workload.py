@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from nemo_tune.errors import InputError, suggestion
+from nemo_tune.frameworks import FRAMEWORKS
 from nemo_tune.frameworks.bridge import catalogue as bridge
 from nemo_tune.frameworks.bridge.worker.names import model_and_task
 from nemo_tune.frameworks.nemo import catalogue as nemo
@@ -32,9 +33,11 @@ def workload_of(source: str | None, framework: str | None) -> dict[str, str]:
     source, framework = source or DEFAULT_RECIPE, framework and framework.strip().lower()
     if framework == "megatron":
         raise InputError("A Megatron-LM study starts from your script. Give --from-script FILE.")
-    if framework and framework not in IMAGES:
-        fix = suggestion(framework, [*IMAGES, "megatron"])
+    if framework and framework not in FRAMEWORKS:
+        fix = suggestion(framework, FRAMEWORKS)
         raise InputError(f"--framework: {framework} is not a framework. {fix}")
+    if framework and framework not in IMAGES:
+        raise InputError(f"init has no template for {framework}. Write its study file by hand.")
     path = Path(source).expanduser()
     if path.suffix.lower() == ".json" or (path / "config.json").is_file() or _is_folder(source):
         workload = _of_config(path.absolute(), framework := framework or "bridge")

@@ -174,3 +174,34 @@ def test_a_command_may_sweep_a_count_that_can_be_0(tmp_path):
     sections = {"space": {"tp": 1, "recompute_layers": [0, 2, 4]}, "search": {"sampler": "guided"}}
     study = Study(tmp_path, **sections)
     assert study.run().winner.settings["recompute_layers"] in (0, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("start", "note"),
+    [
+        ("{fp8_recipe: current}", "In search.start_with[0], fp8_recipe does nothing"),
+        ("{gbs: 64}", "start_with[0] changes global_batch_size, so its step time doesn't compare"),
+        ("{nodes: 1}", "start_with[0] changes nodes"),
+    ],
+)
+def test_a_starting_point_that_would_mislead_is_pointed_out(start, note):
+    [said] = space_of({"switches": "recipe"}, f"search.start_with=[{start}]").notes()
+    assert note in said
+
+
+def test_a_starting_point_that_compares_needs_no_note():
+    knobs = {"switches": "recipe"}
+    assert not space_of(knobs, "search.start_with=[{tp: 2, nodes: 2, gbs: 512}]").notes()
+    by_tokens = "objective.metric=tokens_per_second_per_gpu"
+    assert not space_of(knobs, "search.start_with=[{gbs: 64}]", by_tokens).notes()
+
+
+def test_a_study_that_nvidias_settings_do_not_suit_is_told_why():
+    rack = ("workload.recipe=llama31_70b", "cluster.gpu=gb200", "cluster.nodes=18")
+    rack += ("cluster.gpus_per_node=4",)
+    narrow = space_of({"switches": "nvidia"}, *rack)
+    assert not narrow.recommended()
+    assert "cannot run first: global batch 512 is not a multiple" in narrow.notes()[0]
+    wide = space_of({"switches": "nvidia"}, *rack, "workload.global_batch_size=504")
+    assert wide.recommended()
+    assert "cannot run first" not in " ".join(wide.notes())

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks import FRAMEWORKS, build_space
 from nemo_tune.frameworks.nemo.catalogue import recipe_names
 from nemo_tune.spec import read
 from nemo_tune.starter.sinfo import Partition, best_partition
@@ -146,3 +146,16 @@ def test_a_cluster_with_no_containers(wrap, tmp_path):
 )
 def test_sinfo_as_clusters_print_it(sinfo, partition):
     assert best_partition(sinfo) == (partition and Partition(*partition))
+
+
+def test_the_commented_sizes_are_those_that_the_study_has(output):
+    write_study("llama31_70b", output)
+    assert "  # seq_length: 8192\n  # global_batch_size: 512\n" in output.read_text()
+
+
+def test_a_framework_that_is_only_registered_reads_and_has_no_template(output, monkeypatch):
+    monkeypatch.setitem(FRAMEWORKS, "other", FRAMEWORKS["nemo"])
+    workload = {"framework": "other", "recipe": "llama3_8b"}
+    assert build_space(read({"workload": workload, "space": {"tp": 2}})).valid
+    with pytest.raises(InputError, match="init has no template for other"):
+        write_study("llama3_8b", output, "other")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from nemo_tune.frameworks.megatron.recommended import recommended_candidate
+from nemo_tune.frameworks.megatron.recommended import proposed_candidates
 from nemo_tune.frameworks.megatron.rules import practice
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import ListedSpace
@@ -24,8 +24,8 @@ _OFF: dict[str, Value] = {
 
 
 class Nvidia:
-    def recommended(self, space: ListedSpace) -> Candidate | None:
-        return recommended_candidate(space)
+    def proposals(self, space: ListedSpace) -> Iterable[Candidate]:
+        return proposed_candidates(space)
 
     def thinning(self, automatic: Collection[str]) -> list[Rule]:
         return [r for r in practice.RULES if set(practice.THINNED[r.name]) <= set(automatic)]

@@ -23,23 +23,20 @@ _PLAIN = {
 _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
 
 
-def recommended_candidate(space: ListedSpace) -> Candidate | None:
-    """The layout is NVIDIA's, and data parallelism takes the GPUs that it leaves."""
+def proposed_candidates(space: ListedSpace) -> Iterator[Candidate]:
+    """Valid or not. The layout is NVIDIA's, and data parallelism takes the GPUs that it leaves."""
     scenario = space.scenario
     if not (scenario.runs_worker or space.rows) or not (model := _benchmarked(scenario)):
-        return None
+        return
     own = scenario.defaults.get("precision", "bf16")
     precisions = [p for p in ("fp8", "bf16") if p in space.choices.get("precision", (own,))]
     fixed = space.fixed_settings()
     for published in _published(model, scenario, precisions):
         for settings in _scaled(published, model, scenario):
-            if space.rows is not None:
-                candidate = _row_like(space, settings)
-            else:
-                candidate = space.runnable(Settings(_merged(fixed, settings, scenario)))
-            if candidate:
-                return candidate
-    return None
+            if space.rows is None:
+                yield space.candidate(Settings(_merged(fixed, settings, scenario)))
+            elif row := _row_like(space, settings):
+                yield row
 
 
 def _benchmarked(scenario: Scenario) -> Benchmarked | None:

@@ -115,4 +115,6 @@ def _impossible(shape: Shape) -> str | None:
         )
     if shape.experts and shape.top_k > shape.experts:
         return f"top_k {shape.top_k} is more than the {shape.experts} experts. Lower top_k."
+    if (shape.expert_layers or 0) > shape.layers:
+        return f"expert_layers {shape.expert_layers} is more than layers {shape.layers}. Lower it."
     return None

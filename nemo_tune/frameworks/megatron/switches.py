@@ -55,9 +55,10 @@ def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape:
         return
     own_modules = values.get("recompute_modules", scenario.options.of_knob("recompute_modules"))
     if own_modules in (None, "core_attn"):  # fused attention leaves nothing to save there
+        is_grouped = shape.experts > 8 and scenario.options.moe_grouped_gemm is not False
         if shape.kv_lora_rank:
             yield "recompute_modules", "mla_up_proj"
-        elif shape.expert_ffn_hidden and shape.experts > 8:  # these run as grouped matmuls
+        elif shape.expert_ffn_hidden and is_grouped:  # moe_act needs grouped matmuls
             yield "recompute_modules", "layernorm,moe_act"
     is_hopper = gpu.fp8_tflops and not gpu.mxfp8
     is_wanted = is_hopper and shape.kv_lora_rank and values.get("ep", 1) % 8 == 0

@@ -98,6 +98,11 @@ class MegatronLm(Framework):
                 "The command does not state its vocabulary, so the estimates take GPT-2's. "
                 "Give workload.model.vocab."
             )
+        if arguments["num_experts"]:
+            notes.append(
+                "Trials route tokens to experts at random, which is as even as a trained router. "
+                "The export uses the real router."
+            )
         if unit := ramp_up_unit(arguments):
             notes.append(
                 "Trials run at the full batch. So that the winner can also run the ramp-up, add "

@@ -35,6 +35,7 @@ _SHORTHANDS: dict[str, tuple[str, Any]] = {
 _DEFAULTS = {
     "add_bias_linear": True,
     "gradient_accumulation_fusion": True,
+    "moe_grouped_gemm": False,
     "overlap_p2p_comm": True,
 }
 _TOKENIZER_VOCABS = {"GPT2BPETokenizer": 50257, "Llama2Tokenizer": 32000, "Llama3Tokenizer": 128256}

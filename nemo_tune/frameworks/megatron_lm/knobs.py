@@ -225,7 +225,9 @@ def _remove_dependents(flags: Flags) -> None:
         flags.remove("--hierarchical-context-parallel-sizes")
         if "a2a+p2p" in has("cp_comm_type"):
             flags.remove("--cp-comm-type")
+    recomputed = has("recompute_modules").split(",") if has("recompute") == "selective" else ()
     needs = {
+        "--moe-shared-expert-overlap": "shared_experts" not in recomputed,
         "--sequence-parallel": has("tp") > 1,
         "--distribute-saved-activations": has("tp") > 1 and has("recompute") == "full",
         "--overlap-p2p-communication-warmup-flush": has("overlap_p2p_comm"),

@@ -149,6 +149,8 @@ CASES = [
     ("cpu_offloading", {"offload_layers": 32}, {"offload_layers": 31}, {}, "one of the 32 layers"),
     ("recompute_modules", {"recompute_modules": "mpl"}, {"recompute_modules": "mlp"}, {},
      "mpl is none of"),
+    ("recompute_modules", {"recompute_modules": "moe_act"}, {"recompute_modules": "mlp"}, {},
+     "moe_act needs experts"),
     ("recompute_modules", {"recompute_modules": "mla_up_proj"}, {"recompute_modules": "mlp"}, {},
      "multi-latent"),
 ]  # fmt: skip
@@ -255,3 +257,9 @@ def test_an_override_means_the_same_with_recipe_before_it():
     [plain] = space_of({}, overrides=overrides).valid
     assert space_of({}, overrides=prefixed).valid == [plain]
     assert (plain.resolved.recompute, plain.resolved.recompute_layers) == ("full", None)
+
+
+def test_no_more_layers_have_experts_than_there_are():
+    assert space_of({}, model={"experts": 8, "expert_layers": 32}).valid
+    with pytest.raises(InputError, match="expert_layers 33 is more than layers 32"):
+        space_of({}, model={"experts": 8, "expert_layers": 33})

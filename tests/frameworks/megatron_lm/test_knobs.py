@@ -1,5 +1,6 @@
 import pytest
 
+from nemo_tune.estimate import estimate
 from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS
 from nemo_tune.space.knobs import KNOBS
 from tests.frameworks.megatron_lm.commands import DENSE, EXPERTS, Tuned
@@ -91,3 +92,32 @@ def test_the_usual_space_leaves_out_what_the_command_or_the_cluster_rules_out():
     assert usual() - usual(env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}) == {"fsdp"}
     assert usual() - usual(f"{DENSE} --transformer-impl local") == {"cp"}
     assert usual() - usual(DENSE.replace("--bf16", "--fp16")) == {"precision"}
+
+
+def test_an_fp8_recipe_of_the_users_own_is_kept_and_estimated():
+    tuned = Tuned(f"{DENSE} --fp8-format hybrid --fp8-recipe custom")
+    assert tuned.arguments(tp=2)["fp8_recipe"] == "custom"
+    assert estimate(tuned.candidate()) == estimate(tuned.candidate(fp8_recipe="current"))
+
+
+def test_an_experts_activation_is_recomputed_only_with_grouped_matmuls():
+    experts = f"{EXPERTS} --num-experts 16 --moe-ffn-hidden-size 512"
+    plain, grouped = Tuned(experts), Tuned(f"{experts} --moe-grouped-gemm")
+    selective = {"switches": "nvidia", "recompute": "selective"}
+    assert grouped.arguments(**selective)["recompute_modules"] == ["layernorm", "moe_act"]
+    assert "--recompute-modules" not in plain.trial(**selective)
+    asked = {"recompute_modules": "moe_act"}
+    assert plain.space.rejection(plain.candidate(**asked)).rule == "recompute_modules"
+    assert not grouped.space.rejection(grouped.candidate(**asked))
+
+
+def test_recomputed_shared_experts_are_not_overlapped():
+    overlap = "--moe-shared-expert-overlap"
+    tuned = Tuned(f"{EXPERTS} --moe-shared-expert-intermediate-size 512 {overlap}")
+    assert overlap in tuned.trial(recompute_modules="mlp")
+    assert overlap not in tuned.trial(recompute_modules="shared_experts")
+
+
+def test_the_balanced_router_is_announced():
+    assert "route tokens to experts at random" in " ".join(Tuned(EXPERTS).space.notes())
+    assert "experts" not in " ".join(Tuned(DENSE).space.notes())

@@ -26,7 +26,7 @@ _LEAST_BYTES = 4  # of a trained weight and its gradient, both in BF16
 @RULES.add(upto="micro_batch_size", ours=True)
 def needless_cp(c: Candidate) -> str | None:
     if c.cp > 1 and c.micro_batch_size > 1:
-        return f"a smaller micro batch than {c.micro_batch_size} does cp's work with no traffic"
+        return f"a micro batch below {c.micro_batch_size} saves as much as cp, with no traffic"
     return None
 
 
@@ -41,7 +41,7 @@ def huge_micro_batch(c: Candidate) -> str | None:
 @RULES.add(upto="micro_batch_size", ours=True)
 def idle_pipeline(c: Candidate) -> str | None:
     if (count := c.micro_batches) and count < c.pp:
-        return f"{count} micro batches leave the {c.pp} stages idle for half of a step or more"
+        return f"a step has fewer micro batches ({count}) than stages ({c.pp}), which then idle"
     return None
 
 

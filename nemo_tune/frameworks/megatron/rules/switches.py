@@ -133,8 +133,12 @@ def recompute_modules(c: Candidate) -> str | None:
     is_listed = c.scenario.release.core < (0, 16)  # later releases keep adding modules
     if is_listed and (unknown := [name for name in names if name not in _RECOMPUTED_MODULES]):
         return f"{unknown[0]} is none of the modules {', '.join(_RECOMPUTED_MODULES)}"
-    if "mla_up_proj" in names and (shape := c.scenario.shape) and not shape.kv_lora_rank:
+    if not (shape := c.scenario.shape):
+        return None
+    if "mla_up_proj" in names and not shape.kv_lora_rank:
         return "recomputing mla_up_proj needs multi-latent attention"
+    if "moe_act" in names and (not shape.experts or c.options.moe_grouped_gemm is False):
+        return "recomputing moe_act needs experts with moe_grouped_gemm"
     return None
 
 
