@@ -156,6 +156,6 @@ def test_the_commented_sizes_are_those_that_the_study_has(output):
 def test_a_framework_that_is_only_registered_reads_and_has_no_template(output, monkeypatch):
     monkeypatch.setitem(FRAMEWORKS, "other", FRAMEWORKS["nemo"])
     workload = {"framework": "other", "recipe": "llama3_8b"}
-    assert build_space(read({"workload": workload, "space": {"tp": 2}})).valid
+    assert build_space(read({"workload": workload, "space": {"cp": 1}})).valid
     with pytest.raises(InputError, match="init has no template for other"):
         write_study("llama3_8b", output, "other")
