@@ -18,6 +18,7 @@ from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.choices import Choices
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
 
@@ -52,6 +53,21 @@ class Bridge(Framework):
 
     def default_space(self, scenario: Scenario) -> dict[str, Any]:
         return usual_space(scenario)
+
+    def notes(self, choices: Choices) -> list[str]:
+        spec, shape, notes = self.spec, self.scenario().shape, []
+        if shape and shape.experts and not spec.workload.checkpoint:
+            notes.append(
+                "Trials route tokens to experts at random, which is as even as a trained router. "
+                "`train` and exports use the real router."
+            )
+        is_nvidias = "nvidia" in choices.get("switches", ()) and not spec.cluster.is_cpu
+        if is_nvidias and spec.workload.task == "pretrain":
+            notes.append(
+                "NVIDIA's switches sum gradients in BF16. To keep FP32, set "
+                "mixed_precision.grad_reduce_in_fp32 to true in workload.overrides."
+            )
+        return notes
 
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
         return worker_command(job, python)

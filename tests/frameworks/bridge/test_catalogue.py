@@ -76,6 +76,7 @@ def test_a_name_that_two_functions_bear_is_the_librarys_unless_it_has_its_module
 def test_a_config_alone_can_be_planned_before_any_job():
     space = build_space(spec_on("h100", 8, {"model": {"config": TINY_MOE_CONFIG}}))
     assert {candidate.ep for candidate in space.valid} == {1, 2, 4}
+    assert "route tokens to experts at random" in " ".join(space.notes())
 
 
 @pytest.mark.parametrize(

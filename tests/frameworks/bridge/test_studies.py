@@ -1,10 +1,10 @@
 """Whole studies of real Bridge jobs. Each rank of each job takes 20 seconds to import Bridge."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -62,8 +62,7 @@ def tuned_example(tmp_path, python, *changes):
     """The example study of a config.json alone: its exported recipe, and its winner's losses."""
     shutil.copytree(ROOT / "studies/models", tmp_path / "models")
     study = shutil.copy(ROOT / "studies/cpu-bridge.yaml", tmp_path)
-    # The export has the recipe's own length and warm-up, and is made to leave early.
-    overrides = {"optimizer.lr": 0.2, "train.exit_interval": 21, "validation.eval_iters": 0}
+    overrides = {"optimizer.lr": 0.004, "train.train_iters": 21, "validation.eval_iters": 0}
     overrides |= {"logger.log_interval": 1, "checkpoint.save": None}
     changes += (f"cluster.python={python}", f"workload.overrides={json.dumps(overrides)}")
     sets = [
@@ -87,17 +86,29 @@ def test_a_config_alone_is_tuned_and_its_export_trains_as_the_trial_did(
     assert trial[21] < trial[1] - 0.5
     # The trial's router was balanced, and the export's learns.
     assert losses_in(ended.log) == pytest.approx(trial, abs=0.1)
+    forced = "cfg.model.moe_router_force_load_balancing = True\n    cfg.model.seq_length = 32"
+    exported.write_text(exported.read_text().replace("cfg.model.seq_length = 32", forced))
+    assert losses_in(bridge.run("live:run_script", exported, ranks=2).log) == trial
 
 
 @pytest.mark.exhaustive
-def test_the_example_runs_and_its_export_starts_as_its_docstring_says(bridge_python, tmp_path):
+def test_the_example_runs_and_its_export_starts_under_the_shim(bridge_python, tmp_path):
     exported, trial = tuned_example(tmp_path, bridge_python)
     assert f"torchrun --nproc-per-node 2 {CPU_SHIM} THIS_FILE" in exported.read_text()
-    ranks = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)}"]
-    command = [Path(bridge_python).with_name("torchrun"), *ranks, CPU_SHIM, exported]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert losses_in(done.stdout) == pytest.approx(trial, abs=0.1)
+    # The ranks are started as torchrun would, whose own store listens on every interface.
+    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1))}
+    with (tmp_path / "log").open("a") as log:
+        ranks = [
+            subprocess.Popen(
+                [bridge_python, CPU_SHIM, exported],
+                env=os.environ | world | {"RANK": rank, "LOCAL_RANK": rank},
+                cwd=tmp_path,
+                stdout=log,
+            )
+            for rank in "01"
+        ]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    assert losses_in((tmp_path / "log").read_text()) == pytest.approx(trial, abs=0.1)
 
 
 @pytest.mark.exhaustive

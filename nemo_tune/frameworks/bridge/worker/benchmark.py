@@ -6,13 +6,10 @@ from .job import BridgeJob
 
 
 def adapt(cfg: Any, job: BridgeJob) -> None:
-    train, scheduler, logger = cfg.train, cfg.scheduler, cfg.logger
-    # The learning rate keeps the real run's schedule, which Bridge would squeeze into these steps.
+    train, logger = cfg.train, cfg.logger
     if train.train_samples:
-        scheduler.lr_decay_samples = scheduler.lr_decay_samples or train.train_samples
         train.train_samples = job.steps * train.global_batch_size
     else:
-        scheduler.lr_decay_iters = scheduler.lr_decay_iters or train.train_iters
         train.train_iters = job.steps
     train.exit_interval = train.exit_duration_in_mins = None
     train.num_epochs = train.eval_iters = train.rampup_batch_size = None

@@ -56,6 +56,8 @@ def hf_loss(checkpoint, data):
     labels = tokens.clone()
     labels[0, : example["answer_start_idx"]] = -100
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint)
+    # In this process, loading leaves RoPE's frequencies unset.
+    model.model.rotary_emb = type(model.model.rotary_emb)(model.config)
     return model(tokens, labels=labels).loss.item()
 
 
