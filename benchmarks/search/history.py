@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +23,11 @@ class Prediction:
     holds: bool
 
 
-def learning(sources: Sequence[Path]) -> list[str]:
+def learning_from(kind: Callable[[Sweep], Sequence[Path]], sweep: Sweep, seed: int) -> list[str]:
+    return _learning(kind(sweep))
+
+
+def _learning(sources: Sequence[Path]) -> list[str]:
     """The changes that make a study learn from these."""
     return [f"search.learn_from={json.dumps([*map(str, sources)])}"]
 
@@ -61,7 +65,7 @@ class Histories:
         ]
         if not smaller:
             return []
-        found = corrected_estimates(build_space(read(sweep.study, learning(smaller))), None)
+        found = corrected_estimates(build_space(read(sweep.study, _learning(smaller))), None)
         times = {c: row.step_time_s or 0 for c, row in sweep.rows.items() if row.status == "ok"}
         fastest = sorted((c for c in times if c in found), key=times.__getitem__)[:_FASTEST_ROWS]
         return [

@@ -2,17 +2,21 @@
 
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
+from unittest import mock
 
 from benchmarks.search import memory
-from benchmarks.search.history import Histories, learning
+from benchmarks.search.history import Histories, learning_from
 from benchmarks.search.resume import resume
 from benchmarks.search.series import Series, is_held_out, stopped_share
 from benchmarks.search.sizes import families, run_together
 from benchmarks.search.speed import speed
 from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all
 from benchmarks.search.synthetic import STUDIES, write_study
+from nemo_tune.experience import sources
+from nemo_tune.experience.studies import stored_studies
 
 SIZES = (10_000, 100_000)
 RESUMED_TRIALS = 2000
@@ -42,8 +46,10 @@ def print_histories(histories: Histories, guided: Sequence[Run], seeds: int) -> 
         "Wrong: studies of shuffled times": histories.shuffled,
     }
     groups = {"None": list(guided)}
-    for name, sources in kinds.items():
-        groups[name] = run_all(histories.sweeps, seeds, lambda s, _, of=sources: learning(of(s)))  # type: ignore[misc]
+    # The same studies are read thousands of times, and never change.
+    with mock.patch.object(sources, "stored_studies", cache(stored_studies)):
+        for name, kind in kinds.items():
+            groups[name] = run_all(histories.sweeps, seeds, partial(learning_from, kind))
 
     def figures(runs: Sequence[Run]) -> list[str]:
         large = [run for run in runs if len(run.sweep.rows) >= LARGE] or runs
