@@ -1,7 +1,6 @@
 """What `optimize` costs to go on with a long study: opening it, and two more trials."""
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -21,17 +20,25 @@ from nemo_tune.storage import read_study
 from nemo_tune.storage.database import connect
 from nemo_tune.storage.parameters import Parameters
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
 
 def resume(trials: int, folder: Path) -> tuple[float, float]:
     """The CPU seconds and the peak megabytes of the whole command, its report included."""
     file = write_long_study(trials, folder)
     command = [sys.executable, "-m", "nemo_tune", "optimize", str(file)]
     command += ["--set", f"search.budget.trials={trials + 2}"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+    said = subprocess.check_output([sys.executable, "-c", _MEASURE, *command], text=True)
     launched = {record.resolved for record in read_study(read(file)).records if record.gpus}
-    assert status == 0 and len(launched) == trials + 2, (status, len(launched))
-    return usage.ru_utime + usage.ru_stime, megabytes(usage.ru_maxrss)
+    assert len(launched) == trials + 2, len(launched)
+    cpu_s, max_rss = said.split()
+    return float(cpu_s), megabytes(int(max_rss))
 
 
 def write_long_study(trials: int, folder: Path) -> Path:
