@@ -134,7 +134,7 @@ def _starts(space: Space) -> list[str]:
     starts = [("search.start_with", candidate) for candidate in space.requested()]
     if recommended := space.recommended():
         starts.append(("NVIDIA's settings", recommended))
-    return [f"Runs first, from {source}: {candidate.settings}" for source, candidate in starts]
+    return [f"Runs first, from {source}: {c.settings or 'the defaults'}" for source, c in starts]
 
 
 def _about(figure: float) -> str:

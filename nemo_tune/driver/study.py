@@ -37,7 +37,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Store, StoredStudy, find_study
+from nemo_tune.storage import Store, StoredStudy, as_begun
 from nemo_tune.storage.database import BrokenDatabase, connect
 
 logger = logging.getLogger(__name__)
@@ -67,8 +67,7 @@ def run_study(
 ) -> StoredStudy:
     """Run the study, or go on with it. `on_start` is called once all the checks have passed."""
     custom = CustomObjective(objective, values, early_stop) if objective else None
-    if not storage and (stored := Retry().until_done(partial(find_study, spec))):
-        spec = stored.as_begun(spec)
+    spec = spec if storage else Retry().until_done(partial(as_begun, spec))
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
         space.require_candidates()

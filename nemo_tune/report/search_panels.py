@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from nemo_tune.metrics import sign_of
@@ -10,7 +11,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.report import findings
 from nemo_tune.report.charts import BLUE, GREEN, GREY, RED, Chart, Json, Panel, as_text, axes
 from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, Figure, metrics_of
-from nemo_tune.space.settings import spell
+from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
 
 _SCREENED = "stopped early"
@@ -103,9 +104,14 @@ def _scatter(
 
 
 def _hover(record: Record) -> str:
-    words = [as_text(f"{knob}={spell(value)}") for knob, value in record.settings.items()]
+    return _trial_label(record.number, record.settings)
+
+
+@lru_cache(maxsize=4096)  # each chart asks for every trial's
+def _trial_label(number: int, settings: Settings) -> str:
+    words = [as_text(f"{knob}={spell(value)}") for knob, value in settings.items()]
     lines = (" ".join(words[start : start + 3]) for start in range(0, len(words), 3))
-    return "<br>".join([f"<b>trial {record.number}</b>", *lines])
+    return "<br>".join([f"<b>trial {number}</b>", *lines])
 
 
 def _progress(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> list[Chart]:

@@ -2,7 +2,7 @@
 
 from nemo_tune.storage.ranking import Standing
 from nemo_tune.storage.record import Record
-from nemo_tune.storage.store import Store, find_study, read_study
+from nemo_tune.storage.store import Store, as_begun, read_study
 from nemo_tune.storage.study import StoredStudy, StudyState
 
-__all__ = ["Record", "Standing", "Store", "StoredStudy", "StudyState", "find_study", "read_study"]
+__all__ = ["Record", "Standing", "Store", "StoredStudy", "StudyState", "as_begun", "read_study"]

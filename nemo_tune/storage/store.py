@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -174,7 +175,7 @@ def _check_format(spec: Spec, state: Mapping[str, Any], has_run: bool) -> None:
         raise spec.error(("storage",), f"{problem} Upgrade nemo-tune.")
 
 
-def find_study(spec: Spec) -> StoredStudy | None:
+def _find_study(spec: Spec) -> StoredStudy | None:
     """The stored study, read without changing it. Raises Unavailable while the database is busy."""
     if (file := sqlite_file(spec)) and not os.path.exists(file):
         return None
@@ -182,12 +183,24 @@ def find_study(spec: Spec) -> StoredStudy | None:
     return store.study if store else None
 
 
+def as_begun(spec: Spec) -> Spec:
+    """With the defaults that the stored study began with. May raise Unavailable."""
+    if (file := sqlite_file(spec)) and not os.path.exists(file):
+        return spec
+    storage = connect(spec)
+    with reaching(spec), suppress(KeyError):  # this spares most studies the reading of their trials
+        study_id = storage.get_study_id_from_name(spec.name)
+        if not StudyState.of(storage.get_study_user_attrs(study_id)).expert_defaults:
+            return Store(spec, storage, study_id).study.as_begun(spec)
+    return spec
+
+
 def read_study(spec: Spec) -> StoredStudy:
     """For a command that needs the study to have run, and that waits only briefly."""
     deadline = time.monotonic() + _READ_PATIENCE_S
     while True:
         try:
-            if study := find_study(spec):
+            if study := _find_study(spec):
                 return study
             raise StudyError(
                 f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."

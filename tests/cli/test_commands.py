@@ -166,6 +166,7 @@ def test_a_mended_failure_gets_no_more_advice(new_study):
 )
 def test_a_recipes_job_gets_the_connections_that_nemo_advises(new_study, cluster, knobs, value):
     study = new_study(workload=TINY_LLAMA, cluster=cluster, space={"cp": 1} | knobs)
+    study.edit(search={"baseline": False})
     assert main(["optimize", str(study.file), "--dry-run"]) == 0
     script = next(study.output.glob("dry-run/*/task.sh")).read_text()
     assert re.findall(r"CUDA_DEVICE_MAX_CONNECTIONS=(\d+)", script) == value

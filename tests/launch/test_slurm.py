@@ -41,7 +41,7 @@ def test_a_command_runs_once_per_gpu_with_torchruns_variables(new_study, slurm, 
     study = new_study(
         workload={"command": ["bash", "-c", script]}, space={}, cluster=SLURM | cluster
     )
-    (record,) = study.run().records
+    record = study.run().records[0]
     ranks = [(study.folder / f"rank{rank}").read_text() for rank in range(4)]
     assert ranks == [f"{rank} {rank % 2} {rank // 2} 4 2 127.0.0.1 7\n" for rank in range(4)]
     assert record.reason == f"{record.log} has no step timing"
@@ -108,8 +108,8 @@ def test_a_preempted_job_runs_again(one_job):
 def test_a_job_at_the_users_time_limit_is_incomplete(one_job):
     study, driver, job = one_job(time=5)
     shell(f"scontrol update job {job} EndTime=now+1")
-    assert driver.wait() == 1
-    (record,) = study.records()
+    assert driver.wait() == 0  # once is no proof against the settings
+    record, _ = study.records()
     assert (record.outcome, record.cause, record.state.name) == (
         "incomplete",
         "time_limit",
@@ -189,7 +189,7 @@ def test_a_job_that_the_queue_has_forgotten_is_still_read(new_study, slurm, wrap
     wrap("squeue", '$real "$@" | grep -v -e COMPLET -e FAILED; true')
     wrap("sacct", sacct)
     study = new_study(trainer={"fault": "crash", "on": 2, "pace": 0.02}, cluster=SLURM)
-    ok, crashed = study.run().records
+    ok, crashed, _ = study.run().records
     assert (ok.outcome, crashed.cause) == ("ok", "crash")
     assert ok.gpu_hours * 3600 / 4 >= 2
 
@@ -300,8 +300,11 @@ def test_a_secret_reaches_the_job_and_nothing_that_we_write(
     shown = study.cli("optimize").stdout + study.cli("logs").stdout
     assert "the token *** was refused" in shown and token not in shown
     holders = [f for f in tmp_path.rglob("*") if f.is_file() and token.encode() in f.read_bytes()]
-    # Only the log of the job that printed it.
-    assert {(file.parent.name[:4], file.name) for file in holders} == {("0001", "job.log")}
+    # Only the logs of the two jobs that printed it.
+    assert {(file.parent.name[:4], file.name) for file in holders} == {
+        ("0001", "job.log"),
+        ("0002", "job.log"),
+    }
 
 
 def test_check_tries_the_setup_and_one_job(new_study, slurm, wrap):
