@@ -1,6 +1,5 @@
 """`measure`"""
 
-import codecs
 import json
 from argparse import Namespace
 from pathlib import Path
@@ -11,7 +10,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.measure import Log
 from nemo_tune.measure import measure as measure_log
 from nemo_tune.outcomes import Outcome
-from nemo_tune.spec.text import encoding_of
+from nemo_tune.spec.text import log_pieces
 from nemo_tune.spec.values import parse_window
 
 
@@ -50,17 +49,9 @@ def steps_flag(text: str) -> tuple[int, int]:
 def _read(path: Path, window: tuple[int, int]) -> Log:
     log = Log(window)
     try:
-        with path.open("rb") as file:
-            head = file.peek()
-            if head.startswith(b"\x1f\x8b"):
-                raise InputError(f"{path}: is compressed. Unpack it with gunzip first.")
-            # A plain start says nothing of the rest, so only a guess of Unicode is taken.
-            guess = (encoding_of(head) or "").lower()
-            encoding = guess if guess.startswith("utf") else "utf-8"
-            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-            while data := file.read(2**22):
-                log.feed(decoder.decode(data).encode())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+        for text in log_pieces(path):
+            log.feed(text.encode())
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
     log.close()
     return log

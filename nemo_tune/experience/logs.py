@@ -1,6 +1,5 @@
 """Read an old log that states its settings as one job."""
 
-import codecs
 import sys
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from nemo_tune.measure import Log
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search import Observation
 from nemo_tune.spec.cluster import Cluster
-from nemo_tune.spec.text import encoding_of
+from nemo_tune.spec.text import log_pieces
 
-_PIECE_BYTES = 2**23  # the first piece also holds Bridge's config
 _GROWING_BATCH = ("rampup_batch_size", "step_batch_size_schedule")
 
 
@@ -38,19 +36,12 @@ def job_in_log(path: Path, cluster: Cluster) -> tuple[Observation, str]:
 
 
 def _read(path: Path) -> tuple[Log, str]:
-    log = Log((0, sys.maxsize))
+    log, head = Log((0, sys.maxsize)), ""
     try:
-        with path.open("rb") as file:
-            if (start := file.peek()).startswith(b"\x1f\x8b"):
-                raise Unusable("it is compressed; unpack it with gunzip")
-            guess = (encoding_of(start) or "").lower()
-            pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
-            head = ""
-            encoding = guess if guess.startswith("utf") else "utf-8"
-            for text in codecs.iterdecode(pieces, encoding, "replace"):
-                head = head or text
-                log.feed(text.encode())
-    except OSError as error:
-        raise Unusable(f"it cannot be read ({error.strerror})") from None
+        for text in log_pieces(path):
+            head = head or text
+            log.feed(text.encode())
+    except ValueError as error:
+        raise Unusable(f"it {error}".rstrip(".")) from None
     log.close()
     return log, head
