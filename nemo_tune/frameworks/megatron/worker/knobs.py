@@ -58,6 +58,12 @@ def names_in(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _recomputed(text: str) -> dict[str, Any]:
+    """Megatron cannot both recompute and overlap the shared experts."""
+    overlap = {"moe_shared_expert_overlap": False} if "shared_experts" in names_in(text) else {}
+    return {"recompute_modules": names_in(text), **overlap}
+
+
 def _offloading(layers: int) -> dict[str, Any]:
     moved = {"cpu_offloading_num_layers": layers, "cpu_offloading_weights": False}
     return {"cpu_offloading": bool(layers), **(moved if layers else {})}
@@ -71,7 +77,7 @@ def _dispatcher(name: str) -> dict[str, Any]:
 
 # Knob: the fields for one of its values. Where the settings lack a knob, the recipe keeps its own.
 _FIELDS: dict[str, Callable[[Any], dict[str, Any]]] = {
-    "recompute_modules": lambda text: {"recompute_modules": names_in(text)},
+    "recompute_modules": _recomputed,
     "offload_layers": _offloading,
     "cp_comm_type": lambda name: {"cp_comm_type": name},
     "moe_dispatcher": _dispatcher,

@@ -119,6 +119,11 @@ def test_the_first_trial_builds_with_what_nvidias_script_adds(nemo, recipe, gpu,
             assert tuned_for in built["tp_comm_overlap_cfg"]
 
 
+def test_recomputed_shared_experts_do_not_overlap(nemo):
+    spec = spec_of({"recipe": "deepseek_v3"}, 8, "h100", nodes=128)
+    assert_built_as_set(nemo, [job_of(spec, {"recompute_modules": "shared_experts"})])
+
+
 def test_gpt3_goes_without_the_layers_that_left_nemo(nemo):
     job = job_of(spec_of({"recipe": "gpt3_175b"}, 8, "h100", nodes=64), {})
     [diff] = nemo.value(".releases:diffs", [job])

@@ -44,6 +44,12 @@ def run(nemo, tmp_path):
     return lambda job: run_job(nemo, job, tmp_path)
 
 
+@pytest.fixture
+def checkpoints(image):
+    if image == "24.12":
+        pytest.skip("Megatron Core 0.10 cannot save a checkpoint with the installed torch")
+
+
 def probe(run, spec):
     return run(job_of(spec, {}, action="describe")).said("result")
 
@@ -71,7 +77,7 @@ def test_a_trial_trains(run, ranks, task, settings):
     assert settings.items() <= ran.said("settings").items()
 
 
-def test_lora_trains_on_imported_weights_and_packed_data(nemo, run, tmp_path):
+def test_lora_trains_on_imported_weights_and_packed_data(nemo, run, checkpoints, tmp_path):
     workload = {
         "task": "lora",
         "checkpoint": nemo.value(".samples:hf_checkpoint", tmp_path),
@@ -87,7 +93,7 @@ def test_lora_trains_on_imported_weights_and_packed_data(nemo, run, tmp_path):
     assert losses[-1] < losses[0] - 1
 
 
-def test_a_long_run_goes_on_from_its_checkpoint(run, tmp_path):
+def test_a_long_run_goes_on_from_its_checkpoint(run, checkpoints, tmp_path):
     train = {"checkpoint_folder": tmp_path / "checkpoints", "steps": 4, "steps_per_job": 2}
     job = tiny_job({"distributed_optimizer": False}, action="train", train=train)
     assert [list(run(job).series("lr")) for _ in range(2)] == [[0, 1], [2, 3]]
