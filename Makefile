@@ -8,7 +8,8 @@ BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# More workers than two cores need: many tests wait for Slurm.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
 NO_PATHS_IN := space estimate launch driver report search storage tasks
 

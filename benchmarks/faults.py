@@ -22,6 +22,7 @@ from nemo_tune.space.table import Row
 from nemo_tune.spec import Spec, read
 
 FAULT_SHARE, STALL_SHARE, SLOW_NODE = 0.1, 0.05, 1.3
+_STEADY = dict.fromkeys(range(100), 1.0)
 _KNOWN = (
     "RuntimeError: CUDA error: uncorrectable ECC error encountered",
     "[Rank 9] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=77)",
@@ -112,6 +113,9 @@ def main(words: Sequence[str] | None = None) -> None:
     unguarded = [run(sweep, cluster, "search.confirm=0") for sweep, cluster in cases]
     calm = [run(sweep, cluster) for sweep, cluster in cases]
     faulty = [run(sweep, replace(cluster, has_faults=True)) for sweep, cluster in cases]
+    steady = [(sweep, replace(cluster, series=[_STEADY])) for sweep, cluster in cases]
+    steady_unguarded = [run(sweep, cluster, "search.confirm=0") for sweep, cluster in steady]
+    steady_calm = [run(sweep, cluster) for sweep, cluster in steady]
 
     right = [f.over_best <= HIT * c.over_best for f, c in zip(faulty, calm, strict=True)]
     doubted = [not is_right and f.has_doubt for is_right, f in zip(right, faulty, strict=True)]
@@ -124,6 +128,7 @@ def main(words: Sequence[str] | None = None) -> None:
         "With faults: cost ÷ the undisturbed run's": f"{_dearer(faulty, calm):.2f}",
         "No faults: runs with a doubt": f"{fmean(c.has_doubt for c in calm):.1%}",
         "No faults: cost ÷ that with `search.confirm: 0`": f"{_dearer(calm, unguarded):.2f}",
+        "The same, where every step takes as long": f"{_dearer(steady_calm, steady_unguarded):.2f}",
     }
     print("## A cluster with faults\n\n| | |\n| --- | --- |")
     for name, figure in figures.items():

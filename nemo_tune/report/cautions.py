@@ -14,7 +14,7 @@ def doubts(study: StoredStudy) -> list[str]:
     found = study.state.doubts
     own_group = study.winner and study.group_of(study.winner.resolved)
     ties = [str(tie.number) for tie in study.ties if study.group_of(tie.resolved) == own_group]
-    if not ties or any(WITHIN_NOISE in doubt for doubt in found):
+    if not ties or any(WITHIN_NOISE in said for said in (*found, *study.state.findings)):
         return found
     trials = f"trial{'s' * (len(ties) > 1)} {', '.join(ties)}"
     return [*found, f"A tie with {trials}: the gap is within the noise between runs."]

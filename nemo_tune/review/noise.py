@@ -9,8 +9,8 @@ from nemo_tune.review.runs import Finding, TrainedJob, by_candidate, trials
 from nemo_tune.storage import Record
 
 WITHIN_NOISE = "is within the noise of its steps"
-# A gap of so many standard errors, which noise makes one time in 6, and in 40.
-_WORTH_A_JOB, _WORTH_A_WORD = 1.0, 2.0
+_NEGLIGIBLE = 0.01  # a winner that is at most this much slower than the best is no wrong one
+_CHEAP_GPU_HOURS = 1.0  # such a job is run again even for a negligible gain
 
 
 def passing_stalls(runs: Sequence[TrainedJob]) -> Finding:
@@ -27,13 +27,14 @@ def passing_stalls(runs: Sequence[TrainedJob]) -> Finding:
     return Finding(frozenset(spoiled), findings=tuple(findings))
 
 
-def close_leaders(runs: Sequence[TrainedJob], errors: float = _WORTH_A_JOB) -> list[TrainedJob]:
-    """The winner and the runner-up, if they are within that many standard errors."""
+def close_leaders(runs: Sequence[TrainedJob]) -> list[TrainedJob]:
+    """The winner and the runner-up, if measuring them again may well swap them, to some gain."""
     if len(groups := _measured(runs)) < 2:
         return []
-    winner, rival = groups[:2]
-    is_close = _cost(rival) / _cost(winner) - 1 < errors * hypot(_error(rival), _error(winner))
-    return [winner[0], rival[0]] if is_close else []
+    winner, rival = groups[0][0], groups[1][0]
+    gap, error = _lead(*groups[:2])
+    pays = 2 * error - gap > _NEGLIGIBLE or winner.record.gpu_hours < _CHEAP_GPU_HOURS
+    return [winner, rival] if gap < error and pays else []
 
 
 def leaders(runs: Sequence[TrainedJob], records: Sequence[Record]) -> Finding:
@@ -47,8 +48,13 @@ def leaders(runs: Sequence[TrainedJob], records: Sequence[Record]) -> Finding:
             f"A stall decides the ranking. Without its slowest steps, {trials(stalled)} would win "
             f"at {fmean(run.calm_s for run in stalled):.4g} s a step. The stall {seen}."
         )
-    if rivals := close_leaders(runs, _WORTH_A_WORD)[1:]:
-        doubts.append(f"The winner's lead over {trials(rivals)} {WITHIN_NOISE}.")
+    gap, error = _lead(winner, groups[1]) if groups[1:] else (0, 0)
+    if gap < 2 * error:
+        tie = f"The winner's lead over {trials(groups[1])} {WITHIN_NOISE}"
+        if 2 * error - gap > _NEGLIGIBLE:
+            doubts.append(f"{tie}. That one may be up to {2 * error - gap:.0%} faster.")
+        else:
+            findings.append(f"{tie}. That one is at most {_NEGLIGIBLE:.0%} faster.")
     if winner[1:]:
         times = " and ".join(f"{run.step_time_s:.4g} s" for run in winner)
         findings.append(f"The winner was measured {len(winner)} times: {times} a step.")
@@ -65,8 +71,15 @@ def lost_to_stalls(runs: Sequence[TrainedJob]) -> list[TrainedJob]:
     known = {group[0].candidate for group in measured}
     groups = measured + by_candidate(run for run in runs if run.candidate not in known)
     calmest = min(groups, key=lambda group: fmean(run.calm_cost for run in group), default=[])
-    is_beaten = any(_cost(group) < _cost(calmest) for group in groups)
-    return calmest if is_beaten and any(run.has_stall for run in calmest) else []
+    if not any(run.has_stall for run in calmest):
+        return []
+    calm_cost, least = fmean(run.calm_cost for run in calmest), min(map(_cost, groups))
+    return calmest if (1 + _NEGLIGIBLE) * calm_cost < least < _cost(calmest) else []
+
+
+def _lead(winner: Sequence[TrainedJob], rival: Sequence[TrainedJob]) -> tuple[float, float]:
+    """The winner's lead as a share, and the standard error of that."""
+    return _cost(rival) / _cost(winner) - 1, hypot(_error(rival), _error(winner))
 
 
 def _measured(runs: Sequence[TrainedJob]) -> list[list[TrainedJob]]:
