@@ -18,6 +18,7 @@ GPU_ONLY = {
 # Releases of Megatron Core. From the first, a CUDA graph may cover only a part of a layer. From
 # the second, the flex dispatcher has kernels other than DeepEP's.
 SCOPED_GRAPHS = HYBRID_EP = (0, 16)
+_PRECISION_AWARE_FSDP = (0, 17)
 _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
 _WIDE_EXPERT = 8192  # NVIDIA splits no narrower expert over GPUs
 
@@ -117,7 +118,7 @@ def _follow_overlap(
             follow(knob, True)
     if chosen.get("precision_aware_optimizer"):
         follow("distributed_optimizer", True)
-    if values.get("distributed_optimizer") is False:
+    if values.get("distributed_optimizer") is False or hides_gradients(values, scenario):
         follow("precision_aware_optimizer", False)
     if chosen.get("overlap_param_gather"):
         follow("overlap_grad_reduce", True)
@@ -173,6 +174,12 @@ def graphs_refuse(recompute: str | None, scenario: Scenario) -> bool:
     """Whether CUDA graphs rule out this kind of recompute."""
     is_scoped = scenario.release.core >= SCOPED_GRAPHS
     return recompute == "full" or (recompute == "selective" and not is_scoped)
+
+
+def hides_gradients(values: Mapping[str, Any], scenario: Scenario) -> bool:
+    """Whether FSDP leaves the gradients where a precision-aware optimizer does not look."""
+    is_old = scenario.release.core < _PRECISION_AWARE_FSDP
+    return bool(values.get("fsdp") and scenario.runs_worker and is_old)
 
 
 def has_mxfp8_params(values: Mapping[str, Any]) -> bool:

@@ -89,6 +89,8 @@ CASES = [
      option("optim.config.use_precision_aware_optimizer"), "distributed"),
     ("optimizer_instances", {"tp": 4}, {"tp": 2},
      option("trainer.strategy.num_distributed_optimizer_instances", 4), "data parallel 2 × cp 1"),
+    ("fsdp_optimizer", {"fsdp": True, "precision_aware_optimizer": True}, {"fsdp": False}, {},
+     "gets no gradients"),
     ("fsdp", {"fsdp": True, "pp": 2}, {"pp": 1}, {}, "pp 1, not 2"),
     ("fsdp", {"fsdp": True}, {"fsdp": False}, {"task": "sft"}, "fine-tuning"),
     ("cuda_graphs", {"cuda_graphs": True, "recompute": "full"}, {"recompute": "none"}, {},

@@ -60,6 +60,17 @@ def test_each_gpu_has_its_fp8_recipe(gpu, recipe):
     assert candidate.resolved.overlap_param_gather == (recipe != "mxfp8")
 
 
+@pytest.mark.parametrize(("framework", "is_aware"), [("nemo", False), ("bridge", True)])
+def test_fsdp_has_the_precision_aware_optimizer_only_where_that_trains(framework, is_aware):
+    study = ("llama31_70b", "gb200", f"workload.framework={framework}")
+    space, candidate = nvidias(FLAT | {"fsdp": True}, *study)
+    tried = {
+        each.resolved.precision_aware_optimizer for each in (candidate, *space.flips(candidate))
+    }
+    assert candidate.resolved.precision_aware_optimizer == is_aware
+    assert tried == {False, is_aware}
+
+
 def test_a_space_that_does_not_ask_keeps_the_recipes_switches():
     space = build_space(spec_of(PIPELINE | {"precision": "fp8"}))
     [candidate] = space.valid

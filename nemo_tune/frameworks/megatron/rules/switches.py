@@ -1,6 +1,11 @@
 """Rules on overlapped traffic, the optimizer and saving memory."""
 
-from nemo_tune.frameworks.megatron.defaults import FSDP_NEEDS, SCOPED_GRAPHS, graphs_refuse
+from nemo_tune.frameworks.megatron.defaults import (
+    FSDP_NEEDS,
+    SCOPED_GRAPHS,
+    graphs_refuse,
+    hides_gradients,
+)
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.rule import Rules
 
@@ -88,6 +93,13 @@ def fsdp(c: Candidate) -> str | None:
         return f"fsdp needs {off[0]}"
     if c.scenario.task != "pretrain":
         return "fsdp cannot load the weights that fine-tuning starts from"
+    return None
+
+
+@RULES.add(ours=True)
+def fsdp_optimizer(c: Candidate) -> str | None:
+    if c.resolved.get("precision_aware_optimizer") and hides_gradients(c.resolved, c.scenario):
+        return "under this release's fsdp, the precision-aware optimizer gets no gradients"
     return None
 
 
