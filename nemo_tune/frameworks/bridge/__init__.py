@@ -14,6 +14,7 @@ from nemo_tune.frameworks.bridge.worker.job import BridgeJob
 from nemo_tune.frameworks.bridge.worker.names import BENCHMARKS, model_and_task
 from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
+from nemo_tune.frameworks.megatron.notes import BALANCED_ROUTER
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.worker.job import Action, JobSpec
@@ -57,10 +58,7 @@ class Bridge(Framework):
     def notes(self, choices: Choices) -> list[str]:
         spec, shape, notes = self.spec, self.scenario().shape, []
         if shape and shape.experts and not spec.workload.checkpoint:
-            notes.append(
-                "Trials route tokens to experts at random, which is as even as a trained router. "
-                "`train` and exports use the real router."
-            )
+            notes.append(BALANCED_ROUTER)
         is_nvidias = "nvidia" in choices.get("switches", ()) and not spec.cluster.is_cpu
         if is_nvidias and spec.workload.task == "pretrain":
             notes.append(

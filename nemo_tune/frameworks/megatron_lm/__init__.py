@@ -8,6 +8,7 @@ from typing import Any
 from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
+from nemo_tune.frameworks.megatron.notes import BALANCED_ROUTER
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron_lm.arguments import (
     KNOB_READERS,
@@ -99,10 +100,7 @@ class MegatronLm(Framework):
                 "Give workload.model.vocab."
             )
         if arguments["num_experts"]:
-            notes.append(
-                "Trials route tokens to experts at random, which is as even as a trained router. "
-                "The export uses the real router."
-            )
+            notes.append(BALANCED_ROUTER)
         if unit := ramp_up_unit(arguments):
             notes.append(
                 "Trials run at the full batch. So that the winner can also run the ramp-up, add "
