@@ -4,9 +4,11 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
+from pathlib import Path
 
 from nemo_tune.cli import DONE, SLOWER
 from nemo_tune.cli.terminal import new_console, plain, showing_events
+from nemo_tune.errors import InputError
 from nemo_tune.report import comparison
 from nemo_tune.report.comparison_view import print_comparison, write_comparison
 from nemo_tune.spec import read
@@ -15,6 +17,13 @@ from nemo_tune.storage import StoredStudy, read_study
 
 def compare(arguments: Namespace) -> int:
     specs = [read(file, arguments.set) for file in arguments.studies]
+    files: dict[tuple[str, str], Path] = {}
+    for file, spec in zip(arguments.studies, specs, strict=True):
+        if (other := files.setdefault((spec.storage_url, spec.name), file)) != file:
+            raise InputError(
+                f"{other} and {file} name one stored study, {spec.name}, so they cannot differ. "
+                f"Give {file} a name of its own and `optimize` it, or run `nemo-tune retest` on it."
+            )
     return _answer(list(map(read_study, specs)), arguments)
 
 

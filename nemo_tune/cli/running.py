@@ -6,6 +6,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -23,7 +24,7 @@ from nemo_tune.report.summary import print_summary
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate
 from nemo_tune.storage import StoredStudy
-from nemo_tune.tasks.plan import dry_run, dry_run_notes
+from nemo_tune.tasks.plan import dry_run, dry_run_notes, known_space
 
 Specs = dict[Path, Spec | InputError]  # each study file, read or refused
 
@@ -58,7 +59,10 @@ def _read_all(files: Sequence[Path], changes: Sequence[str]) -> Specs:
     specs: Specs = {}
     for file in files:
         try:
-            specs[file] = read(file, changes)
+            specs[file] = spec = read(file, changes)
+            if files[1:]:
+                with suppress(Unavailable, OSError):  # these may pass before its turn
+                    known_space(spec)  # checks the recipe and the knobs
         except InputError as error:
             specs[file] = error
     errors = "\n".join(str(spec) for spec in specs.values() if isinstance(spec, InputError))

@@ -55,7 +55,12 @@ def learned_lines(experience: Experience, study: StoredStudy | None = None) -> l
         if study:
             with suppress(Unusable):
                 lines += _how_it_held(experience, study)
-    return lines + [f"Nothing is learned from {n}: {why}." for n, why in experience.unused.items()]
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in experience.unused.items():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, unused in by_reason.items():
+        lines.append(f"Nothing is learned from {' or '.join(unused)}: {reason}.")
+    return lines
 
 
 def _how_it_held(experience: Experience, study: StoredStudy) -> list[str]:

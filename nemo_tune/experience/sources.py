@@ -59,10 +59,8 @@ def source_of(study: StoredStudy, name: str, entry: str) -> PastStudy:
 def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[PastStudy]:
     """A study never learns from itself, though a glob may match it."""
     if path.is_dir():
-        if not (path / "study.db").exists() and path != spec.output_folder:
-            raise Unusable("it holds no study.db; name the study's file instead")
-        path /= "study.db"
-    if path.suffix == ".db":
+        url, wanted = _stored_for(path, spec)
+    elif path.suffix == ".db":
         url, wanted = f"sqlite:///{path}", None
     elif path.suffix.lower() in _STUDY_FILE_SUFFIXES:
         try:
@@ -75,11 +73,26 @@ def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[PastStudy]:
         yield _source([job], framework, digest(sorted(job.step_times.items()) or name), name, entry)
         return
     is_ours = url == spec.storage_url
-    if is_ours and (wanted == spec.name or (not wanted and not path.exists())):
-        return
-    for study in stored_studies(url, wanted):
+    try:
+        found = stored_studies(url, wanted)
+    except Unusable:
+        if is_ours and wanted in (None, spec.name):  # this study is about to begin
+            return
+        raise
+    for study in found:
         if not (is_ours and study.name == spec.name):
             yield source_of(study, name, entry)
+
+
+def _stored_for(folder: Path, spec: Spec) -> tuple[str, str | None]:
+    """An output folder's database, and its study's name if the database is a shared one."""
+    if (database := folder / "study.db").exists():
+        return f"sqlite:///{database}", None
+    if folder == spec.output_folder:
+        return spec.storage_url, spec.name
+    if spec.storage and (folder / "trials").is_dir():
+        return spec.storage_url, folder.name
+    raise Unusable("it holds no study.db; name a study's file, or logs as FOLDER/*.log")
 
 
 def _source(history: History, framework: str, uid: str, name: str, entry: str) -> PastStudy:

@@ -60,7 +60,7 @@ def sentences(study: StoredStudy, winner: Standing) -> list[str]:
         f"{counted(winner.records[0].gpus, 'GPU')}: {_gpu_hours(study, run.gpu_hours)}."
     ]
     for name, start in measured_starts(study).items():
-        if start.resolved != winner.resolved and (other := long_run_of(study, start)):
+        if (other := long_run_of(study, start)) and other != run:
             days, gpu_hours = other.days - run.days, other.gpu_hours - run.gpu_hours
             lines.append(
                 f"Against {name} it {_saves(days)} {amount(abs(days))} days, and "

@@ -44,5 +44,9 @@ def holding_back(study: StoredStudy, breakdowns: Breakdowns) -> str:
         f"By the estimates, the model's own kernels take {kernels:.0%} of the winner's step. What "
         f"holds it back most is {name}, at {shares[largest]:.0%}, which shrinks with {remedy}."
     )
-    fullness: float = winner.memory_gb / findings.section(study, "cluster")["gpu"]["memory_gb"]
-    return said + f" Its memory is {fullness:.0%} full." * (fullness >= _NEARLY_FULL)
+    peak_gb = study.winner.mean("peak_memory_gb")
+    gpu_gb = findings.section(study, "cluster")["gpu"]["memory_gb"]
+    if (fullness := (peak_gb or winner.memory_gb) / gpu_gb) < _NEARLY_FULL:
+        return said
+    # An estimate gets no figure: it may exceed the GPU that the winner did fit.
+    return f"{said} Its memory is {f'{fullness:.0%}' if peak_gb else 'probably almost'} full."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nemo_tune.report import bill, findings
 from nemo_tune.report.cautions import doubts
+from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, amount, tflops_of
 from nemo_tune.storage import StoredStudy
 
@@ -39,7 +40,8 @@ def _row(turn: Turn) -> dict[str, str]:
         return {"study": turn.name, "winner": f"None. {turn.problem}"}
     row = {"study": turn.name, "spent": amount(study.gpu_hours)}
     if not (winner := study.winner):
-        return row | {"winner": f"None. {findings.no_winner(study)}"}
+        why = [f"The commonest failure: {failure.summary}." for failure in failures_of(study)[:1]]
+        return row | {"winner": " ".join(["None.", findings.no_winner(study), *why])}
     row["GPUs"] = f"{winner.records[0].gpus:,}"
     for figure in (STEP_TIME, TOKENS_PER_GPU, tflops_of(study)):
         if figure.value_of(winner):

@@ -80,3 +80,11 @@ def test_compare_prints_a_table_or_json_and_writes_a_page(new_study, run, tmp_pa
         "change": pytest.approx(-0.2),
         "verdict": "slower",
     }
+
+
+def test_a_copied_file_that_kept_its_name_is_not_called_the_same(new_study, run):
+    study = script_study(new_study, SCRIPT, [2])
+    study.run()
+    (copy := study.folder / "new.yaml").write_text(study.file.read_text())
+    status, said = run("compare", study.file, copy)
+    assert status == 2 and "name one stored study" in said

@@ -31,6 +31,14 @@ def test_a_suite_goes_on_past_each_kind_of_failure(new_study, capsys):
     table = " ".join(said.out.partition("1 of 4 studies have a winner")[2].split())
     parts = ["samplr", "refused", "UNSET_KEY", "crashing", "No trial", "good", "2.000 s", "env.N=2"]
     assert sorted(parts, key=table.index) == parts
+    assert "The commonest failure: " in table
+
+
+def test_a_mistyped_recipe_is_told_of_before_the_first_job(new_study, capsys):
+    good = script_study(new_study, "steps 1", [1])
+    (bad := good.folder / "bad.yaml").write_text("workload: {recipe: lama3_8b}")
+    assert main(["optimize", str(good.file), str(bad)]) == 1
+    assert "Did you mean llama3_8b" in capsys.readouterr().err
 
 
 def test_a_killed_suite_resumes_and_pays_for_no_job_twice(new_study, capsys):

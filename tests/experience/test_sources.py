@@ -10,7 +10,7 @@ import optuna
 import pytest
 
 from nemo_tune.driver import run_study
-from nemo_tune.experience import gather, studies_beside
+from nemo_tune.experience import gather, learned_lines, studies_beside
 from nemo_tune.search import Experience
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
@@ -69,6 +69,22 @@ def test_each_source_that_cannot_be_used_is_named_with_its_reason(tmp_path):
     assert not found.sources and found.unused.keys() == reasons.keys()
     assert all(reasons[name] in reason for name, reason in found.unused.items())
     assert studies_beside(tmp_path) == []
+
+
+def test_sources_that_share_a_reason_share_a_line(earlier):
+    assert learned_lines(gather(learning(earlier, "a.log", "b.log"))) == [
+        "Nothing is learned from a.log or b.log: there is no such file or folder."
+    ]
+
+
+@pytest.mark.parametrize("storage", ["", "shared.db"])
+def test_a_glob_over_the_runs_finds_the_others_and_passes_over_a_new_study(tmp_path, storage):
+    sweep = made_up(tmp_path, {"tp": [4, 8]})
+    changes = [f"storage={storage}", "search.learn_from=runs/*", "search.budget.trials=1"]
+    first, second = (run_study(read(sweep.study, [*changes, f"name={n}"])) for n in "ab")
+    assert not Experience.of(first.state.experience).unused
+    found = Experience.of(second.state.experience)
+    assert [source.name for source in found.sources] == ["runs/a"] and not found.unused
 
 
 def test_the_usable_studies_beside_a_new_one_are_listed(earlier):

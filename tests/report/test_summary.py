@@ -152,6 +152,20 @@ def test_what_holds_the_winner_back(study_of, trial):
     assert "holds it back most is the pipeline's bubble" in said(study_of(trial(2.0, layout)))
 
 
+def test_a_winner_that_ran_is_never_said_to_overflow(study_of, trial):
+    spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": {"gpu": "h100"}})
+    layout = build_space(spec).candidate(Settings(tp=1, cp=1)).resolved
+    assert "memory is probably almost full" in said(study_of(trial(900.0, layout)))
+    assert "memory is 95% full" in said(study_of(trial(900.0, layout, peak_memory_gb=76.0)))
+
+
+def test_no_saving_is_claimed_over_a_start_that_is_as_fast(study_of, trial):
+    rate = {"tokens_per_second_per_gpu": 1000.0, "gpus": 8}
+    records = trial(1.0, **rate), trial(1.0, {"tp": 2}, role="requested", **rate)
+    text = said(study_of(*records, workload={"recipe": "llama3_8b", "tokens": "1T"}))
+    assert "Long run" in text and "Speed-up 1.00×" in text and "saves" not in text
+
+
 def test_what_was_learned_from(sized, tmp_path):
     changes = [f"output={tmp_path}", f"search.learn_from=[{read(sized).output_folder}, gone]"]
     text = said(run_study(read(sized, changes)))
