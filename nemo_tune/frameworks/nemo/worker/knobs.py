@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...megatron.worker.knobs import model_changes, names_in
+from ...megatron.worker.knobs import FP8_RECIPES, model_changes, names_in
 from ...worker.edits import Change, New, Symbol
 from .job import NemoJob
 from .overlap import overlap
@@ -80,8 +80,16 @@ def pipeline_layout(job: NemoJob) -> Iterator[Change]:
 
 def precision_aware_optimizer(job: NemoJob) -> Iterator[Change]:
     was = PRECISION_AWARE in job.description["options"]
-    if job.settings.get("precision_aware_optimizer", was) != was:
-        yield Change(PRECISION_AWARE, not was)
+    is_on = job.settings.get("precision_aware_optimizer", was)
+    if is_on != was:
+        yield Change(PRECISION_AWARE, is_on)
+    if was and not is_on:  # Megatron's plain optimizer refuses any other dtype
+        for state in ("main_params", "main_grads", "exp_avg", "exp_avg_sq"):
+            yield Change(f"optim.config.{state}_dtype", Symbol("torch.float32"))
+    if is_on and job.knob("precision") == "fp8" and job.has("optimizer_fp8_recipe"):
+        why = "the optimizer decides who keeps FP8's main weights before the plugin tells it"
+        recipe = FP8_RECIPES[job.knob("fp8_recipe")]["fp8_recipe"]
+        yield Change("optim.config.fp8_recipe", recipe, why=why)
 
 
 def frozen_input(job: NemoJob) -> Iterator[Change]:

@@ -12,6 +12,7 @@ from ...worker.messages import SetupError
 _STRATEGY = "nemo.lightning:MegatronStrategy"
 _PLUGIN = "nemo.lightning:MegatronMixedPrecision"
 _CONFIG = "nemo.collections.llm:GPTConfig"
+_OPTIMIZER = "megatron.core.optimizer:OptimizerConfig"
 _FP8 = "megatron.core.enums:Fp8Recipe"
 _NEWEST_CORE = [0, 15]  # that NeMo 2 can train with
 
@@ -33,10 +34,8 @@ _NEEDS = {
     "fp8_recipe=current": (_FP8, "tensorwise"),
     "fp8_recipe=blockwise": (_FP8, "blockwise"),
     "fp8_recipe=mxfp8": (_FP8, "mxfp8"),
-    "precision_aware_optimizer": (
-        "megatron.core.optimizer:OptimizerConfig",
-        "use_precision_aware_optimizer",
-    ),
+    "precision_aware_optimizer": (_OPTIMIZER, "use_precision_aware_optimizer"),
+    "optimizer_fp8_recipe": (_OPTIMIZER, "fp8_recipe"),
     "mxfp8_params": (_PLUGIN, "reuse_grad_buf_for_mxfp8_param_ag"),
     "fp8_param_gather": (_PLUGIN, "fp8_param_gather"),
     "megatron_fsdp": (

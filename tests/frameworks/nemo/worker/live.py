@@ -5,6 +5,7 @@ import shlex
 import sys
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import fiddle
 import psutil
@@ -28,7 +29,6 @@ from nemo_tune.frameworks.nemo.worker.recipes import base_recipe
 from nemo_tune.frameworks.worker.messages import say
 
 _FP8_NAMES = {"tensorwise": "current"}
-_OPTIMIZER_DTYPES = {"main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype"}
 
 
 def built(jobs):
@@ -43,13 +43,20 @@ def overridden(workload, line, tokenizer):
     return _knobs_of(recipe)
 
 
+def _optimizer_config(config):
+    """Megatron builds a precision-aware one only if Transformer Engine's Adam has its arguments."""
+
+    def adam(master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad): ...
+
+    engine = {"transformer_engine.pytorch.optimizers": mock.Mock(FusedAdam=adam)}
+    is_new_enough = mock.patch("megatron.core.optimizer.optimizer_config.is_te_min_version")
+    with mock.patch.dict(sys.modules, engine), is_new_enough:
+        return fiddle.build(config)
+
+
 def _knobs_of(recipe):
     recipe.trainer.accelerator = "cpu"  # the one thing that Lightning looks for at this stage
-    # With no Transformer Engine, Megatron refuses to build this optimizer's config.
-    is_precision_aware = recipe.optim.config.use_precision_aware_optimizer
-    recipe.optim.config.use_precision_aware_optimizer = False
-    for name in recipe.optim.config.__arguments__.keys() & _OPTIMIZER_DTYPES:
-        delattr(recipe.optim.config, name)
+    recipe.optim.config = _optimizer_config(recipe.optim.config)
     parts = fiddle.build(recipe).keywords
     model, data, trainer = parts["model"], parts["data"], parts["trainer"]
     api._validate_config(model, data, trainer)
@@ -61,6 +68,7 @@ def _knobs_of(recipe):
     overlap = getattr(callbacks.get("MegatronCommOverlapCallback"), "user_comm_overlap_cfg", None)
     layout = config.pipeline_model_parallel_layout
     tuned = (overlap and overlap.tp_comm_overlap_cfg) or object()
+    optimizer = parts["optim"].config
     nsys = callbacks.get("NsysCallback")
 
     def overlapped(name, owner):
@@ -106,7 +114,8 @@ def _knobs_of(recipe):
         "recompute_modules": ",".join(config.recompute_modules),
         "offload_layers": config.cpu_offloading and config.cpu_offloading_num_layers,
         "cp_comm_type": config.cp_comm_type,
-        "precision_aware_optimizer": is_precision_aware,
+        "precision_aware_optimizer": optimizer.use_precision_aware_optimizer,
+        "adam_keeps_weights": optimizer.use_precision_aware_optimizer_no_fp8_or_ds_fp8,
         "lora_rank": peft and peft.dim,
         "lora_targets": peft and ",".join(peft.target_modules),
         "model.config.num_layers": config.num_layers,

@@ -119,6 +119,15 @@ def test_the_first_trial_builds_with_what_nvidias_script_adds(nemo, recipe, gpu,
             assert tuned_for in built["tp_comm_overlap_cfg"]
 
 
+def test_deepseeks_optimizer_suits_each_precision_and_can_be_switched_off(nemo):
+    """Transformer Engine's Adam can keep the main weights of no FP8 but delayed scaling's."""
+    spec = spec_of({"recipe": "deepseek_v3"}, 8, "b200", nodes=128)
+    in_fp8 = [{"precision": "fp8", "fp8_recipe": recipe} for recipe in ("current", "mxfp8")]
+    cases = [{}, *in_fp8, {"precision_aware_optimizer": False}]
+    built = assert_built_as_set(nemo, [job_of(spec, settings) for settings in cases])
+    assert [each["adam_keeps_weights"] for each in built] == [True, False, False, False]
+
+
 def test_recomputed_shared_experts_do_not_overlap(nemo):
     spec = spec_of({"recipe": "deepseek_v3"}, 8, "h100", nodes=128)
     assert_built_as_set(nemo, [job_of(spec, {"recompute_modules": "shared_experts"})])
