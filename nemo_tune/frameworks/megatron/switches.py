@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nemo_tune.frameworks.megatron.families import family_of
+from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES
 from nemo_tune.space.scenario import Scenario, Shape
 from nemo_tune.space.settings import Value
 from nemo_tune.spec import Gpu
 
 _GC_INTERVAL = 100
-_DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients the last stage keeps
-_DEFERRED_SHARE = 1 / 6  # of a GPU's memory: the most that they take in NVIDIA's own runs
+_DEFERRED_SHARE = 1 / 6  # of a GPU's memory: the most that deferred logits take in NVIDIA's runs
 _SWITCHED_LINK_GB_PER_S = 200  # TP's buffers multicast, which needs an NVSwitch
 
 Switches = Iterator[tuple[str, Value]]
@@ -84,7 +84,7 @@ def _for_fixed_shapes(
     if shape.experts:
         return
     tokens = values.get("micro_batch_size", 1) * (scenario.seq_length or 0) / values.get("cp", 1)
-    deferred_gb = _DEFERRED_MICRO_BATCHES * 2 * tokens * shape.vocab / tp / 2**30
+    deferred_gb = DEFERRED_MICRO_BATCHES * 2 * tokens * shape.vocab / tp / 2**30
     can_defer = (
         family_of(scenario).is_gpt and scenario.options.gradient_accumulation_fusion is not False
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES
 from nemo_tune.frameworks.megatron_lm.arguments import Arguments, setting, split_layers
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 
@@ -140,7 +141,7 @@ def _precision_aware_optimizer(flags: Flags, on: bool) -> None:
 
 def _deferred_wgrad(flags: Flags, on: bool) -> None:
     _switch("--defer-embedding-wgrad-compute", flags, on)
-    _value("--wgrad-deferral-limit", flags, on and 22)  # as in NeMo's recipes for 70B models
+    _value("--wgrad-deferral-limit", flags, on and DEFERRED_MICRO_BATCHES)
 
 
 def _dispatcher(flags: Flags, kind: str) -> None:

@@ -8,6 +8,7 @@ from nemo_tune.frameworks.archive import worker_command, worker_files
 from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
+from nemo_tune.frameworks.megatron.notes import BALANCED_ROUTER
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.nemo import preparation
@@ -29,8 +30,7 @@ from nemo_tune.space.scenario import Scenario
 from nemo_tune.spec import Gpu
 
 _ROUTER_NOTES = (
-    "Trials route tokens to experts at random, which is as even as a trained router. "
-    "`train` and exports use the real router.",
+    BALANCED_ROUTER,
     "This image cannot balance a new router, so trials may undervalue a large ep. "
     "Images from 25.07 on can.",
 )

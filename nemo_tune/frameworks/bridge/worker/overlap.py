@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.knobs import tuned_overlap
+from ...megatron.worker.knobs import DEFERRED_MICRO_BATCHES, tuned_overlap
 from ...worker.edits import Change, New, Symbol
 from .job import BridgeJob
 from .paths import OVERLAP_OWNERS
@@ -35,7 +35,7 @@ def _flags(job: BridgeJob) -> dict[str, Any]:
     if job.knob("overlap_p2p_comm") or (job.knob("vp") > 1 and job.knob("pp") == 2):
         flags["batch_p2p_comm"] = False
     if job.knob("defer_embedding_wgrad_compute") and job.changes("defer_embedding_wgrad_compute"):
-        flags["wgrad_deferral_limit"] = 22  # micro batches, as in the recipes for 70B models
+        flags["wgrad_deferral_limit"] = DEFERRED_MICRO_BATCHES
     if job.knob("tp_comm_overlap"):
         flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
     return flags

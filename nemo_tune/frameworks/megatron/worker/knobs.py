@@ -50,6 +50,7 @@ FP8_RECIPES: dict[str, dict[str, Any]] = {
     "blockwise": {"fp8": "hybrid", "fp8_recipe": "blockwise"},
     "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
 }
+DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients wait, as in NVIDIA's recipes for 70B models
 _LAYER_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
 
 

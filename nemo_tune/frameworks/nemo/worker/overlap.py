@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.knobs import tuned_overlap
+from ...megatron.worker.knobs import DEFERRED_MICRO_BATCHES, tuned_overlap
 from ...worker.edits import Change, New, Symbol
 from .job import NemoJob
 from .paths import CALLBACKS, DDP, MODEL
@@ -27,7 +27,7 @@ def overlap(job: NemoJob) -> Iterator[Change]:
     flags = {knob: job.knob(knob) for knob in knobs} | model | ddp
     defers = job.knob("defer_embedding_wgrad_compute")
     if defers and job.changes("defer_embedding_wgrad_compute"):
-        flags["wgrad_deferral_limit"] = 22  # micro batches, as in NeMo's recipes for 70B models
+        flags["wgrad_deferral_limit"] = DEFERRED_MICRO_BATCHES
     if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
         flags["overlap_param_gather_with_optimizer_step"] = False
     if job.knob("tp_comm_overlap"):
