@@ -6,6 +6,7 @@ Results with different fingerprints never mix.
 import ast
 import json
 import math
+import shlex
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -107,11 +108,21 @@ def refuse_to_mix(
         raise InputError(
             f"The study {study.name} has results that would not compare with new ones:\n"
             + "".join(f"  {change}\n" for change in changed)
-            + "Undo that to go on with it, or give the study a new name. With these lines, the new "
-            "one learns from this one:\n"
-            + f"  name: {json.dumps(_next_name(study.name), ensure_ascii=False)}\n  search:\n"
-            + f"    learn_from: [{json.dumps(str(space.spec.output_folder), ensure_ascii=False)}]"
+            + "Undo that to go on with it, or give the study a new name. "
+            + _successor(space.spec)
         )
+
+
+def _successor(spec: Spec) -> str:
+    """How to start a study that learns from this one, in lines that work as they are pasted."""
+    name = json.dumps(_next_name(spec.name), ensure_ascii=False)
+    sources = json.dumps([*spec.search.learn_from, str(spec.output_folder)], ensure_ascii=False)
+    flags = ["--set", f"name={name}", "--set", f"search.learn_from={sources}"]
+    return (
+        "The new one learns from this one if you\nreplace the name in the study file, and add "
+        f"learn_from under its search:\nname: {name}\nsearch:\n  learn_from: {sources}\n"
+        f"Or add these words to each command:\n{shlex.join(flags)}"
+    )
 
 
 def _next_name(name: str) -> str:

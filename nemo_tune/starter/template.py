@@ -97,6 +97,8 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
         lines.append(
             f"srun has no --container-image here, so set cluster.python to {tuned.title}'s Python."
         )
+    if earlier:
+        lines.append(f"It learns from the studies beside it: {', '.join(earlier)}.")
     return [*lines, next_step(output)]
 
 
