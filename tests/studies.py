@@ -86,7 +86,8 @@ class Study:
             "name": "test",
             "workload": {"command": command + [f"{key}={value}" for key, value in options.items()]},
             "space": {"tp": [1, 2]},
-            "search": {"sampler": "grid", "early_stop": False},
+            # With confirm 0, the count of jobs does not hang on which nodes Slurm gives them.
+            "search": {"sampler": "grid", "early_stop": False, "confirm": 0},
             "cluster": {"gpus_per_node": 4},
         }
         if "workload" in sections:

@@ -8,6 +8,8 @@ import pytest
 
 from tests.studies import ROOT, SLURM
 
+pytestmark = pytest.mark.slow
+
 
 def run(*words, **options):
     done = subprocess.run(words, capture_output=True, text=True, **options)

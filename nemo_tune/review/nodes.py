@@ -15,7 +15,7 @@ from nemo_tune.review.runs import Finding, TrainedJob, by_candidate, slowness, t
 # Two healthy runs of one job differ by some 3%.
 _SLOW = 1.1
 _DRIFT = 1.05
-_SLOWEST = 2.0  # a loser further behind is not explained by a throttled GPU
+_SLOWEST = 2.0  # a loser this far behind is not explained by a throttled GPU
 # A loser is suspect if the estimates put it at most this far behind the leader, and it came out
 # this much further behind than they said.
 _HOPEFUL, _SURPRISE = 1.1, 1.15
@@ -138,7 +138,7 @@ def unchecked_losers(
         if found:
             if any(slow.nodes & shared and 1 < behind < slow.ratio for slow in found):
                 odds[run.number] = (expected, run)
-        elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind <= _SLOWEST:
+        elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind < _SLOWEST:
             odds[run.number] = (behind * expected, run)
     return [run for _, run in sorted(odds.values(), key=lambda pair: pair[0])]
 

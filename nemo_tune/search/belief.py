@@ -24,6 +24,7 @@ _LEAST_FIRST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-3
 _NEAR_RATIOS = (0.9, 1.3)  # of the result that is least above its estimate, to that estimate
 _UNLUCKY_RATIO = 2.5  # more, shared among the results: the first few may all have been slow ones
+_ENOUGH_TO_AGREE = 4  # results
 _MOST_RATIO = 30.0  # of a result to its estimate, where the scale is skewed
 
 
@@ -158,9 +159,12 @@ def belief_of(
 
 def _level_shift(scale: Scale, levels: Array, has_past: bool) -> float:
     """A skewed scale holds only near the estimates. If all the results are far off, they move."""
-    nearest, (low, high) = (levels - scale.estimate).min(), _NEAR_RATIOS
+    misses, (low, high) = levels - scale.estimate, _NEAR_RATIOS
     # The past tells the level, so with it many slow results move it no further than one does.
-    high += _UNLUCKY_RATIO / (2 if has_past else 1 + len(levels))
+    # But results that are all off by much the same factor show that the level has changed.
+    has_changed = len(misses) >= _ENOUGH_TO_AGREE and misses.std() < _USUAL_SPREAD / 2
+    high += _UNLUCKY_RATIO / (2 if has_past and not has_changed else 1 + len(levels))
+    nearest = misses.min()
     return float(nearest - nearest.clip(np.log(low), np.log(high)))
 
 

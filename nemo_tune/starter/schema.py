@@ -49,7 +49,9 @@ def json_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "nemo-tune study",
-    } | schema
+        **schema,
+        **_only_known_knobs(),
+    }
 
 
 def schema_text() -> str:
@@ -111,9 +113,17 @@ def _space() -> Schema:
             for knob in KNOBS.values()
             for name in (knob.name, *knob.aliases)
         },
-        # A dotted recipe path, or env.NAME.
-        "patternProperties": {r"[.\[]": {"anyOf": [_SCALAR, {"type": "array"}]}},
-        "additionalProperties": False,
+        "additionalProperties": {"anyOf": [_SCALAR, {"type": "array"}]},
+    }
+
+
+def _only_known_knobs() -> Schema:
+    """Only a command has knobs of its own. Any study has dotted paths and env.NAME."""
+    names = [name for knob in KNOBS.values() for name in (knob.name, *knob.aliases)]
+    known = {"propertyNames": {"anyOf": [{"enum": names}, {"pattern": r"[.\[]"}]}}
+    return {
+        "if": {"properties": {"workload": {"required": ["command"]}}},
+        "else": {"properties": {"space": known}},
     }
 
 

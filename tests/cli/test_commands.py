@@ -103,6 +103,7 @@ def test_a_report_that_cannot_be_written_is_only_a_warning(new_study, capsys):
     assert "Winner: tp=1" in said and "The report was not written" in said
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_each_jobs_step_and_the_budget_and_a_pipe_gets_plain_lines(new_study):
     options = {"trainer": {"pace": 0.03}, "search": {"budget": {"gpu_hours": 50}}}
     shown = in_terminal("optimize", new_study(**options).file)
@@ -148,6 +149,7 @@ def test_check_finds_a_python_without_nemo(new_study, capsys):
     assert "/bin/false has no NeMo" in said and "test job" not in said
 
 
+@pytest.mark.slow
 def test_a_mended_failure_gets_no_more_advice(new_study):
     study = new_study(trainer={"fault": "import", "tries": 1}, space={"tp": 1})
     assert "Mend what the line names" in study.cli("optimize").stdout

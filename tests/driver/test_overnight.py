@@ -15,6 +15,8 @@ import pytest
 from tests import servers
 from tests.studies import NEMO_TUNE, SLURM, script_study, until
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "s3cret-pa55"
 
 
@@ -196,7 +198,6 @@ def test_a_shell_that_lacks_the_token_does_not_show_it(new_study):
     assert "PGPASSWORD" not in next(study.output.glob("trials/*/task.sh")).read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("typo", [('"grid"', '"grud"'), ('"search"', "search: [")])
 @pytest.mark.parametrize("is_alive", [True, False])
 def test_stop_works_when_the_study_file_no_longer_reads(new_study, tmp_path, typo, is_alive):
@@ -212,7 +213,6 @@ def test_stop_works_when_the_study_file_no_longer_reads(new_study, tmp_path, typ
     assert study.outcomes() == [(1, "cancelled")]
 
 
-@pytest.mark.slow
 def test_stop_stores_no_secret_that_only_the_unreadable_file_names(new_study):
     cluster = {"env": {"MY_API_KEY": PASSWORD}}
     study = script_study(new_study, "echo $MY_API_KEY; sleep 600", [1], cluster=cluster)

@@ -31,6 +31,7 @@ def test_the_fastest_valid_settings_win_and_every_trial_is_stored(new_study):
 
 
 @pytest.mark.parametrize("sampler", ["guided", "grid", "random", "tpe", "nsga2", "gp"])
+@pytest.mark.slow
 def test_six_valid_candidates_and_a_budget_of_twenty_launch_six_jobs(new_study, sampler):
     study = new_study(
         trainer={"times": 1},
@@ -97,6 +98,7 @@ def test_retries_come_to_an_end(new_study, retries, jobs):
 
 
 @pytest.mark.parametrize("fault", ["crash", "import", "host"])
+@pytest.mark.slow
 def test_one_startup_error_is_paid_for_three_times_and_can_be_mended(new_study, fault):
     study = new_study(
         trainer={"fault": fault, "tries": 1}, space={"tp": [1, 2, 4, 8]}, cluster=EIGHT
@@ -196,6 +198,7 @@ def test_a_local_job_keeps_to_its_time_limit(new_study):
     ] * 2
 
 
+@pytest.mark.slow
 def test_a_failure_runs_again_once_its_advice_is_followed(new_study):
     study = new_study(trainer={"fault": "stall", "on": 1, "tries": 2}, cluster={"time": "0:03"})
     study.run()

@@ -6,6 +6,7 @@ from statistics import fmean, median
 
 import pytest
 
+from nemo_tune.driver import run_study
 from nemo_tune.estimate import estimate
 from nemo_tune.experience import corrected_estimates, corrected_trials, learned_lines
 from nemo_tune.frameworks import build_space
@@ -13,6 +14,7 @@ from nemo_tune.search import Experience
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 from tests.search.replays import hits, made_up, run, slowed
+from tests.studies import ROOT
 
 
 def ran(sweep):
@@ -64,3 +66,15 @@ def test_trust_follows_how_well_the_past_held(earlier, tmp_path):
 
     assert trust(made_up(tmp_path / "same", change=lambda row: slowed(row, 1.4))) >= 80
     assert trust(made_up(tmp_path / "other", change=lambda r: slowed(r, r.settings.tp**-0.5))) < 20
+
+
+@pytest.mark.slow
+def test_jobs_that_are_all_slower_than_the_history_says_do_not_prolong_the_search(tmp_path):
+    def run(name, *changes):
+        file = ROOT / "studies/synthetic-512-gpus/study.yaml"
+        return run_study(read(file, [f"name={name}", f"output={tmp_path / name}", *changes]))
+
+    run("earlier")
+    slower = "workload.seq_length=4096"  # halves the estimates, and not the table's times
+    alone, taught = run("a", slower), run("b", slower, f"search.learn_from={tmp_path}/earlier")
+    assert taught.gpu_hours <= 1.25 * alone.gpu_hours

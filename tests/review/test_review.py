@@ -7,7 +7,8 @@ import pytest
 from benchmarks import faults
 from benchmarks.search.sweeps import Sweep
 from nemo_tune import InputError
-from tests.studies import ROOT, script_study
+from tests import studies
+from tests.studies import ROOT
 
 GUIDED = {"sampler": "guided", "early_stop": True}
 # 0.8 s a step, but for one of 12 s in the first so many jobs.
@@ -15,6 +16,11 @@ STALLS = """\
 [ $1 = 1.0 ] && {{ steps 1.0; exit; }}
 echo >>jobs
 (( $(wc -l <jobs) <= {} )) && steps 0.8 | sed '91s/0.8$/12/' || steps 0.8"""
+
+
+def script_study(*arguments, search=None, **sections):
+    """With the product's own default for `confirm`."""
+    return studies.script_study(*arguments, search={"confirm": None, **(search or {})}, **sections)
 
 
 def summary(study):
@@ -37,7 +43,11 @@ def test_a_stall_that_comes_back_is_said_to_decide(new_study):
     assert "A stall decides the ranking" in summary(study) and "came back" in summary(study)
 
 
-@pytest.mark.parametrize("search", [{"confirm": 0}, {"budget": {"hours": 0.16}}], ids=str)
+@pytest.mark.parametrize(
+    "search",
+    [{"confirm": 0}, {"confirm": None, "budget": {"hours": 0.16}}],
+    ids=["confirm 0", "no budget"],
+)
 def test_a_stall_that_is_not_measured_again_is_a_doubt(new_study, tmp_path, search):
     stalled = " ".join("12" if step == 90 else "0.8" for step in range(101))
     (table := tmp_path / "t.csv").write_text(
