@@ -15,6 +15,7 @@ from nemo_tune.estimate.throughput import (
 from nemo_tune.space.candidate import Candidate
 
 __all__ = [
+    "Breakdown",
     "Estimate",
     "LongRun",
     "MemoryParts",
@@ -30,10 +31,11 @@ _BORDER = 0.1  # of the GPU's memory, either way: about the memory estimate's ow
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class Breakdown:
+    """A step's time and a GPU's memory, each by its parts."""
+
     time: TimeParts
     memory: MemoryParts
-    capacity_gb: float
 
     @property
     def step_time_s(self) -> float:
@@ -42,6 +44,11 @@ class Estimate:
     @property
     def memory_gb(self) -> float:
         return sum(self.memory)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate(Breakdown):
+    capacity_gb: float
 
     @property
     def fits(self) -> bool:

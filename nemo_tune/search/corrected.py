@@ -6,7 +6,7 @@ from math import exp
 
 import numpy as np
 
-from nemo_tune.estimate import MemoryParts, TimeParts
+from nemo_tune.estimate import Breakdown, MemoryParts, TimeParts
 from nemo_tune.metrics import STEP_TIME
 from nemo_tune.search.features import Array, table_of
 from nemo_tune.search.forecast import Forecast
@@ -26,19 +26,9 @@ _UNEXPLAINED = 0.1  # of a job's log step time, by a factor for each part
 
 
 @dataclass(frozen=True, slots=True)
-class Corrected:
-    time: TimeParts
-    memory: MemoryParts
+class Corrected(Breakdown):
     interval_s: tuple[float, float]  # holds the step time 9 times in 10
     chance_of_fitting: float
-
-    @property
-    def step_time_s(self) -> float:
-        return sum(self.time)
-
-    @property
-    def memory_gb(self) -> float:
-        return sum(self.memory)
 
 
 @dataclass(frozen=True)
