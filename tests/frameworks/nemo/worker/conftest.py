@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from .forking import NemoServer
@@ -26,14 +28,9 @@ def run(nemo, tmp_path_factory):
 @pytest.fixture(scope="session")
 def sample(nemo, tmp_path_factory):
     """The path of the input that the function of this name in samples.py makes."""
-    made = {}
-
-    def make(name):
-        if name not in made:
-            made[name] = nemo.value(f".samples:{name}", tmp_path_factory.mktemp(name))
-        return made[name]
-
-    return make
+    return functools.cache(
+        lambda name: nemo.value(f".samples:{name}", tmp_path_factory.mktemp(name))
+    )
 
 
 @pytest.fixture(scope="session")
