@@ -11,7 +11,7 @@ MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
 # More workers than two cores need: many tests wait for Slurm.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
-NO_PATHS_IN := space estimate launch driver report search storage tasks
+NO_PATHS_IN := space estimate launch run policy report search storage tasks
 
 .PHONY: demo quick test test-all releases real-parts lint bench bench-driver chaos system-packages
 
@@ -53,7 +53,7 @@ bench-driver: $(VENV)/installed
 	$(BIN)/python -m benchmarks.driver
 
 chaos: $(VENV)/installed
-	CHAOS_KILLS=50 $(BIN)/pytest tests/driver/test_chaos.py
+	CHAOS_KILLS=50 $(BIN)/pytest tests/run/test_chaos.py
 
 # Slurm, PostgreSQL and Chromium, from Debian. Without them their tests skip.
 system-packages:

@@ -17,9 +17,9 @@ from unittest import mock
 import psutil
 
 from nemo_tune import cli
-from nemo_tune.driver.monitor import Monitor
 from nemo_tune.launch import Site
-from nemo_tune.launch.slurm import SlurmLauncher
+from nemo_tune.launch.slurm.launcher import SlurmLauncher
+from nemo_tune.run.monitor import Monitor
 from tests.servers import CannotStart, slurm_sandbox
 from tests.studies import SLURM, Study
 

@@ -14,9 +14,9 @@ import optuna
 
 from benchmarks.search.series import Series, read_series
 from benchmarks.search.sweeps import HIT, LARGE, Sweep, sweeps_in
-from nemo_tune.driver import run_study
 from nemo_tune.launch import Job
 from nemo_tune.launch.replay import ReplayLauncher, Script, script_of
+from nemo_tune.run import run_study
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.table import Row
 from nemo_tune.spec import Spec, read
@@ -90,7 +90,7 @@ def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
     with tempfile.TemporaryDirectory() as output:
         spec = read(sweep.study, [f"search.seed={cluster.seed}", f"output={output}", *changes])
         launcher = FaultyLauncher(spec, sweep.rows, cluster)
-        with mock.patch("nemo_tune.driver.study.launcher_for", return_value=launcher):
+        with mock.patch("nemo_tune.run.study.launcher_for", return_value=launcher):
             study = run_study(spec, storage=optuna.storages.InMemoryStorage())
     over_best = sweep.over_best[study.winner.resolved] if study.winner else float("inf")
     return Ending(over_best, study.gpu_hours, bool(study.state.doubts))

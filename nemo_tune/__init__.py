@@ -10,7 +10,7 @@ from nemo_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
     from nemo_tune.api import compare, load, optimize, plan, results
-    from nemo_tune.driver.objective import Result
+    from nemo_tune.run.objective import Result
     from nemo_tune.search.sampler import GuidedSampler
     from nemo_tune.spec import Spec
     from nemo_tune.tasks.runner import Runner

@@ -8,14 +8,14 @@ from typing import Any
 import optuna
 import pandas as pd
 
-from nemo_tune.driver import run_study
-from nemo_tune.driver.objective import Result
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report import comparison
 from nemo_tune.report.cautions import doubts
 from nemo_tune.report.export import trials_frame
+from nemo_tune.run import run_study
+from nemo_tune.run.objective import Result
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import Record, StoredStudy, StudyState, read_study

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from nemo_tune.driver import run_study
 from nemo_tune.errors import StudyError
+from nemo_tune.run import run_study
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_table
-from nemo_tune.experience import corrected_estimates
 from nemo_tune.frameworks import build_space
+from nemo_tune.search.experience import corrected_estimates
 from nemo_tune.spec import read
 
 _GROWTH = 4

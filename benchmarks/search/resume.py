@@ -11,10 +11,10 @@ import optuna
 
 from benchmarks.search.speed import megabytes
 from benchmarks.search.synthetic import STUDIES, synthetic_rows, write_table
-from nemo_tune.driver import run_study
-from nemo_tune.driver.result import planned, speeds_of
 from nemo_tune.frameworks import build_space
 from nemo_tune.outcomes import Outcome
+from nemo_tune.run import run_study
+from nemo_tune.run.result import planned, speeds_of
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 from nemo_tune.storage.database import connect

@@ -10,7 +10,7 @@ import optuna
 
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_table
-from nemo_tune.driver import run_study
+from nemo_tune.run import run_study
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 

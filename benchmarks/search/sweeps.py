@@ -14,11 +14,11 @@ from statistics import fmean
 import optuna
 
 from benchmarks.search.synthetic import write_table
-from nemo_tune.driver import run_study
 from nemo_tune.errors import InputError
 from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
+from nemo_tune.run import run_study
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings

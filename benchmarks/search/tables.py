@@ -15,8 +15,8 @@ from benchmarks.search.sizes import families, run_together
 from benchmarks.search.speed import speed
 from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all
 from benchmarks.search.synthetic import STUDIES, write_study
-from nemo_tune.experience import sources
-from nemo_tune.experience.studies import stored_studies
+from nemo_tune.search.experience import sources
+from nemo_tune.search.experience.studies import stored_studies
 
 SIZES = (10_000, 100_000)
 RESUMED_TRIALS = 2000

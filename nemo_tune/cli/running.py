@@ -14,13 +14,13 @@ from rich.console import Console
 from nemo_tune.cli import DONE, INTERRUPTED, NO_RESULT
 from nemo_tune.cli.terminal import new_console, plain, showing_events
 from nemo_tune.cli.watching import live_view
-from nemo_tune.driver import Interrupted, run_study, stop_study
-from nemo_tune.driver.lease import driver_file
-from nemo_tune.driver.study import STOPPED
 from nemo_tune.errors import InputError, StudyError, Unavailable
 from nemo_tune.report.printer import Printer
 from nemo_tune.report.suite import Turn, suite_table
 from nemo_tune.report.summary import print_summary
+from nemo_tune.run import Interrupted, run_study, stop_study
+from nemo_tune.run.lease import driver_file
+from nemo_tune.run.study import STOPPED
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate
 from nemo_tune.storage import StoredStudy

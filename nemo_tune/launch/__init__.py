@@ -1,11 +1,11 @@
 """Submit, poll, read and cancel a job: on this machine, on Slurm, or from a table."""
 
-from nemo_tune.launch.held import HeldLauncher
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.local import LocalLauncher
 from nemo_tune.launch.replay import ReplayLauncher
 from nemo_tune.launch.site import Site
-from nemo_tune.launch.slurm import SlurmLauncher
+from nemo_tune.launch.slurm.held import HeldLauncher
+from nemo_tune.launch.slurm.launcher import SlurmLauncher
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 

@@ -1,8 +1,8 @@
 """Where the leaders' time and memory go, by the estimates that the study's jobs have corrected."""
 
-from nemo_tune.experience import Corrected, corrected_trials
 from nemo_tune.report import findings
 from nemo_tune.report.leaders import leading_trials
+from nemo_tune.search.experience import Corrected, corrected_trials
 from nemo_tune.storage import StoredStudy
 
 # The parts of a step beside the model's own kernels: each one's name, and what shrinks it.

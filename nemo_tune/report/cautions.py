@@ -1,8 +1,8 @@
 """What to know before training with the winner."""
 
+from nemo_tune.policy.review.noise import WITHIN_NOISE
 from nemo_tune.report import findings
 from nemo_tune.report.figures import STEP_TIME, metrics_of
-from nemo_tune.review.noise import WITHIN_NOISE
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Standing, StoredStudy
 

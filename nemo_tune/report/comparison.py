@@ -8,10 +8,10 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from nemo_tune.errors import InputError
-from nemo_tune.experience.studies import Unusable, as_run
 from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
+from nemo_tune.policy.review import TrainedJob, run_of
 from nemo_tune.report import findings
-from nemo_tune.review import TrainedJob, run_of
+from nemo_tune.search.experience.studies import Unusable, as_run
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.storage import Standing, StoredStudy

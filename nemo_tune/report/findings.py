@@ -4,11 +4,11 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from nemo_tune.errors import StudyError
-from nemo_tune.experience import learned_lines
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.figures import counted, metrics_of, number
 from nemo_tune.search import Experience
+from nemo_tune.search.experience import learned_lines
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import ranked

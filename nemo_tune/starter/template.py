@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nemo_tune.estimate import MemoryParts, estimate
-from nemo_tune.experience import studies_beside
 from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.search.experience import studies_beside
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import Spec, read
 from nemo_tune.starter.files import next_step, save_study

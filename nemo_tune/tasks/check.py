@@ -9,15 +9,15 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
-from nemo_tune.driver.fingerprint import fingerprint_of, refuse_to_mix
-from nemo_tune.driver.monitor import Monitor, Watch
-from nemo_tune.driver.preparation import import_image, require_inputs
-from nemo_tune.driver.result import concluded, failure_of, planned
-from nemo_tune.driver.study import check_launcher, require_secrets
 from nemo_tune.errors import InputError, StudyError, Unavailable
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import LOG, Job, Site, launcher_for, study_notes
+from nemo_tune.run.fingerprint import fingerprint_of, refuse_to_mix
+from nemo_tune.run.monitor import Monitor, Watch
+from nemo_tune.run.preparation import import_image, require_inputs
+from nemo_tune.run.result import concluded, failure_of, planned
+from nemo_tune.run.study import check_launcher, require_secrets
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nemo_tune.driver.scheduler import Scheduler
 from nemo_tune.errors import StudyError
 from nemo_tune.estimate import (
     Estimate,
@@ -16,10 +15,11 @@ from nemo_tune.estimate import (
     tflops_per_gpu,
     tokens_per_second_per_gpu,
 )
-from nemo_tune.experience import corrected_estimates, gather, learned_lines
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second
+from nemo_tune.policy.scheduler import Scheduler
+from nemo_tune.search.experience import corrected_estimates, gather, learned_lines
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec

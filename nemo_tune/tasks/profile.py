@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Sequence
 
-from nemo_tune.driver.result import failure_of
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks.worker.job import Profile
 from nemo_tune.launch import Job
+from nemo_tune.run.result import failure_of
 from nemo_tune.spec import Spec
 from nemo_tune.tasks.trial_launch import trial_launch
 

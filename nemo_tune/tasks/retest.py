@@ -4,17 +4,17 @@ import dataclasses
 import logging
 import secrets
 
-from nemo_tune.driver.monitor import Monitor
-from nemo_tune.driver.preparation import Preparation, require_inputs
-from nemo_tune.driver.result import concluded, planned
-from nemo_tune.driver.study import require_secrets, without_secrets
-from nemo_tune.driver.trials import trial_job
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site, launcher_for
 from nemo_tune.outcomes import Blame, Outcome
 from nemo_tune.report.comparison import require_comparable
 from nemo_tune.report.findings import winner_of
+from nemo_tune.run.monitor import Monitor
+from nemo_tune.run.preparation import Preparation, require_inputs
+from nemo_tune.run.result import concluded, planned
+from nemo_tune.run.study import require_secrets, without_secrets
+from nemo_tune.run.trials import trial_job
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, StoredStudy, StudyState

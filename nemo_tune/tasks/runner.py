@@ -8,19 +8,19 @@ from typing import Any
 import optuna
 
 from nemo_tune.digest import digest
-from nemo_tune.driver.blame import weighed
-from nemo_tune.driver.fingerprint import fingerprint_of, placement_of
-from nemo_tune.driver.monitor import Monitor
-from nemo_tune.driver.objective import Result
-from nemo_tune.driver.preparation import Preparation
-from nemo_tune.driver.rejections import invalid_record
-from nemo_tune.driver.result import concluded, planned
-from nemo_tune.driver.study import require_secrets
-from nemo_tune.driver.trials import trial_job
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site, launcher_for
 from nemo_tune.outcomes import Blame, Outcome
+from nemo_tune.policy.blame import weighed
+from nemo_tune.run.fingerprint import fingerprint_of, placement_of
+from nemo_tune.run.monitor import Monitor
+from nemo_tune.run.objective import Result
+from nemo_tune.run.preparation import Preparation
+from nemo_tune.run.rejections import invalid_record
+from nemo_tune.run.result import concluded, planned
+from nemo_tune.run.study import require_secrets
+from nemo_tune.run.trials import trial_job
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import knob_named
 from nemo_tune.space.settings import Settings

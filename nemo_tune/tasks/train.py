@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from nemo_tune.digest import digest
-from nemo_tune.driver.result import failure_of
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks.worker.job import Action, Training
 from nemo_tune.launch import Job
-from nemo_tune.launch.batch_script import DEFAULT_TIME_LIMIT_S
 from nemo_tune.launch.host import Host
 from nemo_tune.launch.job import Link
+from nemo_tune.launch.slurm.batch_script import DEFAULT_TIME_LIMIT_S
+from nemo_tune.run.result import failure_of
 from nemo_tune.spec import Spec
 from nemo_tune.tasks.checkpoint_claim import Claim, guard
 from nemo_tune.tasks.trial_launch import TrialLaunch, trial_launch

@@ -5,13 +5,13 @@ import logging
 import secrets
 from dataclasses import dataclass
 
-from nemo_tune.driver.monitor import Monitor
-from nemo_tune.driver.preparation import Preparation, require_inputs
-from nemo_tune.driver.study import require_secrets
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import Site, launcher_for
+from nemo_tune.run.monitor import Monitor
+from nemo_tune.run.preparation import Preparation, require_inputs
+from nemo_tune.run.study import require_secrets
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, StoredStudy, read_study

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from nemo_tune.cli import main
-from nemo_tune.experience import gather
+from nemo_tune.search.experience import gather
 from nemo_tune.spec import read
 from tests.search.replays import made_up
 

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from nemo_tune.driver.retry import Retry
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Job, Site, launcher_for
+from nemo_tune.run.retry import Retry
 from nemo_tune.spec import read
 from tests.studies import SLURM, lacking, until
 

@@ -4,7 +4,7 @@ import pytest
 
 from nemo_tune import InputError
 from nemo_tune.launch import Job
-from nemo_tune.launch.slurm_refusals import submit_error
+from nemo_tune.launch.slurm.refusals import submit_error
 from tests.servers import shell
 from tests.studies import SLURM, until
 
@@ -12,7 +12,7 @@ POLICY = (
     "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy "
     "(job submit limit, user's size and/or time limits)"
 )
-GRACE_S = "nemo_tune.launch.slurm._INVALID_ACCOUNT_GRACE_S"
+GRACE_S = "nemo_tune.launch.slurm.launcher._INVALID_ACCOUNT_GRACE_S"
 
 
 @pytest.fixture

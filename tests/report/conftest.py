@@ -4,7 +4,7 @@ import sys
 import pytest
 from playwright.sync_api import sync_playwright
 
-from nemo_tune.driver import run_study
+from nemo_tune.run import run_study
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.storage import Record, StoredStudy, StudyState

@@ -15,9 +15,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from nemo_tune.driver import run_study
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.report.dashboard import serve
+from nemo_tune.run import run_study
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 

@@ -3,10 +3,10 @@ import io
 import pytest
 from rich.console import Console
 
-from nemo_tune.driver import run_study
 from nemo_tune.frameworks import build_space
 from nemo_tune.report.bill import priced
 from nemo_tune.report.summary import print_summary, summary_data
+from nemo_tune.run import run_study
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study

@@ -8,8 +8,8 @@ import optuna
 
 from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import synthetic_rows, write_table
-from nemo_tune.driver import run_study
 from nemo_tune.frameworks import build_space
+from nemo_tune.run import run_study
 from nemo_tune.spec import read
 
 MODEL = {"layers": 32, "hidden": 4096, "ffn_hidden": 14336, "heads": 32, "kv_heads": 8}

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from nemo_tune.driver import run_study
+from nemo_tune.run import run_study
 from nemo_tune.spec import read
 from nemo_tune.spec.values import parse_duration_s
 from nemo_tune.tasks.plan import dry_run, dry_run_notes, known_space, ranked_candidates

@@ -8,9 +8,9 @@ import dataclasses
 
 import pytest
 
-from nemo_tune.driver.result import planned
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.outcomes import Blame, Outcome
+from nemo_tune.run.result import planned
 from nemo_tune.spec import read
 from nemo_tune.tasks.rehearsal import rehearse
 

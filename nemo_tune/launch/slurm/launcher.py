@@ -1,0 +1,208 @@
+"""Jobs on Slurm. nemo_run builds each script; Slurm's own commands submit, watch and cancel it."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from shlex import join, quote, split
+
+from nemo_tune.errors import InputError, Unavailable
+from nemo_tune.launch.container import mounted_paths
+from nemo_tune.launch.image import IMPORT_S
+from nemo_tune.launch.job import Job, Launcher, Status
+from nemo_tune.launch.site import Site
+from nemo_tune.launch.slurm import refusals
+from nemo_tune.launch.slurm.batch_script import Policy, batch_script
+from nemo_tune.launch.slurm.client import SlurmClient
+from nemo_tune.launch.slurm.job_folders import JobFolders
+from nemo_tune.launch.slurm.output import SACCT_FORMAT, QueueLine, rows_in
+from nemo_tune.launch.task import task_files
+
+_RANKS = (
+    "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID",
+    "export GROUP_RANK=$SLURM_NODEID NODE_RANK=$SLURM_NODEID",
+)
+_INVALID_ACCOUNT_GRACE_S = 120
+# The lock makes a new driver wait for a submission that a killed one left under way.
+ENTER_FOLDER = "cd {folder} 2>/dev/null || exit 0\nexec 9>>lock; flock 9 2>/dev/null"
+# Only active jobs are asked for, since Slurm lists one that it refused as having failed.
+_FIND = """\
+[ -s job_id ] && exec cut -d';' -f1 job_id
+if [ -e submitting ]; then
+  rows=$(squeue --me -ah -n {name} -o '%i %o') || [ -s started ] || exit
+  row=$(grep -m1 -F ' '{script} <<<"$rows") && exec echo "${{row%% *}}"
+fi
+if [ -s started ]; then exec cut -d' ' -f1 started; fi"""
+_SUBMIT = """\
+touch submitting || exit
+id=$(sbatch --parsable {options} {script} | tail -n 1; exit ${{PIPESTATUS[0]}}) || exit
+echo "$id" >job_id
+echo "${{id%%;*}}\""""
+_OTHER_USER = "cd {folder} && [ ! -O job_id ] && [ ! -e ended ] && stat -c %U job_id; true"
+
+
+class SlurmLauncher(Launcher):
+    queues_jobs = True
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.client = site, SlurmClient(site)
+        self.folders = JobFolders(site, self.client)
+        self.poll_s = site.spec.cluster.poll or 2.0
+        self._ids: dict[str, str] = {}
+        self._invalid_since: dict[str, float] = {}
+
+    @cached_property
+    def policy(self) -> Policy:
+        """As far as Slurm's settings tell. The rest is learnt from its refusals."""
+        return Policy(has_gres="gpu" in self.client.config.get("GresTypes", "gpu"))
+
+    def check(self, job: Job) -> str:
+        spec, script = self.site.spec, batch_script(self.site, job, self.policy)
+        test = f"sbatch --test-only {join(_directives(script))}"
+        status, _, errors = self.client.run(f"printf %s {quote(script.decode())} | {test}")
+        if status and self._learn(job, errors):
+            return self.check(job)
+        if status:
+            raise refusals.submit_error(spec, errors)
+        # sbatch takes a job that is too long, and lets it wait for ever.
+        if job.time_limit_s and not {"qos", "reservation"} & spec.cluster.sbatch.keys():
+            partitions = self.client.query("sinfo -h -a -o '%P %l'")
+            refusals.require_time_within(spec, job.time_limit_s, partitions)
+        return "Slurm would take the job: its account, partition, size and time."
+
+    def submit(self, job: Job, setup: str | None = None) -> str:
+        """`setup` is bash that the job runs before its tasks, in place of the usual."""
+        script = batch_script(self.site, job, self.policy, setup=setup)
+        self.write_for_submission(job, script)
+        options = _directives(script)
+        if job.avoid:
+            excluded = filter(None, [self.site.spec.cluster.sbatch.get("exclude"), *job.avoid])
+            options.append(f"--exclude={','.join(map(str, excluded))}")
+        if job.after:
+            options.append(f"--dependency=afterany:{job.after}")
+        submit = _SUBMIT.format(options=join(options), script=self._script_path(job))
+        status, output, errors = self.client.run(
+            f"{self._find_script(job)}\n{submit}", with_secrets=True
+        )
+        if not status and output.split():
+            return self._ids.setdefault(job.name, output.split()[0])
+        if refusals.is_over_limit(errors):  # so the next try need not look for it
+            self.client.run(f"rm -f {self.site.folder(job)}/submitting")
+        if self._learn(job, errors):
+            return self.submit(job, setup)
+        error = refusals.submit_error(self.site.spec, errors)
+        if job.avoid and isinstance(error, InputError):  # too few nodes are left without those
+            worse_half = job.avoid[: len(job.avoid) // 2]
+            return self.submit(dataclasses.replace(job, avoid=worse_half), setup)
+        raise error
+
+    def write(self, job: Job, script: bytes | None = None) -> None:
+        script = script or batch_script(self.site, job, self.policy)
+        self.site.write(job, task_files(self.site, job, _RANKS) | {"job.sbatch": script})
+
+    def write_for_submission(self, job: Job, script: bytes) -> None:
+        self.write(job, script)
+        if self.site.spec.cluster.image:  # a container cannot mount a folder that is not there yet
+            made_by_jobs = ("nemo_home", "index_folder", "checkpoint_folder")
+            paths = [
+                p for p, key in mounted_paths(self.site, job).items() if key[-1] in made_by_jobs
+            ]
+            if paths:
+                self.client.run(f"mkdir -p {join(paths)}")
+
+    def find(self, job: Job) -> str | None:
+        """The queue also knows a job whose folder was deleted, or that another user submitted."""
+        recorded = self.client.query(self._find_script(job)).split()
+        rows = self.client.own_rows(job, self.client.rows([job], of_anyone=True))
+        if active := next((row for row in rows if row.is_active), None):
+            self.client.note_owner(active.user)
+            return self._ids.setdefault(job.name, active.id)
+        if recorded and not rows and "jobs" in self.client.config.get("PrivateData", ""):
+            folder = quote(self.site.folder(job))
+            if user := self.client.query(_OTHER_USER.format(folder=folder)).strip():
+                raise Unavailable(
+                    f"job {recorded[0]} is {user}'s, and Slurm hides it until it ends"
+                )
+        return self._ids.setdefault(job.name, recorded[0]) if recorded else None
+
+    def poll(self, jobs: Sequence[Job]) -> list[Status]:
+        if not jobs:
+            return []
+        rows = self.queue(jobs)
+        if forgotten := [job for job in jobs if job.name not in rows]:
+            ids = ",".join(self._ids[job.name] for job in forgotten)
+            _, output, _ = self.client.run(f"sacct -nXP -j {ids} -o {SACCT_FORMAT}")
+            # sacct lags, and many clusters have none. The job's own files are enough.
+            rows = {row.name: row for row in rows_in(output) if not row.is_active} | rows
+        deleted = self.folders.look(jobs)
+        return [self._status(job, rows.get(job.name), job in deleted) for job in jobs]
+
+    def read(self, job: Job, offset: int) -> bytes:
+        return self.site.read_log(job, offset)
+
+    def cancel(self, job: Job) -> None:
+        for row in self.client.own_rows(job, self.client.rows([job])):
+            if row.is_active:
+                self.client.cancel(row.id, row.user)
+
+    def active(self, jobs: Sequence[Job]) -> list[str]:
+        return [row.id for row in self.client.rows(jobs, of_anyone=True) if row.is_active]
+
+    def import_allowance_s(self, job: Job) -> float:
+        return IMPORT_S if self.site.image.is_from_registry else 0
+
+    def queue(self, jobs: Sequence[Job]) -> dict[str, QueueLine]:
+        """By name. If one was submitted twice, the row that counts is the active one, or else the
+        one that has been followed."""
+        rows, found = self.client.rows(jobs), {}
+        for job in jobs:
+            if own := self.client.own_rows(job, rows):
+                followed = self._ids.get(job.name)
+                found[job.name] = row = max(own, key=lambda r: (r.is_active, r.id == followed))
+                self._ids[job.name] = row.id
+        return found
+
+    def require_startable(self, row: QueueLine) -> None:
+        """Before 24.11, a job that will start may show InvalidAccount: for a moment, or all the
+        while it waits if the cluster has no accounting."""
+        if row.status.note == "InvalidAccount":
+            waited_s = self.now() - self._invalid_since.setdefault(row.id, self.now())
+            has_accounts = "slurmdbd" in self.client.config.get("AccountingStorageType", "")
+            if waited_s < _INVALID_ACCOUNT_GRACE_S or not has_accounts:
+                return
+        if row.status.state == "queued":
+            refusals.require_startable(self.site.spec, row.status.note)
+
+    def _status(self, job: Job, row: QueueLine | None, is_deleted: bool) -> Status:
+        if not (row and row.is_active):
+            return self.folders.ending(job, row.status if row else Status("ended"))
+        if is_deleted:  # nobody could read its log
+            self.client.cancel(row.id, row.user)
+        elif row.status.state == "queued" and self._learn(job, row.status.note):
+            self.client.cancel(row.id, row.user)
+            self.client.run(f"rm -f {self.site.folder(job)}/{{job_id,submitting}}")
+            self._ids[job.name] = self.submit(job)
+        else:
+            self.require_startable(row)
+        return row.status
+
+    def _learn(self, job: Job, refusal: str) -> bool:
+        """Whether Slurm refused something that we added, and that the next try does without."""
+        before = self.policy
+        if "unrecognized option '--segment" in refusal:
+            self.policy = dataclasses.replace(before, has_segments=False)
+        elif "QOSMin" in refusal and not job.candidate:
+            self.policy = dataclasses.replace(before, only_whole_nodes=True)
+        return self.policy != before
+
+    def _find_script(self, job: Job) -> str:
+        enter = ENTER_FOLDER.format(folder=quote(self.site.folder(job)))
+        return f"{enter}\n{_FIND.format(name=job.name, script=self._script_path(job))}"
+
+    def _script_path(self, job: Job) -> str:
+        return quote(f"{self.site.folder(job)}/job.sbatch")
+
+
+def _directives(script: bytes) -> list[str]:
+    """To repeat on sbatch's command line, since the user's SBATCH_ variables beat a script's."""
+    return split(" ".join(re.findall(r"^#SBATCH (.*)", script.decode(), flags=re.M)))

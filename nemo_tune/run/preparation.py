@@ -1,0 +1,142 @@
+"""Jobs that run once before the trials: for the image, the recipe's description, weights, data."""
+
+import dataclasses
+import json
+import logging
+import secrets
+from collections.abc import Callable
+from functools import partial
+from shlex import quote
+from typing import Any
+
+from nemo_tune.frameworks.worker.job import Action
+from nemo_tune.launch import LOG, Job, Site
+from nemo_tune.outcomes import Blame
+from nemo_tune.run.monitor import Monitor, Watch
+from nemo_tune.run.result import failure_of, fault_of
+from nemo_tune.spec import Spec
+from nemo_tune.spec.document import KeyPath
+from nemo_tune.storage import StoredStudy, StudyState
+
+logger = logging.getLogger(__name__)
+
+_IMPORT_LIMIT_S = 3600
+_JOBS = {"checkpoint": Action.IMPORT_CHECKPOINT, "data": Action.PREPARE_DATA}
+
+
+def require_inputs(site: Site) -> None:
+    """Refuse a path that the study names and the cluster lacks."""
+    spec = site.spec
+    workload, cluster = spec.workload, spec.cluster
+    named: list[tuple[str | None, KeyPath]] = [
+        (workload.tokenizer, ("workload", "tokenizer")),
+        (workload.checkpoint, ("workload", "checkpoint")),
+        (workload.data.source, ("workload", "data", "source")),
+        *(
+            (p + end, ("workload", "data", "files"))
+            for p in workload.data.files
+            for end in (".bin", ".idx")
+        ),
+        (cluster.image, ("cluster", "image")),
+    ]
+    paths = {path: key for path, key in named if path and path.startswith("/")}
+    if missing := site.missing(list(paths)):
+        raise spec.error(paths[missing[0]], f"{missing[0]} does not exist. Check the path.")
+
+
+def is_whole(site: Site, folder: str) -> bool:
+    """A job writes whole.json last, with the size of each file."""
+    try:
+        sizes = json.loads(site.host.read(f"{folder}/whole.json"))
+    except ValueError:
+        return False
+    script = "\n".join(f"wc -c <{quote(f'{folder}/{name}')}" for name in sizes)
+    return bool(sizes) and site.host.run(script)[1].split() == [
+        str(size) for size in sizes.values()
+    ]
+
+
+def pending_job(spec: Spec, study: StoredStudy) -> Job:
+    """The name under which a preparation job runs, if one does."""
+    label = f"{study.state.preparation_jobs}-{study.state.uid}"
+    return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action=Action.DESCRIBE)
+
+
+def import_image(site: Site, monitor: Monitor) -> None:
+    """For a job that belongs to no study's run."""
+    scratch = StoredStudy(site.spec.name, StudyState(uid=secrets.token_hex(3)), [])
+    Preparation(site, monitor, scratch).import_image()
+
+
+class Preparation:
+    def __init__(
+        self,
+        site: Site,
+        monitor: Monitor,
+        study: StoredStudy,
+        save: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`save` is called before each job and at each poll, to store the study."""
+        self._site, self._monitor, self._study, self._save = site, monitor, study, save
+
+    def run(self) -> None:
+        site, study = self._site, self._study
+        if self._monitor.launcher.is_simulated:
+            return
+        self.import_image()
+        if site.framework.needs_probe and not study.state.description:
+            watch = self._run("describe", lambda watch: "result" in watch.log.notes)
+            study.set_description(watch.log.notes["result"])
+        study.set_prepared(self._monitor.retry.until_done(site.prepared_folders))
+        for kind, action in _JOBS.items():
+            if folder := study.state.prepared.get(kind):
+                self._fill(folder, action)
+
+    def import_image(self) -> None:
+        def needs_import() -> bool:
+            return self._monitor.retry.until_done(self._site.image.needs_import)
+
+        def is_done(watch: Watch) -> bool:
+            """With no enroot on the node, or no room for the file, jobs can still fetch it."""
+            has_no_room = fault_of(watch, watch.log.fault).cause.name == "disk_full"
+            return watch.status.exit_code == 0 or has_no_room or not needs_import()
+
+        cluster = self._site.spec.cluster
+        if needs_import():
+            limit_s = min(cluster.time or _IMPORT_LIMIT_S, _IMPORT_LIMIT_S)
+            watch = self._run("import the image", is_done, imports_image=True, time_limit_s=limit_s)
+            if needs_import():
+                log = self._site.spec.output_folder / watch.job.folder / LOG
+                logger.warning(
+                    f"Each job will fetch {cluster.image} again, as it was not imported: "
+                    f"see {log}. To spare that, give a .sqsh file as cluster.image."
+                )
+
+    def _fill(self, folder: str, action: Action) -> None:
+        def is_done(_: object = None) -> bool:
+            return self._monitor.retry.until_done(lambda: is_whole(self._site, folder))
+
+        if not is_done():
+            self._run(action.value.replace("_", " "), is_done, action=action, output=folder)
+
+    def _run(self, words: str, is_done: Callable[[Watch], bool], **fields: Any) -> Watch:
+        """`words` say what the job does, and `fields` are the Job's."""
+        spec, study = self._site.spec, self._study
+        # A dead driver's job is seen to its end first. It may have had other work, so if this work
+        # is still undone after it, that is no failure.
+        find = partial(self._monitor.launcher.find, pending_job(spec, study))
+        inherited = 1 if self._monitor.retry.until_done(find) else 0
+        for attempt in range(-inherited, spec.cluster.max_retries + 1):
+            logger.info(f"Preparation: {words}.")
+            self._save()  # the next driver finds the job by the stored count of jobs
+            job = dataclasses.replace(
+                pending_job(spec, study), prepared=study.state.prepared, **fields
+            )
+            watch = self._monitor.run(job, adopt=True, each_poll=self._save)
+            study.count_preparation_jobs()
+            study.spend(gpu_hours=watch.gpu_hours)
+            if is_done(watch):
+                return watch
+            if attempt >= 0 and fault_of(watch, watch.log.fault).cause.blame != Blame.CLUSTER:
+                break
+        raise failure_of(f"The job to {words}", watch, spec)
