@@ -151,6 +151,17 @@ class Spec(Section):
     _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _expert_defaults: bool = PrivateAttr(default=True)
+    _switches: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def switches_for(self, use: Literal["space", "recommended"]) -> str:
+        """The `switches` of a space that names none, or of the starting point from NVIDIA."""
+        return self._switches.get(use, "nvidia")
+
+    def with_switches(self, by_use: dict[str, str]) -> "Spec":
+        """For a stored study, which goes on with those that it began with."""
+        spec = self.model_copy()
+        spec._switches = by_use
+        return spec
 
     @property
     def expert_defaults(self) -> bool:
