@@ -39,7 +39,7 @@ def run_blocks(page, root, request):
         wrap("nsys", "true")
     # These would take the machine over. test_real_nemo, test_install and CI really run them.
     wrap("make", f'exec $real -n -C {ROOT} "$@"')
-    wrap("pip", f'cd {ROOT} && exec $real "$@" --dry-run --no-deps -q')
+    wrap("pip", 'test "$*" = "install ."')
     for language, text in blocks(page, "sh", "python"):
         runner = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
         done = subprocess.run([*runner, "-c", text], capture_output=True, text=True)

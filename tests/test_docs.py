@@ -1,13 +1,16 @@
-"""The manual's commands and examples work, and its links lead somewhere."""
+"""The manual's commands and examples work, its links lead somewhere, and it stays short."""
 
 import re
+import shlex
 
 import pytest
 
+from nemo_tune.cli.arguments import parser
 from tests.manual import blocks, load_blocks, pages_in, run_blocks
 from tests.studies import ROOT
 
 PAGES = pages_in(ROOT)
+MOST_WORDS = 15_000
 
 
 def pages_with(*languages):
@@ -20,6 +23,14 @@ def pages_with(*languages):
 @pages_with("sh", "python")
 def test_the_commands_and_programs_run(page, request):
     run_blocks(page, ROOT, request)
+
+
+def test_the_commands_that_are_only_shown_have_real_flags():
+    text = "".join(text for page in PAGES for _, text in blocks(page, "text"))
+    commands = re.findall(r"^nemo-tune (.*)", text, flags=re.M)
+    assert commands
+    for command in commands:
+        parser().parse_args(shlex.split(command))
 
 
 @pages_with("yaml")
@@ -35,3 +46,13 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), flags=re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_manual_is_short():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= MOST_WORDS
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())
+    assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
