@@ -142,7 +142,7 @@ def filled(
 
 def _spelled(name: str, given: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
     """With each value spelled as settings spell it, so that on is true. Raises ValueError."""
-    knob = KNOBS.get(_knob(name), Knob(name, "any"))
+    knob = KNOBS.get(_knob(name), Knob(name, "any", "unknown"))
     return {spell(knob.parse(Unquoted(value))): words for value, words in given.items()}
 
 

@@ -147,6 +147,23 @@ class Scenario:
     paths: RecipePaths = field(default=RecipePaths(), hash=False)
     settle: Settle | None = None
 
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.gpus_per_node
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.gpu and self.gpu.is_cpu)
+
+    @property
+    def layers(self) -> int:
+        """0 where the shape is unknown."""
+        return self.shape.layers if self.shape else 0
+
+    @property
+    def experts(self) -> int:
+        return self.shape.experts if self.shape else 0
+
     def under(self, values: Mapping[str, Any]) -> "Scenario":
         """The scenario of a candidate, whose dotted knobs may change sizes and options."""
         paths = self.paths

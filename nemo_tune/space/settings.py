@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-Value = bool | int | float | str | None
+from nemo_tune.knobs import Value
+
+__all__ = ["Settings", "Value", "spell", "variables_in"]
 
 
 class Settings(Mapping[str, Any]):
