@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from nemo_tune.measure.causes import Fault, fault, gravest
-from nemo_tune.measure.messages import Kind, Message
+from nemo_tune.measure.messages import TORN_FILE, Kind, Message
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Diagnosis:
         self._has_traceback = False
         self._is_chained = False
         self._is_announced = False
+        self._is_in_cache = False  # a traceback has led into a compiler's cache
         self._handled = 0  # tracebacks of caught exceptions whose last line is still to come
 
     @property
@@ -35,15 +36,19 @@ class Diagnosis:
         return self.sign or (self._error.fault if self._error else None)
 
     def take(self, message: Message, line: str) -> None:
-        is_announced, self._is_announced = self._is_announced, message.kind == Kind.IGNORED
+        is_announced = self._is_announced
+        self._is_announced = message.kind == Kind.IGNORED
         if message.kind == Kind.HANDLED or (message.kind == Kind.TRACEBACK and is_announced):
             self._handled += 1
         elif message.kind == Kind.TRACEBACK:
             self._has_traceback, self._handled = True, 0
+        elif message.kind == Kind.CACHE_FRAME:
+            self._is_in_cache = True
         elif message.kind == Kind.CHAIN:
             self._is_chained = True
         elif message.is_exception and self._handled:
             self._handled -= 1
+            self._is_in_cache = False
         elif message.kind == Kind.HINT:
             self._hint = gravest(self._hint, fault(message.cause, line))
         elif message.kind == Kind.SIGN:
@@ -61,7 +66,8 @@ class Diagnosis:
         error = self._error
         has_died = error and error.is_uncaught and error.weight > _NETWORK_WEIGHT
         death = error.fault if error and has_died else None
-        if sign.cause.name == "collective_timeout" and (earlier := self.sign or death):
+        earlier = self.sign or death
+        if earlier and sign.cause.name == "collective_timeout":
             # The ranks waited for one that had died. Its error is the cause, and is now fatal.
             self.sign = Fault(replace(earlier.cause, is_fatal=True), earlier.line)
         else:
@@ -72,7 +78,8 @@ class Diagnosis:
             message.kind == Kind.ERROR and self._has_traceback
         )
         weight = _NETWORK_WEIGHT if message.cause == "network" else _WEIGHTS[message.kind]
-        error = _Error(fault(message.cause, line), message.rank, is_uncaught, weight)
+        cause = "cache_race" if self._is_in_cache and TORN_FILE.search(line) else message.cause
+        error = _Error(fault(cause, line), message.rank, is_uncaught, weight)
         if self._error is None or self._replaces(error, self._error):
             self._error = error
         self._is_chained = False

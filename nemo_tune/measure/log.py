@@ -50,9 +50,10 @@ class Log:
         self.notes: dict[str, dict[str, Any]] = {}  # what the worker printed as JSON
         self.arguments: dict[str, str] = {}  # as Megatron-LM prints them at start-up
         self.diverged: Fault | None = None  # while the latest step is not finite
-        self.is_window_finite = True
+        self.is_window_training = True
         self.bytes_read = 0
         self._mask = mask
+        self._stamped_steps = dialects.StampedSteps()
         self._diagnosis = Diagnosis()
         self._verdict: Fault | None = None
         self._diverged_at = 0
@@ -90,7 +91,8 @@ class Log:
         lines, _, rest = (self._unfinished_line + data).replace(b"\r", b"\n").rpartition(b"\n")
         self._unfinished_line = rest[:_MAX_LINE_BYTES]
         has_arguments = self._is_in_arguments or b"arguments -" in lines
-        for line in _lines_with(_KEYWORDS + [b" ..."] * has_arguments, lines):
+        keywords = [*_KEYWORDS, b" ..."] if has_arguments else _KEYWORDS
+        for line in _lines_with(keywords, lines):
             self._read(_text(line))
 
     def close(self) -> None:
@@ -122,9 +124,9 @@ class Log:
             return
         if peak := dialects.peak_memory_gb_in(line):
             self.peak_memory_gb = max(peak, self.peak_memory_gb or 0)
-        if step := dialects.step_in(line):
+        if step := dialects.step_in(line) or self._stamped_steps.step_in(line):
             self._check_finite(step, line)
-            self._take_step(step)
+            self._take_step(step, line)
         elif note := _NOTE.search(line):
             with suppress(ValueError, RecursionError):
                 self.notes[note[1]] = json.loads(note[2])
@@ -135,20 +137,23 @@ class Log:
                 self.arguments[argument[1][:_MAX_QUOTED]] = self._quoted(argument[2])
         elif any(words in line.lower() for words in _RESUMED):
             self._is_starting = True
-        elif (message := message_in(line)).kind != Kind.HARMLESS or message.is_exception:
-            self._diagnosis.take(message, self._quoted(line))
+        else:
+            message = message_in(line)
+            if message.kind != Kind.HARMLESS or message.is_exception:
+                self._diagnosis.take(message, self._quoted(line))
 
-    def _take_step(self, step: Step) -> None:
+    def _take_step(self, step: Step, line: str) -> None:
         if self.first_step is None:
             self.first_step = step.number
         self.last_step = max(step.number, self.last_step or 0)
         self.steps_run = max(step.steps_run, self.steps_run)
         self._shortest_time_text = min(len(step.time_text), self._shortest_time_text)
         if not self._is_window_closed:
-            self._extend_run(step)
-        self._diagnosis, self._is_starting, self._is_in_arguments = Diagnosis(), False, False
+            self._extend_run(step, line)
+        self._diagnosis = Diagnosis()
+        self._is_starting = self._is_in_arguments = False
 
-    def _extend_run(self, step: Step) -> None:
+    def _extend_run(self, step: Step, line: str) -> None:
         run, sign = self.run, self._diagnosis.sign
         is_new = (
             self._is_starting
@@ -159,8 +164,13 @@ class Log:
             run = self.run = Run(self.window, step)
         was_past = min(run.furthest.number, step.number) > self.window[1]
         run.take(step)
-        if run.furthest.number >= self.window[1] and not was_past:
-            self._is_window_closed = bool(run.window_times())
+        if was_past or not run.window_times():
+            return
+        self._is_window_closed = run.furthest.number >= self.window[1]
+        measures_gradient = self.arguments.get("clip_grad") not in ("0", "0.0")
+        if self.is_window_training and measures_gradient and run.fails_to_train():
+            self.is_window_training = False
+            self._verdict = fault("no_training", self._quoted(line))
 
     def _check_finite(self, step: Step, line: str) -> None:
         if step.is_finite:
@@ -169,8 +179,8 @@ class Log:
         if not self.diverged:
             self.diverged, self._diverged_at = fault("numerics", self._quoted(line)), step.number
         if self.window[0] <= step.number <= self.window[1] and not self._is_window_closed:
-            self.is_window_finite = False
-        if not self.is_window_finite or step.number - self._diverged_at >= _DIVERGED_AFTER_STEPS:
+            self.is_window_training = False
+        if not self.is_window_training or step.number - self._diverged_at >= _DIVERGED_AFTER_STEPS:
             self._verdict = self.diverged
 
     def _quoted(self, line: str) -> str:
@@ -189,7 +199,8 @@ def _lines_with(keywords: Iterable[bytes], text: bytes) -> Iterator[bytes]:
     for keyword in keywords:
         found = lowered.find(keyword)
         while found >= 0:
-            start, end = text.rfind(b"\n", 0, found) + 1, text.find(b"\n", found)
+            start = text.rfind(b"\n", 0, found) + 1
+            end = text.find(b"\n", found)
             end = len(text) if end < 0 else end
             if found + len(keyword) <= start + _MAX_LINE_BYTES:
                 ends[start] = min(end, start + _MAX_LINE_BYTES)

@@ -12,6 +12,7 @@ class Kind(Enum):
     IGNORED = auto()  # Python says so of the traceback that follows
     CHAIN = auto()  # the next exception wraps the last
     HINT = auto()  # NCCL's warning: it explains NCCL's vague error, if one follows
+    CACHE_FRAME = auto()  # a traceback's line in the code that reads a compiler's cache
     SIGN = auto()  # words that name their cause, whoever prints them
     ERROR = auto()  # an exception
     ABORT = auto()  # an exception of C++, which has no traceback
@@ -39,10 +40,15 @@ _SIGNS = _table(
     r"|DefaultCPUAllocator: (?:can't allocate|not enough)|exceeded (?:job )?memory limit",
     out_of_memory=r"\b(?:cuda|hip|cudnn|triton)\b.{0,40}\bout of memory|OutOfMemoryError\b"
     r"|_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|_STATUS_ALLOC_FAILED"
-    r"|Failed to CUDA (?:c|m)alloc",
+    r"|Failed to (?:CUDA|HIP) (?:c|m)alloc|hipErrorOutOfMemory|rocblas_status_memory_error"
+    r"|miopenStatusAllocFailed|Aborting with error ?: HSA_STATUS_ERROR_OUT_OF_RESOURCES",
     hardware=r"uncorrectable (?:ECC|NVLink)|fallen off the bus|GPU is lost|GPU requires reset"
     r"|system not yet initialized|busy or unavailable|peer GPU memory over nvlink"
-    r"|CUDA (?:unknown error|driver initialization failed)|No CUDA GPUs are available",
+    r"|CUDA (?:unknown error|driver initialization failed)|No (?:CUDA|HIP) GPUs are available"
+    r"|no (?:CUDA|ROCm)-capable device|HW Exception by GPU|hipErrorECCNotCorrectable|NVRM: Xid"
+    r"|Unable to determine the device handle|amdgpu.*GPU reset|CUDA error: unknown error",
+    gpu_abort=r"Memory access fault by GPU|Aborting with error ?: HSA_STATUS_ERROR"
+    r"|unspecified launch failure|launch timed out and was terminated|hipErrorLaunchFailure",
     node_failure=r"DUE TO NODE FAILURE|Node failure on ",
     preemption=r"DUE TO (?:PREEMPTION|JOB REQUEUE)",
     time_limit=r"DUE TO TIME LIMIT",
@@ -53,6 +59,12 @@ _SIGNS = _table(
     image=r"pyxis: (?:failed to import|couldn't start container|container start failed"
     r"|container was not started)|enroot could not import",
     model_access=r"GatedRepoError|access a gated repo",
+    driver=r"unsupported (?:toolchain|display driver|PTX version)|Driver/library version mismatch"
+    r"|forward compatibility was attempted|driver (?:version is insufficient|on your system is too)"
+    r"|no kernel image|kernel image is invalid|invalid device function|hipErrorNoBinaryForGpu"
+    r"|cuDNN version incompatibility|_SUBLIBRARY_(?:VERSION_MISMATCH|LOADING_FAILED)"
+    r"|not supported in the installed CUDA driver|Unsupported (?:\.version|gpu architecture)"
+    r"|rocBLAS error: Cannot read",
     setup=r"nemo-tune error:",
 )
 _SETTING = (
@@ -63,15 +75,29 @@ _REFUSAL = (
     r"\b(?:must|should|cannot|can not|can't|only|requires?|needs?)\b|not (?:\w+ )?support"
     r"|unsupported|(?:in|not )compatible|not allowed"
 )
+_CACHE = (
+    r"\.triton/|triton[_-]?cache|torchinductor|inductor[_-]?cache|torch_extensions|\.tmp\.pid_"
+    r"|\.cache/(?:flashinfer|miopen)|\.deep_gemm/|transformers_modules"
+)
+# How a file fails that another rank is writing, moving or removing.
+TORN_FILE = re.compile(
+    r"JSONDecodeError|EOFError|UnpicklingError|File exists|(?:resource|file) busy"
+    r"|Directory not empty|file too short|invalid ELF header|Stale file handle"
+)
+_CACHE_FRAME = re.compile(r'File ".*/(?:triton/(?:runtime|compiler)|_inductor)/')
 # What the words of an error say of its cause. The first that fits holds.
 _MEANINGS = _table(
     tp_overlap=r"userbuffer|UB_SKIPMC|MPI_Init_thread",
     image=r"error: pyxis: |launch failed: Plugin",
-    file_system=r"Stale file handle|Input/output error|transport endpoint",
+    cache_race=rf"^(?=.*(?:{_CACHE})).*(?:No such file|{TORN_FILE.pattern})",
+    file_system=r"Stale file handle|Input/output error|transport endpoint|Text file busy"
+    r"|Errno 16\]|No locks available",
     setup=r"ModuleNotFoundError|ImportError|SyntaxError|No such file|Permission denied"
     r"|FileNotFoundError|Read-only file system|(?:Repository|LocalEntry)NotFoundError"
-    r"|OfflineModeIsEnabled|no NVIDIA driver|driver version is insufficient|no kernel image"
-    r"|out of shared memory",
+    r"|OfflineModeIsEnabled|no NVIDIA driver|out of shared memory|Too many open files"
+    r"|undefined symbol|GLIBC\w*_[\d.]+' not found|not compiled with CUDA|invalid device ordinal"
+    r"|Ninja is required|find C compiler|Error building extension|CUDA_HOME|binary incompatibility"
+    r"|CERTIFICATE_VERIFY_FAILED|api.key not configured",
     network=r"unhandled system error|network error|nccl(?:System|Remote)Error|NET/(?:IB|OFI|Socket)"
     r"|Dist(?:Network|Store)Error|address already in use|Connection (?:refused|timed out)"
     r"|socket (?:has timed out|timeout)|No route to host|Network is unreachable"
@@ -117,6 +143,7 @@ _FORMS = {
     Kind.COMPLAINT: re.compile(
         r": (?:command )?not found|No such file or directory|Permission denied|Exec format error"
         r"|(?:unrecognized|invalid) option|: error: (?:unrecognized arguments|argument |the foll)"
+        r"|symbol lookup error|GLIBC\w*_[\d.]+' not found"
     ),
 }
 
@@ -127,16 +154,27 @@ KEYWORDS = (
     *("watchdog", "what():", "nccl warn", "pyxis: ", "enroot ", "segmentation", "illegal instr"),
     *("failed to cuda", "alloc_failed", "node failure", "assertion", "cpuallocator"),
     *("no space", "quota", " in local", "gated repo", "ub_skipmc", "mpi_init"),
+    *(
+        "access fault",
+        "nvrm: ",
+        "device handle",
+        "version mismatch",
+        "glibc",
+        "ptxas",
+        "nvcc fatal",
+    ),
+    *("/triton/", "/_inductor/", "gpu reset"),
 )
 
 
 def message_in(line: str) -> Message:
     labels = _LABELS.match(line)
     assert labels
-    text, rank = line[labels.end() :].rstrip(), re.findall(r"\d+", labels[0])
+    text = line[labels.end() :].rstrip()
+    numbers = re.findall(r"\d+", labels[0])
     exception = _EXCEPTION.search(text)
     kind, cause = _kind_and_cause(text, exception)
-    return Message(kind, cause, rank[-1] if rank else None, bool(exception))
+    return Message(kind, cause, numbers[-1] if numbers else None, bool(exception))
 
 
 def _kind_and_cause(text: str, exception: re.Match[str] | None) -> tuple[Kind, str]:
@@ -147,6 +185,8 @@ def _kind_and_cause(text: str, exception: re.Match[str] | None) -> tuple[Kind, s
     lead = text[: min((found.start() for found in (exception, sign) if found), default=None)]
     if "NCCL WARN" in lead and sign:
         return Kind.HINT, cause
+    if _CACHE_FRAME.search(text):
+        return Kind.CACHE_FRAME, cause
     if _IGNORED.search(text):
         return Kind.IGNORED, cause
     if _HANDLED.search(text) or (_TRACEBACK in text and _is_harmless(text, lead)):

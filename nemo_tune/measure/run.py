@@ -1,6 +1,7 @@
 """The steps of one run: a log holds several where the job was restarted."""
 
 import itertools
+import math
 import statistics
 from collections import deque
 from collections.abc import Sequence
@@ -11,6 +12,10 @@ _SAME_SPEED_RATIO = 1.25  # a run's first step, which warms up, is slower by far
 _RANKS_APART_STEPS = 2  # where several ranks print each step, one may be this far ahead
 _RECENT_STEPS = 32
 _STEPS_BEFORE = 5  # before the window, that also show how often the log prints
+_LEAST_LOSSES = 5  # fewer show no trend
+_IDLE_LEARNING_RATE = 1e-6  # below it, a healthy loss stays flat too
+_CONVERGED_LOSS = 0.1  # on mock data that is learnt by heart, the norm rounds to 0
+_LEAST_FALL = 0.001  # as a share of the loss
 
 
 class Run:
@@ -18,12 +23,17 @@ class Run:
         self.window = window
         self.first = self.furthest = first
         self.step_times: dict[int, float] = {}  # up to the window's end
+        self._without_gradient: dict[int, Step] = {}  # since the last step that had one
         self._after: int | None = None  # the first step past the window
         self._recent: deque[int] = deque(maxlen=_RECENT_STEPS)
 
     def take(self, step: Step) -> None:
         if step.number <= self.window[1]:
             self.step_times[step.number] = step.time_s
+            if step.gradient_norm == 0:
+                self._without_gradient[step.number] = step
+            else:
+                self._without_gradient.clear()
         elif self._after is None:
             self._after = step.number
         if step.number >= self.furthest.number:
@@ -52,6 +62,20 @@ class Run:
         counted = (n for n in self.step_times if n >= first and n != self.first.number)
         return [self.step_times[n] for n in counted]
 
+    def fails_to_train(self) -> bool:
+        """No step of the window has a gradient, and the loss bears that out.
+
+        A norm of 0 alone proves nothing: a job that does not clip prints it too.
+        """
+        counted = {n for n in self.step_times if n >= self.window[0]}
+        steps = list(self._without_gradient.values())
+        losses = [step.loss for step in steps if step.loss is not None]
+        if len(losses) < _LEAST_LOSSES or not counted <= self._without_gradient.keys():
+            return False
+        is_warming_up = 0 < (steps[-1].learning_rate or 0) < _IDLE_LEARNING_RATE
+        has_converged = 0 < statistics.fmean(losses) < _CONVERGED_LOSS
+        return not (is_warming_up or has_converged or _falls(losses))
+
     def hole(self) -> tuple[int, int] | None:
         """The two steps around the first stretch of the window that is missing."""
         first, last = self.window
@@ -67,7 +91,8 @@ class Run:
     def nearest_window(self) -> tuple[int, int] | None:
         """The end of its longest stretch with no hole, and no longer than the window."""
         numbers = sorted({*self.step_times, *self._recent})
-        stride, stretches = _stride(numbers), [numbers[:1]]
+        stride = _stride(numbers)
+        stretches = [numbers[:1]]
         for low, high in itertools.pairwise(numbers):
             if high - low > stride:
                 stretches.append([])
@@ -77,6 +102,14 @@ class Run:
             return None
         length = max(self.window[1] - self.window[0], stride)
         return max(steps[0], steps[-1] - length), steps[-1]
+
+
+def _falls(losses: Sequence[float]) -> bool:
+    """Whether the later half is below the earlier, by more than the noise from step to step."""
+    half = len(losses) // 2
+    before, after = statistics.fmean(losses[:half]), statistics.fmean(losses[-half:])
+    noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(losses))
+    return before - after > max(_LEAST_FALL * before, 2 * noise / math.sqrt(half))
 
 
 def _stride(numbers: Sequence[int]) -> int:

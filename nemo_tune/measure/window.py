@@ -24,13 +24,14 @@ class Measurement:
 
 def measure(log: Log) -> Measurement:
     run = log.run
-    if not log.is_window_finite or (log.fault and log.fault.cause.name == "void"):
+    if not log.is_window_training or (log.fault and log.fault.cause.name == "void"):
         return Measurement(log.fault)
     if run is None:
         return Measurement(log.fault or fault("short_log", "it has no step timing"))
     # A run numbered from 0 may end one step short of the window, but not by dying there.
     has_died = log.fault and run.furthest.number < log.window[1] and not run.furthest.is_final
-    if has_died or not (times := run.window_times()):
+    times = run.window_times()
+    if has_died or not times:
         return Measurement(log.fault or log.diverged or fault("short_log", _shortfall(log, run)))
     mean_s, spread_s = statistics.fmean(times), statistics.pstdev(times)
     return Measurement(None, mean_s, spread_s, len(times), statistics.median(times))

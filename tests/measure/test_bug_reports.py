@@ -72,6 +72,35 @@ REPORTS = [
      TRACE + "RuntimeError: unable to mmap 8216 bytes from file <a>: Cannot allocate memory (12)"),
     ("NVIDIA-NeMo/Speech#12205", "crash", "Aborted",
      WORKER + "Aborted.\n" + CHAIN + TRACE + "RuntimeError: DataLoader worker exited unexpectedly"),
+    ("ROCm/legacy-rocm-build#5259", "hardware", "GPU Hang",
+     "HW Exception by GPU node-4 (Agent handle: 0x1ebc) reason :GPU Hang\n" + TORCHRUN),
+    ("ROCm/legacy-rocm-build#4021", "gpu_abort", "access fault",
+     " 33%|███Memory access fault by GPU node-3 (Agent handle: 0x5a5c) on address 0x7098. "
+     "Reason: Write access to a read-only page.\n" + TORCHRUN),
+    ("NVIDIA-NeMo/Megatron-Bridge#836", "gpu_abort", "launch failure",
+     "[rank29]:[E1002 12:20:55.123 ProcessGroupNCCL.cpp:1923] Process group watchdog thread "
+     "terminated with exception: CUDA error: unspecified launch failure\n"),
+    ("pytorch/pytorch#10853", "gpu_abort", "timed out",
+     TRACE + "RuntimeError: cuda runtime error (6) : the launch timed out and was terminated"),
+    ("triton-lang/triton#2688", "cache_race", ".ttir",
+     TRACE + "FileNotFoundError: [Errno 2] No such file or directory: "
+     "'/u/.triton/cache/cf/a.ttir.tmp.pid_1_3' -> '/u/.triton/cache/cf/a.ttir'" + TORCHRUN),
+    ("pytorch/torchtitan#2146", "cache_race", ".hsaco",
+     TRACE + "torch._inductor.exc.InductorError: FileNotFoundError: [Errno 2] No such file or "
+     "directory: '/u/triton_cache_25/E5/a.hsaco'"),
+    ("triton-lang/triton#11512", "cache_race", "busy",
+     TRACE + '  File "/v/triton/runtime/cache.py", line 126, in put\n'
+     "OSError: [Errno 16] Device or resource busy: '/scratch/AB'"),
+    ("pytorch/pytorch#119698", "cache_race", "JSONDecodeError",
+     TRACE + '  File "/v/torch/_inductor/triton_heuristics.py", line 740, in cached_autotune\n'
+     "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\n"
+     "JSONDecodeError: Expecting value: line 1 column 1 (char 0)"),
+    ("Pointcept/PointTransformerV2#7", "driver", "unsupported toolchain",
+     TRACE + "RuntimeError: CUDA error: the provided PTX was compiled with an unsupported "
+     "toolchain."),
+    ("gpustack/gpustack#1254", "driver", "Error 804",
+     TRACE + "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 804: forward "
+     "compatibility was attempted on non supported HW"),
 ]  # fmt: skip
 
 
@@ -80,3 +109,25 @@ def test_the_cause(log_of, thread, cause, words, text):
     found = measure(log_of(text)).fault
     assert found.cause.name == cause
     assert words in found.line
+
+
+ABORT = ":0:rocdevice.cpp :3672: Callback: Queue 0x7f Aborting with error : HSA_STATUS_ERROR_"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TRACE + "torch.OutOfMemoryError: HIP out of memory. Tried to allocate", "out_of_memory"),
+        (ABORT + "OUT_OF_RESOURCES: The runtime failed. Available Free mem : 6", "out_of_memory"),
+        (f"n1:7:7 NCCL WARN HIP failure 'out of memory'\n{NCCL}unhandled", "out_of_memory"),
+        (ABORT + "EXCEPTION: An HSAIL operation resulted in a hardware exception", "gpu_abort"),
+        (TRACE + "RuntimeError: No HIP GPUs are available", "hardware"),
+        (TRACE + "RuntimeError: HIP error: invalid device function", "driver"),
+        (TRACE + "OSError: /v/libte.so: undefined symbol: cudnnGetLibConfig", "setup"),
+        (TRACE + "JSONDecodeError: Expecting value: line 1 column 1 (char 0)", "crash"),
+        (TRACE + "FileNotFoundError: No such file or directory: '/v/triton/bin/ptxas'", "setup"),
+    ],
+    ids=range(9),
+)
+def test_their_kin_and_what_only_looks_like_them(log_of, text, cause):
+    assert measure(log_of(text)).fault.cause.name == cause

@@ -5,7 +5,10 @@ from nemo_tune.outcomes import Blame
 
 def test_only_what_is_understood_is_proof_against_the_settings():
     proofs = {name for name, cause in CAUSES.items() if cause.is_proof}
-    assert proofs == {"void", "out_of_memory", "host_memory", "numerics", "tp_overlap", "refused"}
+    assert proofs == {
+        *("void", "out_of_memory", "host_memory", "numerics", "no_training"),
+        *("tp_overlap", "refused"),
+    }
     assert {CAUSES[name].blame for name in proofs} == {Blame.SETTINGS}
 
 

@@ -1,9 +1,11 @@
 import csv
 import json
+from datetime import datetime, timedelta
 
 import pytest
 
 from nemo_tune.cli import main
+from nemo_tune.measure import measure
 from nemo_tune.measure.dialects import Step, peak_memory_gb_in, step_in
 
 
@@ -84,3 +86,34 @@ def test_real_logs_give_their_expected_means(shared, capsys):
         means[row["file"]] = json.loads(capsys.readouterr().out)["step_time_s"]
     assert len({row["dialect"] for row in rows}) == 4
     assert means == pytest.approx({row["file"]: float(row["mean_s"]) for row in rows}, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("iteration: 7 / 9 | elapsed_time_per_iteration_ms: 11.5K | a", Step(7, 11.5, 7, True)),
+        ("iter 16: loss 4.0863, time 500.00ms, mfu 30.1%", Step(16, 0.5, 17, True)),
+        ("completed step: 4, seconds: 1.250, TFLOP/s/device: 9, loss: 8", Step(4, 1.25, 5, True)),
+    ],
+)
+def test_other_trainers(log_of, line, step):
+    assert step_in(line) == step
+    assert log_of(line + "\n").step_times == {step.number: step.time_s}
+
+
+TITAN = (
+    "[rank0]:[titan] {:%F %T,%f} - root - INFO - \x1b[31mstep: {:2}  \x1b[32mloss: 7.6  "
+    "grad_norm: 2.6  memory: 47.20GiB(59.61%)  tps: 8,192  tflops: 474.43  mfu: 47.97%\n"
+)
+AUTOMODEL = "{:%F %T} | INFO | root | step {} | epoch 0 | loss 1.5 | mem 9.00 GiB | tps 80.00\n"
+
+
+@pytest.mark.parametrize("line", [TITAN, AUTOMODEL], ids=["torchtitan", "AutoModel"])
+@pytest.mark.parametrize(("stride", "ranks"), [(1, 1), (1, 8), (10, 2)])
+def test_steps_are_timed_by_their_stamps_across_midnight(log_of, line, stride, ranks):
+    start = datetime(2026, 3, 2, 23, 57)
+    steps = sorted({1, *range(stride, 101, stride)})
+    text = "".join(line.format(start + timedelta(seconds=2 * n), n) * ranks for n in steps)
+    log = log_of(text)
+    assert measure(log).step_time_s == pytest.approx(2)
+    assert log.peak_memory_gb == (47.2 if line == TITAN else None)

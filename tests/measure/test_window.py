@@ -115,3 +115,35 @@ def test_a_loss_that_is_not_finite(nemo_log, log_of, step, outcome):
 def test_settings_that_did_not_take_effect_void_a_whole_window(nemo_log, log_of):
     found = measure(log_of("nemo-tune void: tp is 1, not 2\n" + nemo_log(range(101))))
     assert (found.outcome, found.step_time_s) == ("void", None)
+
+
+def flat(step):
+    return 11.94 + step % 4 * 0.002
+
+
+@pytest.mark.parametrize(
+    ("loss", "last_with_gradient", "learning_rate", "start", "trains"),
+    [
+        pytest.param(flat, 0, 3e-4, "", False, id="never had a gradient"),
+        pytest.param(lambda n: max(7, 12 - n), 4, 3e-4, "", False, id="lost it"),
+        pytest.param(lambda n: 0, 0, 3e-4, "", False, id="every token is masked"),
+        pytest.param(lambda n: flat(n) - 0.02 * n, 0, 3e-4, "", True, id="its loss falls"),
+        pytest.param(flat, 6, 3e-4, "", True, id="a gradient in the window"),
+        pytest.param(flat, 0, 2e-8, "", True, id="early in a warm-up"),
+        pytest.param(lambda n: 0.001, 0, 3e-4, "", True, id="converged"),
+        pytest.param(flat, 0, 3e-4, "-- arguments --\n clip_grad ... 0.0\n", True, id="no clip"),
+    ],
+)
+def test_a_run_that_does_not_train_has_no_value(
+    log_of, loss, last_with_gradient, learning_rate, start, trains
+):
+    text = start + "".join(
+        f" iteration {n}/ 100 | elapsed time per iteration (ms): 900 | learning rate: "
+        f"{learning_rate:E} | lm loss: {loss(n):E} | loss scale: 1.0 | "
+        f"grad norm: {n <= last_with_gradient:.3f} |\n"
+        for n in range(1, 13)
+    )
+    log = log_of(text, (5, 10))
+    found = measure(log)
+    assert found.step_time_s == (pytest.approx(0.9) if trains else None)
+    assert trains or (found.fault.cause.name == "no_training" and log.is_doomed)
