@@ -1,7 +1,6 @@
 """A replay table: a CSV of measured rows, as people and spreadsheets save it."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -21,7 +20,9 @@ _UNITS = {"step_time_s": "s", "peak_memory_gb": "gb"}
 _STATUSES = ("ok", "oom", "failed")
 _EMPTY = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _DELIMITERS = ",;\t|"
-_HEADER = re.compile(r'[,;\t|][ "]*status[ "]*([,;\t|]|$)|^[ "]*status[ "]*[,;\t|]', re.I)
+_HEADER = re.compile(r"(?! *#)(?=.*\bstatus\b).*\bstep[ _-]+time[ _-]+s\b", re.I)
+_MOST_TITLE_LINES = 50
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # a spreadsheet's #N/A or #DIV/0! is a cell
 
 
@@ -39,7 +40,10 @@ def read_table(path: Path, paths: RecipePaths) -> list[Row]:
     try:
         lines = _from_header(text)
         line, header = next(lines)
-        columns = _columns(header, paths)
+        columns = [_column(title, paths) for title in header]
+        for title, column in zip(header, columns, strict=True):
+            if column and columns.count(column) > 1:
+                raise ValueError(f"column {title} is there twice. Keep one.")
         rows: dict[Settings, Row] = {}
         for line, cells in lines:  # noqa: B007 - the error below names the line
             if any(cells) and cells != header and not _COMMENT.match(cells[0]):
@@ -54,40 +58,27 @@ def read_table(path: Path, paths: RecipePaths) -> list[Row]:
 
 
 def _from_header(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Numbered rows of cells. The header is the first line with a `status` cell."""
-    for skipped, line in enumerate(text.split("\n", 50)[:50]):
-        if _HEADER.search(line):
-            delimiter = csv.Sniffer().sniff(line.replace('"', ""), _DELIMITERS).delimiter
-            body = io.StringIO(text.split("\n", skipped)[-1])
-            reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    """Numbered rows of cells, without the title above the header."""
+    lines = text.splitlines(keepends=True)
+    for skipped, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        if _HEADER.match(line):
+            delimiter = csv.Sniffer().sniff(line, _DELIMITERS).delimiter
+            reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
             return ((skipped + reader.line_num, [c.strip() for c in row]) for row in reader)
     raise ValueError("has no header. It needs the columns: knobs, status, step_time_s.")
 
 
-def _columns(header: list[str], paths: RecipePaths) -> list[Knob | str | None]:
-    """For each column its knob, the name of its result, or None if it has no title."""
-    columns: list[Knob | str | None] = []
-    for title in header:
-        name = re.sub(r"[\s-]+", "_", title.lower())
-        try:
-            if not title or name.startswith("unnamed:"):
-                column: Knob | str | None = None
-            else:
-                column = (
-                    name
-                    if name in _RESULTS
-                    else known_knob(name, paths) or knob_named(title, paths)
-                )
-        except ValueError as error:
-            raise ValueError(
-                f"column {title} {error} The others are {', '.join(_RESULTS)}."
-            ) from None
-        if column and column in columns:
-            raise ValueError(f"column {title} is there twice. Keep one.")
-        columns.append(column)
-    if "step_time_s" not in columns:
-        raise ValueError("has no column step_time_s. Add it.")
-    return columns
+def _column(title: str, paths: RecipePaths) -> Knob | str | None:
+    """Its knob, the name of its result, or None if it has no title."""
+    name = re.sub(r"[\s-]+", "_", title.lower())
+    if not title or name.startswith("unnamed:"):
+        return None
+    if name in _RESULTS:
+        return name
+    try:
+        return known_knob(name, paths) or knob_named(title, paths)
+    except ValueError as error:
+        raise ValueError(f"column {title} {error} The others are {', '.join(_RESULTS)}.") from None
 
 
 def _row(columns: list[Knob | str | None], cells: list[str]) -> Row:
@@ -102,7 +93,8 @@ def _row(columns: list[Knob | str | None], cells: list[str]) -> Row:
                 raise ValueError(f"{column.name}: {error}") from None
         elif column:
             results[column] = cell
-    if (status := results["status"].lower()) not in _STATUSES:
+    status = results["status"].lower()
+    if status not in _STATUSES:
         raise ValueError(f"status {status!r} is not known. {suggestion(status, _STATUSES)}")
     row = Row(
         Settings(settings),
@@ -121,10 +113,7 @@ def _number(column: str, cell: str) -> float | None:
         return None
     # No step takes thousands of seconds, so 1,234 can only be a decimal.
     text = cell.lower().removesuffix(_UNITS.get(column, "")).strip().replace(",", ".")
-    if (
-        not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
-        or not 0 < float(text) < math.inf
-    ):
+    if not _NUMBER.fullmatch(text) or not 0 < float(text) < math.inf:
         raise ValueError(
             f"{column}: {cell!r} is not a number above 0. Write it as 1.25, with no unit."
         )

@@ -42,13 +42,11 @@ _OWN_SBATCH_OPTIONS = {
 }
 
 
-def usual_gpus_per_node(gpu_name: str | None) -> int:
-    return 4 if gpu_name in ("gb200", "gb300") else 8
-
-
 def _default_gpus_per_node(given: dict[str, Any]) -> int:
-    gpu = given.get("gpu")
-    return 1 if given.get("executor") == "local" else usual_gpus_per_node(gpu and gpu.name)
+    if given.get("executor") == "local":
+        return 1
+    gpu: Gpu | None = given.get("gpu")
+    return gpu.usual_per_node if gpu else 8
 
 
 def variable_name(name: str) -> str:
@@ -81,7 +79,8 @@ def _option_value(given: Any) -> Any:
     if isinstance(given, dict | list | tuple):
         raise ValueError("must be one word or number. Join several with commas, in quotes.")
     value = typed(given)
-    return str(given) if type(value) in (int, float) and str(value) != str(given) else value
+    is_respelled = type(value) in (int, float) and str(value) != str(given)
+    return str(given) if is_respelled else value
 
 
 def _srun_words(given: Any) -> Any:

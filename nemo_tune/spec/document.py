@@ -1,6 +1,7 @@
 """YAML text → plain data, and the place in the file of every key."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from nemo_tune.errors import InputError
 
 MAX_DEPTH = 20
 MAX_VALUES = 10_000  # counted after aliases are expanded
+_TOO_DEEP = f"is nested over {MAX_DEPTH} deep. Flatten it."
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 KeyPath = tuple[str | int, ...]
@@ -82,7 +84,8 @@ def parse(text: str, name: str) -> Document:
     except InputError:
         raise
     except DuplicateKeyError as error:  # its own message has the values, which may be secret
-        place, key = f"{name}:{error.problem_mark.line + 1}", error.problem.split('"')[1]
+        place = f"{name}:{error.problem_mark.line + 1}"
+        key = error.problem.split('"')[1]
         fix = "Write <<: [*a, *b]." if key == "<<" else "Keep one."
         raise InputError(f"{place}: {key} is given twice. {fix}") from None
     except RecursionError:
@@ -96,6 +99,25 @@ def parse(text: str, name: str) -> Document:
         raise InputError(f"{name}: is not YAML: {str(error).splitlines()[0]}.") from None
     document.data = _Places(document).plain(loaded, ())
     return document
+
+
+def load_shallow(load: Callable[[str], Any], text: str, name: str) -> Any:
+    """What a JSON or TOML reader makes of the text, within the limit on nesting."""
+    try:
+        data = load(text)
+    except RecursionError:
+        raise InputError(f"{name}: {_TOO_DEEP}") from None
+    check_depth(data, name)
+    return data
+
+
+def check_depth(data: Any, name: str, depth: int = 1) -> None:
+    if not isinstance(data, dict | list | tuple):
+        return
+    if depth > MAX_DEPTH:
+        raise InputError(f"{name}: {_TOO_DEEP}")
+    for item in data.values() if isinstance(data, dict) else data:
+        check_depth(item, name, depth + 1)
 
 
 def _check_events(text: str, name: str) -> None:
@@ -112,7 +134,7 @@ def _check_events(text: str, name: str) -> None:
         count += isinstance(event, NodeEvent)
         place = f"{name}:{event.start_mark.line + 1}"
         if len(enclosing) > MAX_DEPTH:
-            raise InputError(f"{place}: is nested over {MAX_DEPTH} deep. Flatten it.")
+            raise InputError(f"{place}: {_TOO_DEEP}")
         if count > MAX_VALUES:
             raise InputError(f"{place}: has over {MAX_VALUES:,} values. Write fewer.")
         if getattr(event, "tag", None):

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nemo_tune.spec.document import load_shallow
 from nemo_tune.spec.text import read_text
 
 Config = dict[str, Any]
 
 _FILE = "config.json"
-_MAX_FILE_MB = 1
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_config(name: str, path: Path) -> Config:
     elif _is_hub_name(name) and not path.exists():
         path = _download(name)
     try:
-        config = json.loads(read_text(path, _MAX_FILE_MB))
+        config = load_shallow(json.loads, read_text(path), str(path))
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{path}:{error.lineno}: is not JSON: {error.msg}. Give the model's own {_FILE}."
@@ -153,11 +153,14 @@ def _experts(config: Config, count_key: str, layers: int) -> dict[str, Any]:
     shared = _size(config, "n_shared_experts", 0) * width
     # DeepSeek begins with dense layers. Qwen may skip every so many, or list the dense ones.
     first = _size(config, "first_k_dense_replace", 0)
-    every, step = (_size(config, key, 0) or 1 for key in ("moe_layer_freq", "decoder_sparse_step"))
-    if not isinstance(dense := config.get("mlp_only_layers") or [], list):
+    every = _size(config, "moe_layer_freq", 0) or 1
+    step = _size(config, "decoder_sparse_step", 0) or 1
+    dense = config.get("mlp_only_layers") or []
+    if not isinstance(dense, list):
         raise ValueError(f"the config's mlp_only_layers must be a list, not {dense}. Mend it.")
-    sparse = [n for n in range(first, layers) if n % every == 0 == (n + 1) % step]
-    if not (expert_layers := sum(n not in dense for n in sparse)):
+    sparse = [n for n in range(first, layers) if n % every == 0 and (n + 1) % step == 0]
+    expert_layers = sum(n not in dense for n in sparse)
+    if not expert_layers:
         return {}
     return {
         "experts": experts,
@@ -170,11 +173,13 @@ def _experts(config: Config, count_key: str, layers: int) -> dict[str, Any]:
 
 def _size(config: Config, key: str, default: int | None = None) -> int:
     """With no default, the size must be there and above 0."""
-    if (size := config.get(key)) is None:
+    size = config.get(key)
+    if size is None:
         if default is None:
             raise ValueError(f"the config lacks {key}. Add it, or give the model's own {_FILE}.")
         return default
+    least = 1 if default is None else 0
     most = 10_000 if "layers" in key else 2**31 - 1
-    if type(size) is not int or not (default is None) <= size <= most:
+    if type(size) is not int or not least <= size <= most:
         raise ValueError(f"the config's {key} cannot be {json.dumps(size)}. Give a whole number.")
     return size

@@ -13,27 +13,27 @@ from pydantic_core import ErrorDetails
 
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.spec.cluster import Cluster
-from nemo_tune.spec.document import Document, KeyPath, parse
+from nemo_tune.spec.document import Document, KeyPath, check_depth, parse
 from nemo_tune.spec.study import Spec
 from nemo_tune.spec.text import read_text
 from nemo_tune.spec.values import expand_variables
 
-MAX_FILE_MB = 1
 # The keys of these mappings hold dots of their own.
 _DOTTED = (("space",), ("workload", "overrides"))
 LOCATED_ONLY = ("unreadable",)  # the command of a study of which only the place could be read
 _WHERE_STORED = ("name", "output", "storage")
 _KEY_LINE = re.compile(r'^( *)"?(\w+)"? *:(.*?),?$', re.M)
 _NAME_OF_TYPE = {"dict_type": "a mapping", "model_type": "a mapping", "tuple_type": "a list"}
+_NAME_OF_VALUE = {dict: "a mapping", list: "a list", type(None): "nothing"}
 
 
 def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[str] = ()) -> Spec:
     if isinstance(source, Mapping):
-        document, folder, name = Document("study", copy.deepcopy(dict(source))), Path.cwd(), "study"
-    else:
-        path = Path(source).expanduser()
-        document, folder, name = _read_mapping(path), path.absolute().parent, path.stem
-    return _spec_of(document, folder, name, changes)
+        check_depth(dict(source), "study")
+        document = Document("study", copy.deepcopy(dict(source)))
+        return _spec_of(document, Path.cwd(), "study", changes)
+    path = Path(source).expanduser()
+    return _spec_of(_read_mapping(path), path.absolute().parent, path.stem, changes)
 
 
 def locate(path: Path, changes: Iterable[str] = ()) -> Spec:
@@ -41,7 +41,8 @@ def locate(path: Path, changes: Iterable[str] = ()) -> Spec:
     changes = list(changes)
     with suppress(InputError):
         return read(path, changes)
-    lines = _KEY_LINE.findall(read_text(path := path.expanduser(), MAX_FILE_MB))
+    path = path.expanduser()
+    lines = _KEY_LINE.findall(read_text(path))
     top = min((indent for indent, _, _ in lines), default="")
     data: dict[str, Any] = {"workload": {"command": LOCATED_ONLY}}
     for indent, key, text in lines:
@@ -87,7 +88,7 @@ def _spec_of(document: Document, folder: Path, name: str, changes: Iterable[str]
 
 
 def _read_mapping(path: Path) -> Document:
-    document = parse(read_text(path, MAX_FILE_MB), str(path))
+    document = parse(read_text(path), str(path))
     if not isinstance(document.data, dict):
         raise InputError(f"{path}: holds no `key: value` lines. `nemo-tune init` writes a study.")
     return document
@@ -95,7 +96,8 @@ def _read_mapping(path: Path) -> Document:
 
 def _include_cluster_file(document: Document, folder: Path) -> Path | None:
     """Put the contents of a cluster file in place of its name. Returns the file's folder."""
-    if not isinstance(name := document.data.get("cluster"), str):
+    name = document.data.get("cluster")
+    if not isinstance(name, str):
         return None
     try:
         path = folder / os.path.expanduser(expand_variables(name))
@@ -121,7 +123,8 @@ def _apply(change: str, document: Document) -> None:
     for depth, part in enumerate(path[:-1], 1):
         if section.get(part) is None:
             section[part], document.places[path[:depth]] = {}, "--set"
-        if not isinstance(section := section[part], dict):
+        section = section[part]
+        if not isinstance(section, dict):
             raise InputError(f"--set {key}: {part} is one value in the study. Set all of it.")
     section[path[-1]] = parse(text, f"--set {key}").data
     document.places = {k: v for k, v in document.places.items() if k[: len(path)] != path}
@@ -154,18 +157,15 @@ def _problem(error: ErrorDetails, model: type[BaseModel]) -> str:
         return "is missing. Add it."
     if kind == "value_error":
         return str(error["ctx"]["error"])
-    wanted = (
-        _NAME_OF_TYPE.get(kind)
-        or error["msg"].removeprefix("Input should be ").split(", unable")[0]
-    )
+    is_wrong_type = kind in _NAME_OF_TYPE or error["msg"].startswith("Input should be")
+    said = error["msg"].removeprefix("Input should be ").split(", unable")[0]
+    wanted = _NAME_OF_TYPE.get(kind, said)
     if error["loc"][-1:] == ("storage",) or "env" in error["loc"]:  # their values may be secret
         return f"must be {wanted}."
-    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(
-        type(given), given if len(str(given)) <= 60 else "a long value"
-    )
-    if error["msg"].startswith("Input should be") or kind in _NAME_OF_TYPE:
-        return f"must be {wanted}, not {shown}."
-    return f"{error['msg']}."
+    if not is_wrong_type:
+        return f"{error['msg']}."
+    shown = given if len(str(given)) <= 60 else "a long value"
+    return f"must be {wanted}, not {_NAME_OF_VALUE.get(type(given), shown)}."
 
 
 def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:

@@ -1,6 +1,7 @@
 """The study file's value types, in the spellings that people use."""
 
 import math
+import operator
 import os
 import re
 from pathlib import Path
@@ -23,7 +24,7 @@ def parse_duration_s(value: Any) -> int:
     elif slurm := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text):
         parts = [int(part) for part in slurm[2].split(":")]
         scales = (3600, 60, 1) if slurm[1] or len(parts) == 3 else (60, 1)
-        seconds = int(slurm[1] or 0) * 86400 + sum(map(math.prod, zip(parts, scales, strict=False)))
+        seconds = int(slurm[1] or 0) * 86400 + sum(map(operator.mul, parts, scales))
     else:
         raise ValueError(f"{value} is not a time. Write minutes, H:MM:SS or D-H:MM:SS.")
     if not 0 < seconds <= 365 * 86400:
@@ -47,7 +48,8 @@ def parse_tokens(value: Any) -> int:
     scales = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
     text = re.sub(r"[,_](?=\d{3}\b|\d{3}_)| *tokens?$", "", str(value).strip().lower())
     found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d{1,2})?) ?([kmbgt]?)", text)
-    if not found or not 1 <= (tokens := float(found[1]) * scales[found[2]]) <= 1e18:
+    tokens = float(found[1]) * scales[found[2]] if found else 0
+    if not 1 <= tokens <= 1e18:
         raise ValueError(f"{value} is not a number of tokens. Write one such as 2T, 300B or 2e12.")
     return round(tokens)
 
@@ -73,7 +75,8 @@ def cluster_path(text: str, info: ValidationInfo) -> str:
     """A path that jobs use. Over SSH this machine cannot complete it."""
     if not (info.context or {}).get("remote"):
         return absolute(text, info)
-    if not (path := expand_variables(text)).startswith("/"):
+    path = expand_variables(text)
+    if not path.startswith("/"):
         raise ValueError(f"{text} is a path on the cluster, reached by SSH. Write it from /.")
     return path
 

@@ -77,7 +77,8 @@ class Model(Section):
         if not isinstance(config, dict):
             return given
         stated = {name: size for name, size in given.items() if size is not None}
-        layers = int(text) if (text := str(stated.get("layers"))).isdecimal() else None
+        typed_layers = str(stated.get("layers"))
+        layers = int(typed_layers) if typed_layers.isdecimal() else None
         return sizes_of(config, layers) | stated | {"config": config}
 
 
@@ -174,7 +175,7 @@ class Workload(Section):
     @property
     def recipe_file(self) -> str | None:
         """The file of a user's own recipe function."""
-        return self.recipe.rpartition(":")[0] or None if self.recipe else None
+        return (self.recipe or "").rpartition(":")[0] or None
 
     @field_validator("recipe")
     @classmethod
@@ -199,9 +200,8 @@ class Workload(Section):
         if self.words and (not self.command or self.framework == "megatron"):
             raise ValueError("words is for a command with {knobs} in braces. Remove it.")
         for_recipes = {"arguments", "tokenizer", "checkpoint", "data", "overrides"}
-        if self.command and (
-            unused := sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
-        ):
+        unused = sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
+        if self.command and unused:
             raise ValueError(f"{unused[0]} has no effect on a command. Pass it in the command.")
         if self.task == "pretrain" and (self.data.source or self.data.packed or self.checkpoint):
             raise ValueError(

@@ -8,7 +8,6 @@ from typing import Any
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.spec import read
-from nemo_tune.spec.gpus import table_name
 from nemo_tune.spec.values import one_or_more
 from nemo_tune.starter.cloudai_files import flattened, read_files, table_at
 from nemo_tune.starter.cloudai_megatron import take_megatron_bridge, take_megatron_run
@@ -48,7 +47,8 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
     """Returns the lines to print."""
     given = read_files(files, _TEMPLATES)
     # With no space section at all, the study would sweep what the test does not.
-    test, system, study = given.test, given.system, Draft(space={}, lost=list(given.unused))
+    study = Draft(space={}, lost=list(given.unused))
+    test, system = given.test, given.system
     arguments = {
         path: value
         for table in ("cmd_args", "extra_cmd_args")
@@ -58,7 +58,7 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
 
     nodes = arguments.pop("trainer.num_nodes", 1)  # the scenario's count wins
     _take_nodes(study, test.get("num_nodes", nodes))
-    study.set_gpu(table_name(str(arguments.pop("gpu_type", variables.get("CLOUDAI_GPU_TYPE")))))
+    study.set_gpu(str(arguments.pop("gpu_type", variables.get("CLOUDAI_GPU_TYPE", ""))))
     for key in ("docker_image_url", "container_image"):
         if image := arguments.pop(key, None):
             study.add_to_cluster("image", image, key)
@@ -79,13 +79,12 @@ def convert_cloudai(files: list[Path], output: Path) -> list[str]:
 
 
 def _take_nodes(study: Draft, given: Any) -> None:
-    if not (words := [str(count).strip() for count in one_or_more(given)]) or not all(
-        map(str.isdecimal, words)
-    ):
+    words = [str(count).strip() for count in one_or_more(given)]
+    if not words or not all(map(str.isdecimal, words)):
         raise InputError(f"num_nodes is {given!r}. Give a whole number, or a list of them.")
     counts = list(map(int, words))
     study.cluster["nodes"] = max(counts)
-    if counts[1:]:
+    if len(counts) > 1:
         study.sweep("nodes", counts)
 
 
@@ -146,5 +145,5 @@ def _check(content: Table, study: Draft) -> None:
         raise InputError(f"CloudAI's files give a study that is not valid:\n{error}") from None
     if not space.valid:
         study.notes.append("No candidate is valid. `nemo-tune plan` says why.")
-    elif not space.valid[1:]:
+    elif len(space.valid) == 1:
         study.notes.append("The test sweeps nothing. To tune a knob in space, write auto.")

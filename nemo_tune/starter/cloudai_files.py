@@ -1,5 +1,6 @@
 """CloudAI's TOML files, in any order → the one test that they describe."""
 
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from nemo_tune.errors import InputError
+from nemo_tune.spec.document import MAX_DEPTH, load_shallow
 from nemo_tune.spec.text import read_text
 from nemo_tune.starter.conversion import Table
 
-_MAX_FILE_MB = 1
+# tomllib's time grows with the square of a dotted key's parts, so a huge one is refused before it.
+_HUGE_KEY = re.compile(r"""(?:\. *+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+') *+){200}""")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ def read_files(paths: Iterable[Path], templates: Collection[str]) -> Files:
 
 
 def table_at(table: Table, key: str) -> Table:
-    if not isinstance(inner := table.get(key, {}), dict):
+    inner = table.get(key, {})
+    if not isinstance(inner, dict):
         raise InputError(f"{key} in CloudAI's files is not a table. Write it as [{key}].")
     return inner
 
@@ -71,9 +75,12 @@ def flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _read(path: Path) -> Table:
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    if _HUGE_KEY.search(text):
+        raise InputError(f"{path}: has a key that is nested over {MAX_DEPTH} deep. Flatten it.")
     try:
-        return tomllib.loads(read_text(path, _MAX_FILE_MB).replace("\N{NO-BREAK SPACE}", " "))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return dict(load_shallow(tomllib.loads, text, str(path)))
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: is not TOML: {error}. Correct it.") from None
 
 
@@ -94,18 +101,16 @@ def _runs(path: Path, scenario: Table, tests: dict[str, Table]) -> tuple[list[Ta
             unused.append(f"test {name}: {path} names it, and its file was not given")
         else:
             own = {key: value for key, value in entry.items() if key != "test_spec"}
-            runs.append(
-                _merged(_merged(tests.get(str(name), {}), table_at(entry, "test_spec")), own)
-            )
+            test = _merged(tests.get(str(name), {}), table_at(entry, "test_spec"))
+            runs.append(_merged(test, own))
     named = {str(entry.get("test_name")) for entry in entries}
     unused += [f"test {name}: the scenario does not run it" for name in tests.keys() - named]
     return runs, sorted(unused)
 
 
 def _merged(base: Table, changes: Table) -> Table:
-    return base | {
-        key: _merged(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in changes.items()
-    }
+    merged = base | changes
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merged(base[key], value)
+    return merged

@@ -1,5 +1,6 @@
 """The arguments of CloudAI's MegatronRun and MegatronBridge tests → the workload and the space."""
 
+import math
 import re
 import shlex
 from typing import Any
@@ -9,7 +10,7 @@ from nemo_tune.frameworks.bridge.catalogue import function_names
 from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS, Arguments, setting
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.spec.values import one_or_more
-from nemo_tune.starter.conversion import Draft, Table, holds_secret
+from nemo_tune.starter.conversion import Draft, Table
 
 # What CloudAI passes to Megatron-LM unless the test says otherwise.
 _RUN_DEFAULTS = {
@@ -47,11 +48,10 @@ def take_megatron_run(study: Draft, given: Table) -> None:
     named = {name.lstrip("-").replace("-", "_"): value for name, value in given.items()}
     for name, value in (_RUN_DEFAULTS | named).items():
         values = one_or_more(value) or [False]
-        if value != "" and holds_secret(name, value):
-            study.lost.append(f"{name}: it may hold a secret")
+        if value != "" and study.leaves_out_secret(name, value):
             continue
         _set_flag(flags, name, values[0])
-        if values[1:]:
+        if len(values) > 1:
             sweeps[name] = values
     for name, values in sweeps.items():
         _take_sweep(study, flags, name, values)
@@ -78,13 +78,15 @@ def _take_sweep(study: Draft, flags: Flags, name: str, values: list[Any]) -> Non
     """The knob that a flag sweeps is the first whose value changes with the flag's."""
     tables = []
     for value in values:
-        _set_flag(changed := Flags(flags.words()), name, value)
+        changed = Flags(flags.words())
+        _set_flag(changed, name, value)
         try:
             tables.append({knob: setting(Arguments.of(changed), knob) for knob in KNOB_READERS})
         except ValueError as error:
             raise InputError(f"cmd_args {error}") from None
     for knob in KNOB_READERS:
-        if len(settings := list(dict.fromkeys(table[knob] for table in tables))) > 1:
+        settings = list(dict.fromkeys(table[knob] for table in tables))
+        if len(settings) > 1:
             study.sweep(knob, settings)
             return
     study.lost.append(f"{name}: it is no knob, so the command has only its first value")
@@ -102,35 +104,32 @@ def take_megatron_bridge(study: Draft, given: Table) -> None:
         _take_bridge_argument(study, name, value)
     per_node = int(study.cluster.get("gpus_per_node", 8))
     if type(gpus) is int and "nodes" not in (study.space or {}):  # as CloudAI's launcher counts
-        study.cluster["nodes"] = max(1, -(-gpus // per_node))
+        study.cluster["nodes"] = max(1, math.ceil(gpus / per_node))
     if dtypes and (benchmark := _benchmark(study, dtypes[0], study.cluster["nodes"] * per_node)):
         study.workload["recipe"] = benchmark
     else:
-        study.sweep("switches", "nvidia")
         study.notes.append(f"Bridge has no such benchmark, so the study runs its {model} recipe.")
 
 
 def _benchmark(study: Draft, dtype: str, gpus: int) -> str | None:
     """The benchmark recipe that CloudAI's launcher would run: that of the nearest size."""
     model, task = study.workload["recipe"], study.workload["task"]
-    start, end = (
-        re.escape(f"{model}_{task}_"),
-        re.escape(f"gpu_{study.cluster['gpu']}_{dtype}_config"),
-    )
+    start = re.escape(f"{model}_{task}_")
+    end = re.escape(f"gpu_{study.cluster.get('gpu')}_{dtype}_config")
+    pattern = re.compile(rf"(?:.*\.)?{start}(\d+){end}")
     # A name with its module is a benchmark whose plain name is another recipe's.
     names = sorted(function_names(), key=lambda name: "." not in name)
-    found = filter(None, (re.fullmatch(rf"(?:.*\.)?{start}(\d+){end}", name) for name in names))
+    found = filter(None, map(pattern.fullmatch, names))
     nearest = min(found, key=lambda match: abs(int(match[1]) - gpus), default=None)
     return nearest[0] if nearest else None
 
 
 def _take_bridge_argument(study: Draft, name: str, value: Any) -> None:
     values = one_or_more(value)
-    if name in ("domain", "model_family_name") or value == "":
+    is_idle = name in ("domain", "model_family_name") or value == ""
+    if is_idle or study.leaves_out_secret(name, value):
         return
-    if holds_secret(name, value):
-        study.lost.append(f"{name}: it may hold a secret")
-    elif name in _BRIDGE_CLUSTER_KEYS:
+    if name in _BRIDGE_CLUSTER_KEYS:
         value = str(value).split(",") if name == "custom_mounts" else value
         study.add_to_cluster(_BRIDGE_CLUSTER_KEYS[name], value, name)
     elif name in ("gb", "seq_length") and len(values) == 1:
@@ -141,7 +140,8 @@ def _take_bridge_argument(study: Draft, name: str, value: Any) -> None:
         study.sweep("cuda_graphs", list(dict.fromkeys(str(v).lower() != "none" for v in values)))
     elif name == "recompute_modules":  # each is a list, written as text
         modules = [",".join(re.findall(r"\w+", str(each))) for each in values]
-        study.sweep("recompute", ["selective"] * any(modules) + ["none"] * (not all(modules)))
+        kinds = {"selective" if each else "none" for each in modules}
+        study.sweep("recompute", sorted(kinds, reverse=True))
         if any(modules):
             study.sweep(name, [each for each in modules if each])
     elif value is not False:

@@ -9,7 +9,7 @@ from nemo_tune.frameworks.nemo.paths import PATHS, SEQ_LENGTH_PATHS
 from nemo_tune.space.knobs import known_knob
 from nemo_tune.spec.document import Unquoted, typed
 from nemo_tune.spec.values import one_or_more
-from nemo_tune.starter.conversion import Draft, Table, holds_secret
+from nemo_tune.starter.conversion import Draft, Table
 
 _RECIPE_NAMES = {"llama3_405b": "llama31_405b"}
 _WHY_NOT = {
@@ -25,7 +25,8 @@ def take_nemo_run(study: Draft, given: Table) -> None:
     _take_workload(study, arguments)
     _take_steps(study, arguments.pop("trainer.max_steps", None))
     for path, value in arguments.items():
-        _take_argument(study, path, value)
+        if not study.leaves_out_secret(path, value):
+            _take_argument(study, path, value)
 
 
 def _as_nemo_reads(value: Any) -> Any:
@@ -57,7 +58,8 @@ def _take_workload(study: Draft, arguments: Table) -> None:
             "For real ones, give workload.checkpoint and workload.data."
         )
     study.workload |= {"recipe": recipe, "task": task}
-    if isinstance(layers := arguments.pop("num_layers", None), list):
+    layers = arguments.pop("num_layers", None)
+    if isinstance(layers, list):
         study.sweep("model.config.num_layers", layers)
     elif layers:
         study.workload["model"] = {"layers": layers}
@@ -73,11 +75,10 @@ def _take_steps(study: Draft, steps: Any) -> None:
 
 def _take_argument(study: Draft, path: str, value: Any) -> None:
     values = one_or_more(value)
-    is_sweep, value = len(values) > 1, values[0] if len(values) == 1 else values
+    is_sweep = len(values) > 1
+    value = values[0] if len(values) == 1 else values
     knob = known_knob("fp8_params" if path == "trainer.plugins.fp8_params" else path, PATHS)
-    if holds_secret(path, value):
-        study.lost.append(f"{path}: it may hold a secret")
-    elif path in SEQ_LENGTH_PATHS and is_sweep:
+    if path in SEQ_LENGTH_PATHS and is_sweep:
         study.sweep("data.seq_length", value)
     elif path in (*SEQ_LENGTH_PATHS, "data.global_batch_size") and not is_sweep:
         study.workload[path.rpartition(".")[2]] = value

@@ -13,12 +13,11 @@ from ruamel.yaml.comments import CommentedSeq
 from nemo_tune.errors import InputError
 from nemo_tune.spec import read
 from nemo_tune.spec.secrets import is_secret
-from nemo_tune.starter.files import next_step, save_study
+from nemo_tune.starter.files import gpu_to_write, next_step, save_study
 
 Table = dict[str, Any]
 Option = tuple[str, str | bool]  # with its dashes, and its value or True
 
-_GUESSED_GPU = "h100"
 _PASSWORD_IN_URL = re.compile(r"://[^/\s]*@")
 # The launcher sets these for each task.
 RANK_VARIABLES = re.compile(r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)")
@@ -39,26 +38,33 @@ class Draft:
             read({"workload": {"command": "x"}, "cluster": {"executor": "slurm", key: value}})
         except InputError:
             self.lost.append(f"{source}: cluster.{key} cannot hold its value")
+            return
+        if isinstance(self.cluster.get(key), dict):
+            self.cluster[key] |= value
+        elif isinstance(self.cluster.get(key), list):
+            self.cluster[key] += value
         else:
-            earlier = self.cluster.get(key)
-            if isinstance(earlier, dict | list):
-                value = earlier | value if isinstance(earlier, dict) else earlier + value
             self.cluster[key] = value
 
     def add_srun_option(self, option: str, value: str | bool, source: str) -> None:
         joint = "=" if option.startswith("--") else ""
-        self.add_to_cluster(
-            "srun", [option if value is True else f"{option}{joint}{value}"], source
-        )
+        word = option if value is True else f"{option}{joint}{value}"
+        self.add_to_cluster("srun", [word], source)
 
     def add_secret(self, name: str) -> None:
         self.add_to_cluster("secrets", [name], name)
         self.lost.append(f"{name}: its value is a secret, so export it before running the study")
 
     def set_gpu(self, name: str | None) -> None:
-        if not name:
-            self.notes.append(f"No GPU is named, so cluster.gpu is a guess: {_GUESSED_GPU}.")
-        self.cluster["gpu"] = name or _GUESSED_GPU
+        gpu, notes = gpu_to_write(name)
+        self.notes += notes
+        if gpu:
+            self.cluster["gpu"] = gpu
+
+    def leaves_out_secret(self, name: str, value: Any) -> bool:
+        if is_lost := holds_secret(name, value):
+            self.lost.append(f"{name}: it may hold a secret")
+        return is_lost
 
     def sweep(self, knob: str, values: Any) -> None:
         self.space = (self.space or {}) | {knob: values}

@@ -19,6 +19,7 @@ from nemo_tune.spec.gpus import GPU_NAMES
 
 Schema = dict[str, Any]
 
+_NULL: Schema = {"type": "null"}
 _TEXT: Schema = {"type": "string"}
 _SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 
@@ -42,7 +43,7 @@ def json_schema() -> Schema:
     _allow(workload["model"], _TEXT)
     _allow(sections["Model"]["properties"]["config"], _TEXT)
     _allow(workload["data"], _offer(("mock", "squad")))
-    schema["properties"]["space"]["anyOf"] = [{"$ref": "#/$defs/Space"}, {"type": "null"}]
+    schema["properties"]["space"]["anyOf"] = [{"$ref": "#/$defs/Space"}, _NULL]
     switch = {"anyOf": [{"type": "boolean"}, _any_case(("yes", "no", "on", "off"))]}
     sections |= {"Space": _space(), "switch": switch}
     sections |= {f"knob.{knob.name}": _knob(knob) for knob in KNOBS.values()}
@@ -73,7 +74,8 @@ def _as_written(key: Schema) -> Schema:
     if isinstance(about.get("default"), dict):
         del about["default"]  # an editor would fill in the whole section
     forms = [wider for form in key.get("anyOf", [key]) for wider in _forms(form)]
-    return about | {"anyOf": [*(f for f in forms if f != {"type": "null"}), {"type": "null"}]}
+    forms = [form for form in forms if form != _NULL]
+    return about | {"anyOf": [*forms, _NULL]}
 
 
 def _forms(form: Schema) -> list[Schema]:
@@ -85,7 +87,8 @@ def _forms(form: Schema) -> list[Schema]:
     if form.get("type") == "array" and form.get("items"):  # or one value, or 1,2,4
         item = {"anyOf": _forms(form["items"])}
         return [{"type": "array", "items": item}, item, _TEXT | {"pattern": ","}]
-    if isinstance(values := form.get("additionalProperties"), dict):
+    values = form.get("additionalProperties")
+    if isinstance(values, dict):
         return [{"type": "object", "additionalProperties": {"anyOf": _forms(values)}}]
     return [form]
 
@@ -134,7 +137,7 @@ def _knob(knob: Knob) -> Schema:
         "choice": [_offer(knob.choices)],  # they have other spellings too
         "text": [_TEXT, {"type": "array", "items": _TEXT}],
     }
-    nothing = [{"type": "null"}, _any_case(["none"])] if knob.nullable else []
+    nothing = [_NULL, _any_case(["none"])] if knob.nullable else []
     value = {"anyOf": kinds[knob.kind] + nothing}
     path = next((path for path, name in PATHS.knobs.items() if name == knob.name), None)
     auto = [_any_case(["auto"])] if knob.auto else []

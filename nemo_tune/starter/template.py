@@ -10,17 +10,14 @@ from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.search.experience import studies_beside
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import Spec, read
-from nemo_tune.starter.files import next_step, save_study
+from nemo_tune.spec.gpus import vendor_of
+from nemo_tune.starter.files import gpu_to_write, next_step, save_study
 from nemo_tune.starter.sinfo import Partition, gpu_partition, runs_containers
 from nemo_tune.starter.workload import IMAGES, as_seen_from, name_of, workload_of
 
-_GUESSED_GPU = "h100"
 _MOST_NODES = 1024
-_REMARKS = {
-    "switches": "the overlaps and FP8 recipe that NVIDIA gives each layout; or recipe",
-    "etp": "null is the same as tp",
-    "recompute_layers": "under full recompute",
-}
+_REMARKS = {"etp": "null is the same as tp", "recompute_layers": "under full recompute"}
+_RESIZE = "  # model: {layers: 8}  # changes the recipe's shape\n"
 
 _TEMPLATE = """\
 name: {name}
@@ -40,7 +37,7 @@ cluster:
   {partition}
   nodes: {nodes}
   gpus_per_node: {gpus_per_node}
-  gpu: {gpu}
+  {gpu}
   # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
   {no_image}image: {image}
   # python: /path/to/venv/bin/python  # with no image: a Python that has {title}
@@ -62,41 +59,43 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
     workload = workload_of(source, framework)
     found = gpu_partition()
     gpus_per_node = found.gpus_per_node if found else 8
-    gpu = (found and found.gpu) or _GUESSED_GPU
+    gpu_name = found.slurm_name if found else ""
+    gpu, about_gpu = gpu_to_write(gpu_name)
     cluster = {"executor": "slurm", "gpus_per_node": gpus_per_node, "gpu": gpu}
     nodes = _fewest_nodes(workload, cluster)
     tuned = framework_of(_study(workload, cluster, nodes))
     scenario = tuned.scenario()
-    has_image = not found or runs_containers()
+    why_no_image = None
+    if vendor_of(gpu_name) == "amd":
+        why_no_image = "NVIDIA's image does not run on AMD's GPUs"
+    elif found and not runs_containers():
+        why_no_image = "srun has no --container-image here"
+    source_keys = as_seen_from(output.parent, workload)
+    task = source_keys.pop("task")
+    space = tuned.default_space(scenario)
     earlier = studies_beside(output.parent)
     text = _TEMPLATE.format(
         name=_scalar(name_of(workload)),
-        source="\n".join(
-            f"  {key}: {_scalar(value)}"
-            for key, value in as_seen_from(output.parent, workload).items()
-            if key != "task"
-        ),
-        task=workload["task"],
+        source="\n".join(f"  {key}: {_scalar(value)}" for key, value in source_keys.items()),
+        task=task,
         seq_length=scenario.seq_length or 4096,
         global_batch_size=scenario.defaults.get("global_batch_size") or 128,
-        resize="  # model: {layers: 8}  # changes the recipe's shape\n" * ("model" not in workload),
+        resize="" if "model" in workload else _RESIZE,
         partition=f"partition: {_scalar(found.name)}" if found else "# partition: batch",
         nodes=nodes,
         gpus_per_node=gpus_per_node,
-        gpu=gpu
-        if found and found.gpu
-        else f"{gpu}  # a guess: name yours, such as a100, b200 or cpu",
-        no_image="" if has_image else "# ",
+        gpu=_gpu_line(gpu, gpu_name),
+        no_image="# " if why_no_image else "",
         image=IMAGES[workload.get("framework", "nemo")],
         title=tuned.title,
-        space="\n".join(map(_knob_line, tuned.default_space(scenario).items())),
-        learn_from=f"  learn_from: [{', '.join(map(_scalar, earlier))}]\n" * bool(earlier),
+        space="\n".join(map(_knob_line, space, space.values())),
+        learn_from=f"  learn_from: [{', '.join(map(_scalar, earlier))}]\n" if earlier else "",
     )
     lines = [save_study(text, output), *_about_cluster(found, nodes)]
-    if not has_image:
-        lines.append(
-            f"srun has no --container-image here, so set cluster.python to {tuned.title}'s Python."
-        )
+    if found:
+        lines += about_gpu
+    if why_no_image:
+        lines.append(f"{why_no_image}, so set cluster.python to {tuned.title}'s Python.")
     if earlier:
         lines.append(f"It learns from the studies beside it: {', '.join(earlier)}.")
     return [*lines, next_step(output)]
@@ -106,8 +105,15 @@ def _study(workload: dict[str, str], cluster: dict[str, Any], nodes: int) -> Spe
     return read({"workload": workload, "cluster": cluster | {"nodes": nodes}, "space": {}})
 
 
-def _knob_line(item: tuple[str, Any]) -> str:
-    knob, given = item
+def _gpu_line(gpu: str | None, slurm_name: str) -> str:
+    if not slurm_name:
+        return f"gpu: {gpu}  # a guess: name yours, such as a100, b200 or cpu"
+    if not gpu:
+        return f"# gpu: {{name: {_scalar(slurm_name)}, memory_gb: ..., bf16_tflops: ...}}"
+    return f"gpu: {gpu}"
+
+
+def _knob_line(knob: str, given: Any) -> str:
     values = f"[{', '.join(map(spell, given))}]" if isinstance(given, list) else spell(given)
     return f"  {knob}: {values}" + (f"  # {_REMARKS[knob]}" if knob in _REMARKS else "")
 
@@ -124,7 +130,8 @@ def _fewest_nodes(workload: dict[str, str], cluster: dict[str, Any]) -> int:
             if not spread or _state_gb(spread.memory) <= spread.capacity_gb / 2:
                 return nodes
         elif baseline := space.baseline():
-            if (guess := estimate(baseline)) is None or guess.fits:
+            guess = estimate(baseline)
+            if guess is None or guess.fits:
                 return nodes
             valid.append(nodes)
     return min(valid, default=1)
@@ -137,18 +144,13 @@ def _state_gb(memory: MemoryParts) -> float:
 def _about_cluster(found: Partition | None, nodes: int) -> list[str]:
     if not found:
         return ["sinfo showed no GPUs here, so set the partition and the GPUs under cluster."]
-    lines = [
-        f"From sinfo: partition {found.name}, {found.gpus_per_node} GPUs a node.",
-        *found.doubts,
-    ]
-    if not found.gpu:
-        lines.append(f"Slurm does not name the GPU, so cluster.gpu is a guess: {_GUESSED_GPU}.")
+    gpus = f"{found.gpus_per_node} {found.gpu or found.slurm_name}".strip()
+    lines = [f"From sinfo: partition {found.name}, {gpus} GPUs a node.", *found.doubts]
     if nodes > found.nodes:
         lines.append(f"The model needs about {nodes} nodes, and the partition has {found.nodes}.")
     return lines
 
 
 def _scalar(text: str) -> str:
-    return (
-        text if re.fullmatch(r"[\w./][\w./:-]*\w", text) else json.dumps(text, ensure_ascii=False)
-    )
+    is_plain = re.fullmatch(r"[\w./][\w./:-]*\w", text)
+    return text if is_plain else json.dumps(text, ensure_ascii=False)

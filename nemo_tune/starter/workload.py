@@ -30,7 +30,8 @@ _NEMO_RECIPES = {
 
 def workload_of(source: str | None, framework: str | None) -> dict[str, str]:
     """Its paths are absolute. A config is Bridge's, and a recipe NeMo's, unless told otherwise."""
-    source, framework = source or DEFAULT_RECIPE, framework and framework.strip().lower()
+    source = source or DEFAULT_RECIPE
+    framework = (framework or "").strip().lower()
     if framework == "megatron":
         raise InputError("A Megatron-LM study starts from your script. Give --from-script FILE.")
     if framework and framework not in FRAMEWORKS:
@@ -40,9 +41,11 @@ def workload_of(source: str | None, framework: str | None) -> dict[str, str]:
         raise InputError(f"init has no template for {framework}. Write its study file by hand.")
     path = Path(source).expanduser()
     if path.suffix.lower() == ".json" or (path / "config.json").is_file() or _is_folder(source):
-        workload = _of_config(path.absolute(), framework := framework or "bridge")
+        framework = framework or "bridge"
+        workload = _of_config(path.absolute(), framework)
     else:
-        workload = _of_recipe(source, framework := framework or "nemo")
+        framework = framework or "nemo"
+        workload = _of_recipe(source, framework)
     return workload if framework == "nemo" else {"framework": framework} | workload
 
 
@@ -89,7 +92,8 @@ def _of_config(path: Path, framework: str) -> dict[str, str]:
 def _of_recipe(recipe: str, framework: str) -> dict[str, str]:
     file, _, function = recipe.rpartition(":")
     if file:
-        if not (path := Path(file).expanduser()).is_file():
+        path = Path(file).expanduser()
+        if not path.is_file():
             raise InputError(f"{file}: is no file. Give a recipe's name, or file.py:function.")
         return {"recipe": f"{path.absolute()}:{function}", "task": "pretrain"}
     name = recipe.strip().lower().replace("-", "_")
@@ -97,7 +101,8 @@ def _of_recipe(recipe: str, framework: str) -> dict[str, str]:
         parts = model_and_task(name.rpartition(".")[2])
         return {"recipe": name, "task": parts[1] if parts else "pretrain"}
     catalogue, title = (nemo, "NeMo") if framework == "nemo" else (bridge, "Bridge")
-    if name not in (names := catalogue.recipe_names()):
+    names = catalogue.recipe_names()
+    if name not in names:
         is_bridges = name in bridge.recipe_names()
         fix = "Bridge has it: add --framework bridge." if is_bridges else suggestion(name, names)
         raise InputError(

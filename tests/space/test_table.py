@@ -65,9 +65,9 @@ def test_a_series(rows_of):
     [
         ("", ":1: has no header"),
         (HEADER, ": has a header and no rows"),
-        ("tp,status\n", ":1: has no column step_time_s"),
+        ("tp,status\n", ":1: has no header. It needs the columns: knobs, status, step_time_s"),
         ("title\ntpp,status,step_time_s\n", ":2: column tpp is not a knob. Did you mean tp"),
-        ("tp,TP,status,step_time_s\n", ":1: column TP is there twice"),
+        ("tp,TP,status,step_time_s\n", ":1: column tp is there twice"),
         (TABLE + "4,true,ok,1,5,40\n", ":4: has 6 cells under 5 titles"),
         (TABLE + "4,true,ok,,\n", ":4: is ok and has no step_time_s"),
         (TABLE + "4,true,ok,15 ms,\n", ":4: step_time_s: '15 ms' is not a number"),

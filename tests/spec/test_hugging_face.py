@@ -163,6 +163,10 @@ def test_gemma_alternates_its_window_and_llama_has_none(study, saved):
         (DEEPSEEK | {"v_head_dim": 256}, "v_head_dim is not its qk_nope_head_dim"),
         ('{\n"model_type": llama}', "hf/config.json:2: is not JSON"),
         ("[]", "holds no keys"),
+        *(
+            pytest.param("[" * depth + "]" * depth, "config.json: is nested over 20", id=str(depth))
+            for depth in (21, 600, 200_000)
+        ),
     ],
 )
 def test_a_config_that_cannot_be_sized_is_refused(refusal, saved, given, said):

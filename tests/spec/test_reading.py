@@ -125,6 +125,13 @@ def test_encodings_and_line_ends(tmp_path, encoding, newline):
     assert (read(file).name, read(file).workload.command) == ("größe", ("a", "b"))
 
 
+def test_a_mapping_that_holds_itself_is_refused():
+    study = {"workload": {"recipe": "llama3_8b"}}
+    study["workload"]["overrides"] = study
+    with pytest.raises(InputError, match="study: is nested over 20 deep"):
+        read(study)
+
+
 def test_spellings(study):
     spec = study(
         "workload: {recipe: Llama3_8B, task: LoRA}\n"

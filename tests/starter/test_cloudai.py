@@ -153,6 +153,9 @@ def test_secrets_are_neither_written_nor_printed(convert):
     ("texts", "problem"),
     [
         (["name = "], r"0\.toml: is not TOML"),
+        (["a = " + "[" * 30 + "]" * 30], r"0\.toml: is nested over 20 deep"),
+        (["a = " + "[" * 5000 + "]" * 5000], r"0\.toml: is nested over 20 deep"),
+        ([TEST + "a." * 100_000 + "a = 1"], r"0\.toml: has a key that is nested over 20 deep"),
         (['name = "x"'], "no CloudAI test, scenario or system"),
         ([SYSTEM], "hold no test"),
         ([SCENARIO], "test sweep: .* its file was not given"),
@@ -238,8 +241,13 @@ def test_a_megatron_bridge_test_becomes_its_recipe(convert):
     assert "enable_vboost: has no counterpart" in said and "hush" not in said
 
 
+def test_a_gpu_that_the_table_lacks_gets_no_figures(convert):
+    spec, said = convert(MEGATRON_BRIDGE.replace("gb200", "b100"))
+    assert spec.cluster.gpu is None and "The GPU b100 is not a known one" in said
+
+
 def test_a_model_with_no_benchmark_takes_its_recipe_and_nvidias_switches(convert):
     test = MEGATRON_BRIDGE.replace("qwen3_30b_a3b", "olmoe_7b")
     spec, said = convert(test)
-    assert (spec.workload.recipe, spec.space["switches"]) == ("olmoe_7b", "nvidia")
+    assert spec.workload.recipe == "olmoe_7b" and "switches" not in spec.space
     assert "has no such benchmark" in said
