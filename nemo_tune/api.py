@@ -18,7 +18,7 @@ from nemo_tune.run import run_study
 from nemo_tune.run.objective import Result
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
-from nemo_tune.storage import Record, StoredStudy, StudyState, read_study
+from nemo_tune.storage import StoredStudy, read_study, study_of
 from nemo_tune.storage.database import connect
 from nemo_tune.tasks.plan import known_space, ranked_candidates
 
@@ -135,7 +135,7 @@ def results(study: optuna.Study) -> pd.DataFrame:
     Example:
         >>> nemo_tune.results(study).sort_values("step_time_s").head()
     """
-    return trials_frame([Record.of(trial) for trial in study.get_trials(deepcopy=False)])
+    return trials_frame(_stored(study).records)
 
 
 def compare(*studies: Spec | optuna.Study, tolerance: float = comparison.TOLERANCE) -> pd.DataFrame:
@@ -168,5 +168,4 @@ def _stored(study: object) -> StoredStudy:
             f"compare takes studies, and was given a {type(study).__name__}. "
             "Give each as an argument of its own, from load or optimize."
         )
-    records = [Record.of(trial) for trial in study.get_trials(deepcopy=False)]
-    return StoredStudy(study.study_name, StudyState.of(study.user_attrs), records)
+    return study_of(study.study_name, study.user_attrs, study.get_trials(deepcopy=False))

@@ -116,7 +116,7 @@ def test_a_runner_serves_a_study_of_ones_own(new_study, request, where):
     json.dumps([trial.user_attrs for trial in own.trials])
 
 
-def test_a_new_runner_reuses_only_results_of_the_same_meaning(new_study):
+def test_a_new_runner_reuses_only_results_of_the_same_fingerprint(new_study):
     study, own = new_study(), optuna.create_study()
     for gpus, jobs in ((2, 1), (2, 1), (4, 2)):
         study.edit(cluster={"gpus_per_node": gpus})

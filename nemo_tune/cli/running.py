@@ -19,7 +19,7 @@ from nemo_tune.report.printer import Printer
 from nemo_tune.report.suite import Turn, suite_table
 from nemo_tune.report.summary import print_summary
 from nemo_tune.run import Interrupted, run_study, stop_study
-from nemo_tune.run.lease import driver_file
+from nemo_tune.run.lock import driver_file
 from nemo_tune.run.study import STOPPED
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate

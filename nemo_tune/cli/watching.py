@@ -21,12 +21,13 @@ from nemo_tune.launch.host import PIECE_BYTES, Host
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.bill import priced
 from nemo_tune.report.summary import print_summary, summary_data
-from nemo_tune.run.lease import driver_file, is_live
+from nemo_tune.run.lock import driver_file
 from nemo_tune.run.masking import redacted
 from nemo_tune.run.progress import Progress, progress_of
 from nemo_tune.run.trials import trial_folder
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study
+from nemo_tune.storage.lease import is_live
 from nemo_tune.tasks.trial_launch import record_numbered
 
 _ABANDONED = (

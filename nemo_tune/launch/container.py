@@ -18,8 +18,6 @@ _FLAGS = {
 
 
 def container_flags(spec: Spec) -> list[str]:
-    if not spec.expert_defaults:
-        return []
     settled = {*spec.cluster.srun}
     if spec.workload.command:  # the user's own script may well read their home
         settled.add("--container-mount-home")
@@ -30,32 +28,28 @@ def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
     """The folders that the study names or implies, each with the key to change if it is unfit."""
     spec = site.spec
     workload, data = spec.workload, spec.workload.data
-    # With the home not mounted, the caches in it are the job's only way to what was fetched.
-    uses_hub = workload.checkpoint or workload.tokenizer != "null" or data.source
-    needs_caches = spec.expert_defaults or uses_hub
-    parent = lambda path: path and str(PurePosixPath(path).parent)  # noqa: E731
+    is_file = workload.tokenizer.endswith(".model")
+    tokenizer = _parent(workload.tokenizer) if is_file else workload.tokenizer
     named: list[tuple[str | None, KeyPath]] = [
         (site.root, ("output",)),
         (working_folder(site, job), ("workload",)),
-        (None if spec.cluster.ssh else parent(workload.recipe_file), ("workload", "recipe")),
-        (
-            parent(workload.tokenizer)
-            if workload.tokenizer.endswith(".model")
-            else workload.tokenizer,
-            ("workload", "tokenizer"),
-        ),
+        (None if spec.cluster.ssh else _parent(workload.recipe_file), ("workload", "recipe")),
+        (tokenizer, ("workload", "tokenizer")),
         (workload.checkpoint, ("workload", "checkpoint")),
-        (parent(data.source), ("workload", "data", "source")),
-        *((parent(prefix), ("workload", "data", "files")) for prefix in data.files),
+        (_parent(data.source), ("workload", "data", "source")),
+        *((_parent(prefix), ("workload", "data", "files")) for prefix in data.files),
         (data.index_folder, ("workload", "data", "index_folder")),
-        *((path, ("cluster", "nemo_home")) for path in site.caches.values() if needs_caches),
+        # With the home not mounted, the caches in it are the job's only way to what was fetched.
+        *((path, ("cluster", "nemo_home")) for path in site.caches.values()),
     ]
     if job.action == Action.TRAIN:
-        named += [
-            (getattr(spec.train, key), ("train", key))
-            for key in ("start_from", "checkpoint_folder")
-        ]
+        named.append((spec.train.start_from, ("train", "start_from")))
+        named.append((spec.train.checkpoint_folder, ("train", "checkpoint_folder")))
     return {path: key for path, key in named if path and path.startswith("/")}
+
+
+def _parent(path: str | None) -> str | None:
+    return path and str(PurePosixPath(path).parent)
 
 
 def mounts_of(site: Site, job: Job) -> list[str]:
@@ -72,7 +66,8 @@ def mounts_of(site: Site, job: Job) -> list[str]:
 def safe_path(site: Site, path: str, key: KeyPath) -> str:
     """Raises InputError, at `key`, for a path that Slurm's script cannot carry."""
     try:
-        if site.spec.cluster.image and (bad := next((c for c in ",:" if c in path), None)):
+        bad = next((sign for sign in ",:" if sign in path), None)
+        if bad and site.spec.cluster.image:
             raise ValueError(f"{path!r} holds {bad!r}, so it cannot be mounted. Avoid it.")
         return slurm_word(path)
     except ValueError as error:

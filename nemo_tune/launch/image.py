@@ -28,7 +28,7 @@ class Image:
         # Whether a job would fetch it by itself, when that was last looked at.
         self.is_from_registry = bool(self._name) and not self._name.startswith("/")
         self.file: str | None = None  # where it is imported to, if it is
-        if self.is_from_registry and spec.expert_defaults and spec.cluster.runs_containers:
+        if self.is_from_registry and spec.cluster.runs_containers:
             label = re.sub(r"[^\w.]+", "-", self._name.rpartition("/")[2], flags=re.ASCII)
             self.file = f"{spec.cluster.nemo_home or root}/images/{label}-{digest(self._name)}.sqsh"
 

@@ -30,6 +30,7 @@ class Job:
     time_limit_s: int | None = None
     avoid: tuple[str, ...] = ()  # nodes, the worst first
     doubted: tuple[str, ...] = ()  # those of them that are not worth a held allocation's exchange
+    variables: Mapping[str, str] | None = None  # its framework's. None: as the settings imply
     prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
     imports_image: bool = False  # it does nothing else, and runs in no container
     link: Link | None = None  # for a launcher that queues jobs

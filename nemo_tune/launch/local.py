@@ -42,7 +42,8 @@ class LocalLauncher(Launcher):
     def submit(self, job: Job) -> str:
         if job_id := self.find(job):
             return job_id
-        self.write(job)
+        if not self._site.is_written(job):
+            self.write(job)
         folder = self._folder(job)
         limit_s = self._site.spec.cluster.time if job.action != Action.TRAIN else None
         supervisor = Path(__file__).with_name("supervisor.py")

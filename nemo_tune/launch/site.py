@@ -1,11 +1,14 @@
 """Where a study's files are, as its jobs see them."""
 
+import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from nemo_tune.errors import Unavailable
 from nemo_tune.frameworks import framework_of
@@ -30,9 +33,7 @@ class Site:
             found = self._remote_variables() if connect else {"HOME": f"/home/{ssh.user or 'user'}"}
         self.root = str(spec.output_folder)
         if ssh:
-            folder = ssh.job_folder.removeprefix("~").removeprefix(
-                "/" * ssh.job_folder.startswith("~")
-            )
+            folder = re.sub(r"^~/?", "", ssh.job_folder)
             self.root = str(PurePosixPath(found["HOME"], folder, spec.slug))
         self.caches = self.framework.cache_folders({**found, **spec.cluster.public_env})
         self.image = Image(spec, self.host, self.root)
@@ -48,6 +49,17 @@ class Site:
 
     def folder(self, job: Job) -> str:
         return str(PurePosixPath(self.root, job.folder))
+
+    def framework_variables(self, settings: Mapping[str, Any]) -> dict[str, str]:
+        """Those that the settings imply, with the values of `cluster.env` where it has them."""
+        cluster = self.spec.cluster
+        implied = self.framework.environment(settings, cluster.gpu)
+        return {name: cluster.public_env.get(name, value) for name, value in implied.items()}
+
+    def is_written(self, job: Job) -> bool:
+        """Whether the job's files are there, and were not copied from another study's folder."""
+        folder = self.folder(job)
+        return json.dumps(folder).encode() in self.host.read(f"{folder}/job.json")
 
     def write(self, job: Job, files: Mapping[str, bytes]) -> None:
         Host().write(str(self.spec.output_folder / job.folder), files)

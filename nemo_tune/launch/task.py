@@ -37,11 +37,11 @@ bind=(numactl --cpunodebind="$numa" --membind="$numa")
 def task_files(site: Site, job: Job, ranks: Sequence[str] = ()) -> dict[str, bytes]:
     """`ranks` are lines of bash that set torchrun's rank variables, where the launcher has not."""
     return {
-        "job.json": job_spec(site, job).to_json().encode(),
         "task.sh": _task_script(site, job, ranks).encode(errors="surrogateescape"),
         **{f"code/{name}": path.read_bytes() for name, path in _shipped(site).items()},
         "code/.keep": b"",  # nemo_run starts its tasks in this folder
         **site.framework.files(),
+        "job.json": job_spec(site, job).to_json().encode(),  # last: it shows that all are there
     }
 
 
@@ -122,19 +122,17 @@ def _command_lines(site: Site, job: Job) -> list[str]:
 def _environment(site: Site, job: Job) -> dict[str, str]:
     cluster = site.spec.cluster
     settings = job.candidate.resolved if job.candidate else {}
-    return {
+    own = {
         "WORLD_SIZE": str(job.gpus),
         "LOCAL_WORLD_SIZE": str(job.tasks_per_node),
         "PYTHONUNBUFFERED": "1",
-        **({"OMP_NUM_THREADS": "1"} if job.tasks_per_node > 1 else {}),  # as torchrun does
-        **(
-            dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"), "1") if cluster.offline else {}
-        ),
-        **site.framework.environment(settings, cluster.gpu),
-        **cluster.public_env,
-        **site.caches,
-        **variables_in(settings),
     }
+    if job.tasks_per_node > 1:
+        own["OMP_NUM_THREADS"] = "1"  # as torchrun does
+    if cluster.offline:
+        own |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+    implied = site.framework_variables(settings) if job.variables is None else job.variables
+    return {**own, **implied, **cluster.public_env, **site.caches, **variables_in(settings)}
 
 
 def _shipped(site: Site) -> dict[str, Path]:

@@ -8,7 +8,7 @@ import json
 import math
 import shlex
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
 _SWEPT = "swept"
-_PICKS_HARDWARE = ("constraint", "gres", "clusters")  # of sbatch's options
+_HAS_RESULT = (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
 
 
 def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
@@ -32,10 +32,10 @@ def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, An
     workload = spec.workload.model_dump(mode="json", exclude_defaults=True, exclude={"tokens"})
     workload.get("data", {}).pop("index_folder", None)
     if file := spec.workload.recipe_file:  # by its code, so that it may move or gain a comment
-        workload["recipe"] = (
-            f"{workload['recipe'].rpartition(':')[2]}, code {_code_digest(site, file)}"
-        )
-    if (source := spec.workload.data.source) not in (None, "squad"):
+        function = workload["recipe"].rpartition(":")[2]
+        workload["recipe"] = f"{function}, code {_code_digest(spec, file)}"
+    source = spec.workload.data.source
+    if source not in (None, "squad"):
         workload["data"]["source"] = f"contents {site.content_stamp(source)}"
     sections = {
         "workload": workload,
@@ -46,34 +46,18 @@ def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, An
             "gpu": cluster.gpu and cluster.gpu.name,
             "image": cluster.image,
             "python": cluster.python,
-            # A study that began without expert defaults began without the DEBUG variables too.
-            "env": {
-                k: v
-                for k, v in cluster.public_env.items()
-                if spec.expert_defaults or "DEBUG" not in k
-            },
+            "env": cluster.public_env,
         },
         "objective": {"metric": metrics, "steps": list(spec.objective.steps)},
     }
     return dict(_flat(sections))
 
 
-def circumstances_of(spec: Spec) -> str:
-    """What the user may change to mend a failure, while the results keep their meaning."""
+def retry_key(spec: Spec) -> str:
+    """What the user may change to have failed settings run again, while the results stand."""
     files = command_files(spec).values()
     scripts = [zlib.crc32(file.read_bytes()) for file in files if file.suffix in (".py", ".sh")]
     return digest([spec.cluster.time, spec.cluster.sbatch, spec.cluster.srun, scripts])
-
-
-def placement_of(cluster: Mapping[str, Any]) -> str:
-    """What picks the hardware, in words, from a `cluster` section as plain data."""
-    asked = [
-        f"{key} {cluster['sbatch'][key]}" for key in _PICKS_HARDWARE if key in cluster["sbatch"]
-    ]
-    partition = (
-        f"partition {cluster['partition']}" if cluster["partition"] else "the default partition"
-    )
-    return " with ".join([partition, *asked])
 
 
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -92,11 +76,7 @@ def refuse_to_mix(
     fingerprint: dict[str, Any],
     objective: CustomObjective | None = None,
 ) -> None:
-    results = [
-        r
-        for r in study.records
-        if r.outcome in (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
-    ]
+    results = [record for record in study.records if record.outcome in _HAS_RESULT]
     changed = changes(study.state.fingerprint, fingerprint)
     if objective and not changed:
         for record in (record for record in results if record.values):
@@ -130,13 +110,11 @@ def _next_name(name: str) -> str:
     return f"{stem}-v{int(count) + 1}" if stem and count.isdecimal() else f"{name}-v2"
 
 
-def _code_digest(site: Site, file: str) -> str:
+def _code_digest(spec: Spec, file: str) -> str:
     try:
         return digest(ast.unparse(ast.parse(Path(file).read_bytes())))
     except (OSError, SyntaxError, ValueError) as error:
-        raise site.spec.error(
-            ("workload", "recipe"), f"{error}. Mend the file or its path."
-        ) from None
+        raise spec.error(("workload", "recipe"), f"{error}. Mend the file or its path.") from None
 
 
 def _flat(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,12 +1,14 @@
 """Keep the stored study up to date while the driver lives: changes, time spent, and the lease."""
 
+import math
 import time
 from collections.abc import Mapping
 
-from nemo_tune.run import lease
+from nemo_tune.run.lock import driver_file, refuse_if_taken
 from nemo_tune.run.monitor import Monitor, Watch
 from nemo_tune.run.progress import Progress, progress_of
 from nemo_tune.storage import Store
+from nemo_tune.storage.lease import RENEW_S, own_lease
 
 _PROGRESS_S = 0.5
 
@@ -27,14 +29,14 @@ class Heartbeat:
     def beat(self) -> None:
         """Called at each poll. Writes to the database only what has changed."""
         self._count()
-        budget = self._spec.search.budget
-        is_due = time.monotonic() - self._renewed_at > lease.RENEW_S
+        budget_s = (self._spec.search.budget.hours or math.inf) * 3600
+        is_due = time.monotonic() - self._renewed_at > RENEW_S
         with self._monitor.retry.skipping_outages():
-            if is_due or self._unsaved_s > (budget.hours or 1e9) * 36:  # 1% of the budget
+            if is_due or self._unsaved_s > budget_s / 100:
                 self.settle()
             if is_due:
-                lease.refuse_if_taken(self._spec, self._store.stored_lease())
-                self._store.study.set_lease(lease.own_lease())
+                refuse_if_taken(self._spec, self._store.stored_lease())
+                self._store.study.set_lease(own_lease())
                 self._renewed_at = time.monotonic()
             self._store.flush()
 
@@ -44,7 +46,7 @@ class Heartbeat:
             return None
         self._shown_at = time.monotonic()
         progress = progress_of(self._spec, self._store.study, running)
-        progress.save(lease.driver_file(self._spec, "progress"))
+        progress.save(driver_file(self._spec, "progress"))
         return progress
 
     def _count(self) -> None:

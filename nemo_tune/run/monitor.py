@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 
 from nemo_tune.frameworks import framework_of
 from nemo_tune.frameworks.worker.job import Action
@@ -41,7 +42,7 @@ class Cancellation:
     reason: str = ""
 
 
-@dataclass
+@dataclass(eq=False)
 class Watch:
     job: Job
     log: Log
@@ -64,6 +65,7 @@ class Monitor:
     def __init__(self, spec: Spec, launcher: Launcher, retry: Retry | None = None) -> None:
         self.spec, self.launcher, self.retry = spec, launcher, retry or Retry()
         self.watches: list[Watch] = []
+        self.each_poll: Callable[[], object] = lambda: None  # for `run`, to store what it may lose
         self._framework = framework_of(spec)
         self._looked_at = launcher.now()
 
@@ -76,7 +78,8 @@ class Monitor:
 
     def add(self, job: Job, *, adopt: bool = False) -> Watch:
         mask = partial(redacted, secrets=self.spec.cluster.secret_env())
-        self.watches.append(watch := Watch(job, Log(self.spec.objective.steps, mask), adopt))
+        watch = Watch(job, Log(self.spec.objective.steps, mask), adopt)
+        self.watches.append(watch)
         return watch
 
     def submit(self) -> None:
@@ -109,15 +112,14 @@ class Monitor:
                     ended.append(watch)
                 elif verdict := watch.verdict or self._verdict(watch):
                     self.cancel(watch, verdict)
-        self.watches = [watch for watch in self.watches if all(watch is not e for e in ended)]
+        self.watches = [watch for watch in self.watches if watch not in ended]
         return ended
 
     def cancel(self, watch: Watch, verdict: Cancellation) -> None:
         if watch.verdict is None:
             watch.verdict = verdict
             with suppress(OSError):  # so that the next driver knows why, should this one die
-                file = self.spec.output_folder / watch.job.folder / "verdict.json"
-                file.write_text(json.dumps(dataclasses.asdict(verdict)))
+                self._verdict_file(watch).write_text(json.dumps(dataclasses.asdict(verdict)))
         if watch.job_id:
             with self.retry.skipping_outages():
                 self.launcher.cancel(watch.job)
@@ -143,25 +145,24 @@ class Monitor:
             if self.launcher.now() - self._looked_at >= self.launcher.poll_s:
                 return
 
-    def run(
-        self, job: Job, *, adopt: bool = False, each_poll: Callable[[], object] | None = None
-    ) -> Watch:
+    def run(self, job: Job, *, adopt: bool = False) -> Watch:
         """See one job to its end."""
         watch = self.add(job, adopt=adopt)
-        while True:
+        while watch in self.watches:
+            self.each_poll()
             self.submit()
-            if each_poll:
-                each_poll()
             self.wait()
-            if any(ended is watch for ended in self.look()):
-                return watch
+            self.look()
+        return watch
+
+    def _verdict_file(self, watch: Watch) -> Path:
+        return self.spec.output_folder / watch.job.folder / "verdict.json"
 
     def _adopt(self, watch: Watch) -> None:
         watch.job_id, watch.is_adopted = self.launcher.find(watch.job), False
         if watch.job_id and not watch.verdict:
             with suppress(OSError, ValueError):
-                file = self.spec.output_folder / watch.job.folder / "verdict.json"
-                watch.verdict = Cancellation(**json.loads(file.read_text()))
+                watch.verdict = Cancellation(**json.loads(self._verdict_file(watch).read_text()))
 
     def _follow(self, watch: Watch, status: Status) -> None:
         log, steps_before = watch.log, watch.log.steps_run

@@ -1,10 +1,9 @@
 """Jobs that run once before the trials: for the image, the recipe's description, weights, data."""
 
-import dataclasses
 import json
 import logging
-import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from shlex import quote
 from typing import Any
@@ -16,7 +15,7 @@ from nemo_tune.run.monitor import Monitor, Watch
 from nemo_tune.run.result import failure_of, fault_of
 from nemo_tune.spec import Spec
 from nemo_tune.spec.document import KeyPath
-from nemo_tune.storage import StoredStudy, StudyState
+from nemo_tune.storage import StoredStudy
 
 logger = logging.getLogger(__name__)
 
@@ -24,19 +23,26 @@ _IMPORT_LIMIT_S = 3600
 _JOBS = {"checkpoint": Action.IMPORT_CHECKPOINT, "data": Action.PREPARE_DATA}
 
 
+def require_secrets(spec: Spec) -> None:
+    found = spec.cluster.secret_env()
+    if unset := spec.cluster.env.keys() - spec.cluster.public_env.keys() - found.keys():
+        problem = "names a variable that is not set. Export it first."
+        raise spec.error(("cluster", "env", min(unset)), problem)
+    if missing := [name for name in spec.cluster.secrets if name not in found]:
+        raise spec.error(("cluster", "secrets"), f"{missing[0]} is not set. Export it first.")
+
+
 def require_inputs(site: Site) -> None:
-    """Refuse a path that the study names and the cluster lacks."""
+    """Refuse a secret that is not set, and a path that the study names and the cluster lacks."""
     spec = site.spec
     workload, cluster = spec.workload, spec.cluster
+    require_secrets(spec)
+    data_files = [prefix + end for prefix in workload.data.files for end in (".bin", ".idx")]
     named: list[tuple[str | None, KeyPath]] = [
         (workload.tokenizer, ("workload", "tokenizer")),
         (workload.checkpoint, ("workload", "checkpoint")),
         (workload.data.source, ("workload", "data", "source")),
-        *(
-            (p + end, ("workload", "data", "files"))
-            for p in workload.data.files
-            for end in (".bin", ".idx")
-        ),
+        *((file, ("workload", "data", "files")) for file in data_files),
         (cluster.image, ("cluster", "image")),
     ]
     paths = {path: key for path, key in named if path and path.startswith("/")}
@@ -51,9 +57,8 @@ def is_whole(site: Site, folder: str) -> bool:
     except ValueError:
         return False
     script = "\n".join(f"wc -c <{quote(f'{folder}/{name}')}" for name in sizes)
-    return bool(sizes) and site.host.run(script)[1].split() == [
-        str(size) for size in sizes.values()
-    ]
+    found = site.host.run(script)[1].split() if sizes else None
+    return found == [str(size) for size in sizes.values()]
 
 
 def pending_job(spec: Spec, study: StoredStudy) -> Job:
@@ -62,22 +67,9 @@ def pending_job(spec: Spec, study: StoredStudy) -> Job:
     return Job(spec.job_name(f"prepare-{label}"), f"preparation/{label}", action=Action.DESCRIBE)
 
 
-def import_image(site: Site, monitor: Monitor) -> None:
-    """For a job that belongs to no study's run."""
-    scratch = StoredStudy(site.spec.name, StudyState(uid=secrets.token_hex(3)), [])
-    Preparation(site, monitor, scratch).import_image()
-
-
 class Preparation:
-    def __init__(
-        self,
-        site: Site,
-        monitor: Monitor,
-        study: StoredStudy,
-        save: Callable[[], object] = lambda: None,
-    ) -> None:
-        """`save` is called before each job and at each poll, to store the study."""
-        self._site, self._monitor, self._study, self._save = site, monitor, study, save
+    def __init__(self, site: Site, monitor: Monitor, study: StoredStudy) -> None:
+        self._site, self._monitor, self._study = site, monitor, study
 
     def run(self) -> None:
         site, study = self._site, self._study
@@ -128,11 +120,8 @@ class Preparation:
         inherited = 1 if self._monitor.retry.until_done(find) else 0
         for attempt in range(-inherited, spec.cluster.max_retries + 1):
             logger.info(f"Preparation: {words}.")
-            self._save()  # the next driver finds the job by the stored count of jobs
-            job = dataclasses.replace(
-                pending_job(spec, study), prepared=study.state.prepared, **fields
-            )
-            watch = self._monitor.run(job, adopt=True, each_poll=self._save)
+            job = replace(pending_job(spec, study), prepared=study.state.prepared, **fields)
+            watch = self._monitor.run(job, adopt=True)
             study.count_preparation_jobs()
             study.spend(gpu_hours=watch.gpu_hours)
             if is_done(watch):

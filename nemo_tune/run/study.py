@@ -17,20 +17,13 @@ from nemo_tune.metrics import CUSTOM
 from nemo_tune.outcomes import Outcome
 from nemo_tune.policy import reruns
 from nemo_tune.policy.scheduler import Scheduler
-from nemo_tune.run import lease
-from nemo_tune.run.fingerprint import (
-    changes,
-    circumstances_of,
-    fingerprint_of,
-    placement_of,
-    refuse_to_mix,
-)
+from nemo_tune.run.fingerprint import changes, fingerprint_of, refuse_to_mix, retry_key
 from nemo_tune.run.heartbeat import Heartbeat
 from nemo_tune.run.interrupt import Interrupt, Stopped
+from nemo_tune.run.lock import Taken, driver_file, locked, refuse_if_taken
 from nemo_tune.run.loop import Loop
-from nemo_tune.run.monitor import Monitor
-from nemo_tune.run.objective import CustomObjective, Result
-from nemo_tune.run.preparation import Preparation, require_inputs
+from nemo_tune.run.objective import CustomObjective, Result, scored
+from nemo_tune.run.preparation import require_inputs
 from nemo_tune.run.progress import Progress
 from nemo_tune.run.retry import Retry
 from nemo_tune.run.trials import Trials
@@ -38,8 +31,10 @@ from nemo_tune.search.experience import gather, learned_lines
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Store, StoredStudy, as_begun
+from nemo_tune.storage import Store, StoredStudy
 from nemo_tune.storage.database import BrokenDatabase, connect
+from nemo_tune.storage.lease import own_lease
+from nemo_tune.storage.reading import find_study
 
 logger = logging.getLogger(__name__)
 
@@ -68,35 +63,43 @@ def run_study(
 ) -> StoredStudy:
     """Run the study, or go on with it. `on_start` is called once all the checks have passed."""
     custom = CustomObjective(objective, values, early_stop) if objective else None
-    spec = spec if storage else Retry().until_done(partial(as_begun, spec))
+    earlier = None if storage else Retry().until_done(partial(find_study, spec))
+    has_finished = earlier is not None and earlier.has_finished(spec)
+    spec = earlier.resumed(spec) if earlier else spec
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
         space.require_candidates()
-    site = Site(spec)
-    retry = Retry(Interrupt(stop_file := lease.driver_file(spec, "stop")))
-    with lease.locked(spec):
-        for stale in (stop_file, lease.driver_file(spec, "progress")):
+    site, stop_file = Site(spec), driver_file(spec, "stop")
+    retry = Retry(Interrupt(stop_file))
+    metrics = [CUSTOM.name] * values if custom else list(spec.objective.metric)
+    retry.until_done(partial(require_inputs, site))
+    fingerprint = retry.until_done(partial(fingerprint_of, space, site, metrics))
+    if earlier and has_finished:
+        refuse_to_mix(space, earlier, fingerprint, custom)
+        logger.info("The study has finished. For more trials, change its space or its search.")
+        return earlier
+    with locked(spec):
+        for stale in (stop_file, driver_file(spec, "progress")):
             stale.unlink(missing_ok=True)
-        store = _open(space, site, retry, custom, storage)
+        with retry.skipping_outages():
+            check_launcher(space, site)
+        database = storage or retry.until_done(partial(connect, spec))
+        store = _open(space, database, retry, fingerprint, custom)
         study = store.study
-        monitor = Monitor(spec, launcher_for(site, space, study.state.uid), retry)
-        trials, heartbeat = Trials(store, monitor, custom, on_update), Heartbeat(store, monitor)
-        with driving(store, monitor, trials, heartbeat):
+        score = partial(scored, spec=spec, objective=custom)
+        trials = Trials(space, site, store, retry, score=score, on_update=on_update)
+        with driving(store, trials) as heartbeat:
             if on_start:
                 on_start()
-            Preparation(site, monitor, study, heartbeat.beat).run()
+            trials.preparation.run()
             if study.state.description:
                 space = build_space(spec, constraints, study.state.description)
                 space.require_candidates()
-            for note in study_notes(space):
-                logger.warning(note)
-            constant = Settings({k: v[0] for k, v in space.choices.items() if len(v) == 1})
-            if 0 < len(constant) < len(space.choices):
-                logger.info(f"Unless a trial says otherwise: {constant}")
+            _introduce(space)
             trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
-            scheduler = Scheduler(space, study, monitor.launcher.queues_jobs, foresee)
-            Loop(space, store, scheduler, monitor, trials, heartbeat).run(on_progress)
+            scheduler = Scheduler(space, study, trials.monitor.launcher.queues_jobs, foresee)
+            Loop(space, store, scheduler, trials.monitor, trials, heartbeat).run(on_progress)
             study.allow_retry(reruns.setup_failures(study))
     if retry.interrupt.by_ctrl_c:
         raise Interrupted(store.study)
@@ -104,9 +107,11 @@ def run_study(
 
 
 @contextmanager
-def driving(store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat) -> Iterator[None]:
+def driving(store: Store, trials: Trials) -> Iterator[Heartbeat]:
     """A fault of our own leaves the jobs running, for the next driver to adopt."""
-    study, retry = store.study, monitor.retry
+    study, monitor, retry = store.study, trials.monitor, trials.monitor.retry
+    heartbeat = Heartbeat(store, monitor)
+    monitor.each_poll = heartbeat.beat
     is_ours, leaves_jobs = True, False
 
     def cancel_jobs(ending: str) -> None:
@@ -118,12 +123,12 @@ def driving(store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat
     try:
         with retry.interrupt.hearing_ctrl_c():
             try:
-                yield
+                yield heartbeat
                 retry.try_for(_WAY_OUT_S, monitor.launcher.close)  # before any long wait
                 retry.until_done(store.flush)
             except Stopped:
                 cancel_jobs(STOPPED)
-            except lease.Taken:
+            except Taken:
                 is_ours = False  # the jobs and the allocation are the other driver's now
                 raise
             except (InputError, StudyError) as error:
@@ -145,29 +150,27 @@ def driving(store: Store, monitor: Monitor, trials: Trials, heartbeat: Heartbeat
                     )
 
 
+def _introduce(space: Space) -> None:
+    for note in study_notes(space):
+        logger.warning(note)
+    constant = {knob: values[0] for knob, values in space.choices.items() if len(values) == 1}
+    if 0 < len(constant) < len(space.choices):
+        logger.info(f"Unless a trial says otherwise: {Settings(constant)}")
+
+
 def _open(
     space: Space,
-    site: Site,
+    database: BaseStorage,
     retry: Retry,
+    fingerprint: dict[str, Any],
     objective: CustomObjective | None,
-    storage: BaseStorage | None,
 ) -> Store:
-    """Make every check that can refuse the study, and only then write to its storage."""
-    spec = space.spec
-    metrics: list[str] = (
-        [CUSTOM.name] * objective.values if objective else list(spec.objective.metric)
-    )
-    require_secrets(spec)
-    retry.until_done(lambda: require_inputs(site))
-    fingerprint = retry.until_done(lambda: fingerprint_of(space, site, metrics))
-    with retry.skipping_outages():
-        check_launcher(space, site)
-
-    database = storage or retry.until_done(lambda: connect(spec))
+    """Refuse a study that cannot go on, and only then write to its storage."""
+    spec, metrics = space.spec, fingerprint["objective.metric"]
     enqueued = []
     if store := retry.until_done(lambda: Store.find(spec, database)):
         state = store.study.state
-        lease.refuse_if_taken(spec, state.lease)
+        refuse_if_taken(spec, state.lease)
         refuse_to_mix(space, store.study, fingerprint, objective)
         has_moved = _route(state.spec.get("cluster", {})) != _route(spec.cluster.model_dump())
         if has_moved and store.study.outcomes[Outcome.RUNNING]:
@@ -184,13 +187,12 @@ def _open(
     store = store or retry.until_done(lambda: Store.create(spec, database, metrics))
     for settings in enqueued:
         retry.until_done(partial(store.enqueue, settings))
-    study, circumstances = store.study, circumstances_of(spec)
-    for cluster in filter(None, (study.state.spec.get("cluster"), spec.cluster.model_dump())):
-        study.set_placement(placement_of(cluster))  # an earlier release did not note its own
-    study.allow_retry(reruns.mended_failures(study, circumstances))
-    study.begin_run(nemo_tune.__version__, without_secrets(spec), fingerprint, circumstances)
-    study.set_lease(lease.own_lease())
-    study.set_experience((experience := gather(spec, study)).plain())
+    study, key = store.study, retry_key(spec)
+    study.allow_retry(reruns.mended_failures(study, key))
+    study.begin_run(nemo_tune.__version__, space, fingerprint, key)
+    study.set_lease(own_lease())
+    experience = gather(spec, study)
+    study.set_experience(experience.plain())
     for line in learned_lines(experience):
         logger.info(line)
     retry.until_done(store.flush)
@@ -200,27 +202,11 @@ def _open(
 def check_launcher(space: Space, site: Site) -> str | None:
     """Ask whether the study's largest job would be taken."""
     largest = max(space.valid, key=lambda candidate: candidate.nodes, default=None)
-    job = Job(
-        "check", "check", largest, time_limit_s=space.spec.cluster.time or DEFAULT_TIME_LIMIT_S
-    )
+    limit_s = space.spec.cluster.time or DEFAULT_TIME_LIMIT_S
+    job = Job("check", "check", largest, time_limit_s=limit_s)
     return launcher_for(site, space, "check").check(job)
-
-
-def require_secrets(spec: Spec) -> None:
-    found = spec.cluster.secret_env()
-    if unset := spec.cluster.env.keys() - spec.cluster.public_env.keys() - found.keys():
-        problem = "names a variable that is not set. Export it first."
-        raise spec.error(("cluster", "env", min(unset)), problem)
-    if missing := [name for name in spec.cluster.secrets if name not in found]:
-        raise spec.error(("cluster", "secrets"), f"{missing[0]} is not set. Export it first.")
 
 
 def _route(cluster: Mapping[str, Any]) -> list[Any]:
     """How the driver reaches its jobs."""
     return [cluster.get(key) for key in ("executor", "hold", "ssh")]
-
-
-def without_secrets(spec: Spec) -> dict[str, Any]:
-    dumped = spec.model_dump(mode="json", exclude={"storage"})
-    dumped["cluster"]["env"] = spec.cluster.public_env
-    return dumped

@@ -1,22 +1,22 @@
-"""The trials that run: each a stored record and a watched job."""
+"""Run candidates as jobs, and return their records. Every job of ours is launched through here."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
-from nemo_tune.launch import Job
-from nemo_tune.measure import CAUSES
-from nemo_tune.outcomes import Outcome, Role
+from nemo_tune.launch import Job, Site, launcher_for
+from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.policy.blame import HANGS, weighed
 from nemo_tune.policy.scheduler import Launch
 from nemo_tune.run.monitor import Monitor, Watch
-from nemo_tune.run.objective import CustomObjective, scored
+from nemo_tune.run.preparation import Preparation
 from nemo_tune.run.result import concluded, planned
+from nemo_tune.run.retry import Retry
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec import Spec
-from nemo_tune.storage import Record, Store, StoredStudy
+from nemo_tune.storage import Ledger, Record, Store, StoredStudy
 
 logger = logging.getLogger(__name__)
 
@@ -25,100 +25,125 @@ def trial_folder(study: StoredStudy, record: Record) -> str:
     return f"trials/{record.number:04}-{study.state.uid}"
 
 
-def trial_job(
-    spec: Spec, study: StoredStudy, record: Record, candidate: Candidate, slow: Iterable[str] = ()
-) -> Job:
-    """It avoids slow and failed nodes, and those that may have been unfair to these settings."""
-    own = (r for r in study.records if r.resolved == record.resolved)
-    unfair = (r for r in own if r.is_unproved or r.cause in HANGS or record.role == Role.RECHECK)
-    suspects: dict[str, None] = {}
-    for earlier in study.records:
-        if earlier.outcome == Outcome.OK:  # a node that has since run a whole window has recovered
-            suspects = {node: None for node in suspects if node not in earlier.nodes}
-        suspects |= dict.fromkeys(earlier.suspect_nodes)
-    bad = dict.fromkeys([*slow, *reversed(suspects)])
-    doubted = dict.fromkeys(node for r in unfair for node in r.nodes if node not in bad)
-    return Job(
-        name=spec.job_name(f"{record.number:04}-{study.state.uid}"),
-        folder=trial_folder(study, record),
-        candidate=candidate,
-        prepared=study.state.prepared,
-        time_limit_s=record.time_limit_s,
-        avoid=(*bad, *doubted),
-        doubted=tuple(doubted),
-    )
-
-
-def outcome_line(record: Record) -> str:
-    result = f"{record.step_time_s:.4g} s a step" if record.step_time_s else record.reason
-    return f"Trial {record.number} {record.outcome}: {result}"
-
-
-def _unquoted(record: Record) -> Record:
-    reason = CAUSES[record.cause].summary if record.cause else record.reason
-    return dataclasses.replace(record, reason=reason, line="", log_tail="")
+def _by_step_time(record: Record) -> Record:
+    return replace(record, values=(record.step_time_s,)) if record.step_time_s else record
 
 
 class Trials:
+    """The study's loop starts several and finishes them as they end. Others `measure` one."""
+
     def __init__(
         self,
-        store: Store,
-        monitor: Monitor,
-        objective: CustomObjective | None = None,
+        space: Space,
+        site: Site,
+        ledger: Ledger,
+        retry: Retry | None = None,
+        *,
+        folder: str = "trials",
+        score: Callable[[Record], Record] = _by_step_time,
         on_update: Callable[[StoredStudy], object] | None = None,
-        quotes_logs: bool = True,
     ) -> None:
-        self._store, self._monitor, self._objective = store, monitor, objective
-        self._on_update, self._quotes_logs = on_update, quotes_logs
+        """`score` gives an ended trial its values. Only a stored study may hold an allocation."""
+        self.site, self.study = site, ledger.study
+        holder = self.study.state.uid if isinstance(ledger, Store) else None
+        self.monitor = Monitor(site.spec, launcher_for(site, space, holder), retry)
+        self.preparation = Preparation(site, self.monitor, self.study)
         self.running: dict[int, Watch] = {}
+        self._ledger, self._folder = ledger, folder
+        self._score, self._on_update = score, on_update
+
+    # One job at a time
+
+    def measure(self, candidate: Candidate, time_limit_s: int | None = None) -> Record:
+        """See a trial to its end. It runs again after a fault of the cluster."""
+        for _ in range(self.site.spec.cluster.max_retries + 1):
+            record = self._ledger.add(self._planned(candidate, Role.SEARCH, time_limit_s), {})
+            watch = self.monitor.run(self._trial_job(record, candidate), adopt=True)
+            record = self._conclude(record, watch)
+            if record.blame != Blame.CLUSTER:
+                break
+        return record
+
+    def run(self, label: str, **fields: Any) -> Watch:
+        """See a job that times nothing to its end. `fields` are the Job's."""
+        return self.monitor.run(self.job(label, **fields), adopt=True)
+
+    def job(self, label: str, **fields: Any) -> Job:
+        label, prepared = f"{label}-{self.study.state.uid}", self.study.state.prepared
+        name = self.site.spec.job_name(label)
+        return Job(name, f"{self._folder}/{label}", prepared=prepared, **fields)
+
+    # Several at once
 
     def adopt(self, space: Space) -> None:
-        """Watch the trials that an earlier driver left running."""
-        for record in self._store.study.records:
+        """Watch the trials that an earlier driver left running, each as its record has it."""
+        for record in self.study.records:
             if record.outcome == Outcome.RUNNING and record.number not in self.running:
                 logger.info(f"Trial {record.number} adopted: {record.settings}")
-                self._watch(record, space.candidate(record.resolved), adopt=True)
+                job = self._trial_job(record, record.candidate_in(space))
+                self.running[record.number] = self.monitor.add(job, adopt=True)
 
     def start(self, launch: Launch, space: Space, slow_nodes: Iterable[str]) -> None:
         """The trial is stored before its job is submitted, so no job is ever unknown."""
-        record = planned(launch.candidate, launch.role, launch.time_limit_s)
+        record = self._planned(launch.candidate, launch.role, launch.time_limit_s)
         if launch.waiting_number is None:
-            record = self._store.add(record, space.choices)
+            record = self._ledger.add(record, space.choices)
         else:
-            record = dataclasses.replace(record, number=launch.waiting_number)
-            record = self._store.claim(record, space.choices)
-        varied = Settings(
-            {k: v for k, v in record.settings.items() if space.choices.get(k) != (v,)}
-        )
+            record = replace(record, number=launch.waiting_number)
+            self._ledger.claim(record, space.choices)
+        varied = {k: v for k, v in record.settings.items() if space.choices.get(k) != (v,)}
         role = "" if record.role == Role.SEARCH else f" ({record.role})"
-        logger.info(f"Trial {record.number} launched{role}: {varied or record.settings}")
-        self._watch(record, launch.candidate, adopt=False, slow_nodes=slow_nodes)
+        logger.info(f"Trial {record.number} launched{role}: {Settings(varied or record.settings)}")
+        job = self._trial_job(record, launch.candidate, slow_nodes)
+        self.running[record.number] = self.monitor.add(job)
 
     def submit(self) -> bool:
         """Whether every trial now has a job."""
-        self._monitor.submit()
+        self.monitor.submit()
         for number, watch in self.running.items():
-            record = self._store.study.records[number]
+            record = self.study.records[number]
             if watch.job_id and watch.job_id != record.job_id:
-                self._store.update(dataclasses.replace(record, job_id=watch.job_id))
+                self._ledger.update(replace(record, job_id=watch.job_id))
         return all(watch.job_id for watch in self.running.values())
 
     def finish(self, ended: list[Watch]) -> None:
-        spec, study = self._monitor.spec, self._store.study
-        for number, watch in list(self.running.items()):
-            if any(watch is each for each in ended):
-                record = scored(
-                    concluded(study.records[number], watch, spec), spec, self._objective
-                )
-                record = weighed(record, study.records)
-                self._store.update(record := record if self._quotes_logs else _unquoted(record))
-                del self.running[number]
-                logger.info(outcome_line(record))
-                if self._on_update:
-                    self._on_update(study)
+        for number in [number for number, watch in self.running.items() if watch in ended]:
+            record = self._conclude(self.study.records[number], self.running[number])
+            del self.running[number]
+            result = f"{record.step_time_s:.4g} s a step" if record.step_time_s else record.reason
+            logger.info(f"Trial {number} {record.outcome}: {result}")
+            if self._on_update:
+                self._on_update(self.study)
 
-    def _watch(
-        self, record: Record, candidate: Candidate, adopt: bool, slow_nodes: Iterable[str] = ()
-    ) -> None:
-        job = trial_job(self._monitor.spec, self._store.study, record, candidate, slow_nodes)
-        self.running[record.number] = self._monitor.add(job, adopt=adopt)
+    def _planned(self, candidate: Candidate, role: Role, time_limit_s: int | None) -> Record:
+        variables = self.site.framework_variables(candidate.resolved)
+        return replace(planned(candidate, role, time_limit_s), variables=variables)
+
+    def _conclude(self, record: Record, watch: Watch) -> Record:
+        record = self._score(concluded(record, watch, self.site.spec))
+        record = weighed(record, self.study.records)
+        self._ledger.update(record)
+        return record
+
+    def _trial_job(self, record: Record, candidate: Candidate, slow: Iterable[str] = ()) -> Job:
+        """It avoids slow and failed nodes, and any that may have been unfair to these settings."""
+        records = self.study.records
+        own = (r for r in records if r.resolved == record.resolved)
+        unfair = (
+            r for r in own if r.is_unproved or r.cause in HANGS or record.role == Role.RECHECK
+        )
+        suspects: dict[str, None] = {}
+        for earlier in records:
+            if earlier.outcome == Outcome.OK:  # a node that has since run a window has recovered
+                suspects = {node: None for node in suspects if node not in earlier.nodes}
+            suspects |= dict.fromkeys(earlier.suspect_nodes)
+        bad = dict.fromkeys([*slow, *reversed(suspects)])
+        doubted = dict.fromkeys(node for r in unfair for node in r.nodes if node not in bad)
+        return self.job(
+            f"{record.number:04}",
+            candidate=candidate,
+            variables=record.variables,
+            time_limit_s=record.time_limit_s,
+            avoid=(*bad, *doubted),
+            doubted=tuple(doubted),
+        )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -151,16 +152,16 @@ class Spec(Section):
     _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _expert_defaults: bool = PrivateAttr(default=True)
-    _switches: dict[str, str] = PrivateAttr(default_factory=dict)
+    _kept_settings: dict[str, Any] = PrivateAttr(default_factory=dict)
 
-    def switches_for(self, use: Literal["space", "recommended"]) -> str:
-        """The `switches` of a space that names none, or of the starting point from NVIDIA."""
-        return self._switches.get(use, "nvidia")
+    @property
+    def kept_settings(self) -> Mapping[str, Any]:
+        """What its stored study began with, such as `switches`. The file's `space` wins over it."""
+        return self._kept_settings
 
-    def with_switches(self, by_use: dict[str, str]) -> "Spec":
-        """For a stored study, which goes on with those that it began with."""
+    def keeping(self, settings: Mapping[str, Any]) -> "Spec":
         spec = self.model_copy()
-        spec._switches = by_use
+        spec._kept_settings = dict(settings)
         return spec
 
     @property
@@ -169,7 +170,7 @@ class Spec(Section):
         return self._expert_defaults
 
     def with_plain_defaults(self) -> "Spec":
-        plain = self.model_copy(update={"cluster": self.cluster.with_plain_defaults()})
+        plain = self.model_copy()
         plain._expert_defaults = False
         return plain
 
@@ -191,6 +192,12 @@ class Spec(Section):
     @property
     def storage_url(self) -> str:
         return self.storage or f"sqlite:///{self.output_folder / 'study.db'}"
+
+    def public_dump(self) -> dict[str, Any]:
+        """As plain data, without its secrets."""
+        dumped = self.model_dump(mode="json", exclude={"storage"})
+        dumped["cluster"]["env"] = self.cluster.public_env
+        return dumped
 
     def job_name(self, label: str) -> str:
         return f"{self.slug[:40]}-{label}"

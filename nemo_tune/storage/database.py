@@ -21,7 +21,7 @@ _BEING_MADE = re.compile(r"already exists|UNIQUE constraint|duplicate key")
 # SQLite calls a file read-only once it has been moved or deleted.
 _PERMANENT = re.compile(
     r"malformed|not a database|readonly database|unable to open database|no such (table|column)"
-    r"|does not exist|permission denied|authentication failed"
+    r"|does not exist|permission denied|authentication failed|read-only transaction"
 )
 
 

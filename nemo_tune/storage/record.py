@@ -1,12 +1,14 @@
 """One trial, and its form in Optuna's storage."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, Self
 
 from optuna.trial import FrozenTrial, TrialState
 
 from nemo_tune.outcomes import Blame, Outcome, Role
+from nemo_tune.space import Space
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 
 # These are user attributes of their own. The rest share `details`, since each costs a transaction.
@@ -15,6 +17,11 @@ _OWN_ATTRIBUTES = (
     *("step_time_s", "peak_memory_gb", "step_times", "startup_s"),
 )
 _MOST_INTERMEDIATE_VALUES = 20
+_STATES = {
+    Outcome.WAITING: TrialState.WAITING,
+    Outcome.RUNNING: TrialState.RUNNING,
+    Outcome.OK: TrialState.COMPLETE,
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Record:
     nodes: tuple[str, ...] = ()  # their names
     gpu_hours: float = 0.0
     time_limit_s: int | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # those that its framework gave it
     environment: dict[str, Any] = field(default_factory=dict)  # versions and hardware
 
     # What it measured. step_time_s, its spread and what follows from it are there only for ok.
@@ -73,12 +81,15 @@ class Record:
 
     @property
     def state(self) -> TrialState:
-        if self.outcome == Outcome.WAITING:
-            return TrialState.WAITING
-        if self.outcome in (Outcome.RUNNING, Outcome.OK):
-            return TrialState.RUNNING if self.outcome == Outcome.RUNNING else TrialState.COMPLETE
+        if self.outcome in _STATES:
+            return _STATES[self.outcome]
         is_fail = self.outcome == Outcome.CANCELLED or self.blame in (Blame.CLUSTER, Blame.SETUP)
         return TrialState.FAIL if is_fail else TrialState.PRUNED
+
+    def candidate_in(self, space: Space) -> Candidate:
+        """With the very values that its job was given, whatever the space would choose today."""
+        candidate = space.candidate(Settings({**self.settings, **self.resolved}))
+        return replace(candidate, settings=self.settings, resolved=self.resolved)
 
     def intermediate_values(self) -> dict[int, float]:
         """Evenly spaced steps and the last one. The attribute step_times holds them all."""

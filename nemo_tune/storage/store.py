@@ -2,8 +2,7 @@
 
 import copy
 import dataclasses
-import os
-import time
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -12,26 +11,62 @@ from typing import Any
 import optuna
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
-from nemo_tune.errors import StudyError, Unavailable
+from nemo_tune.errors import Unavailable
 from nemo_tune.metrics import sign_of
 from nemo_tune.spec import Spec
-from nemo_tune.storage.database import (
-    connect,
-    quiet_optuna,
-    reaching,
-    require_in_place,
-    sqlite_file,
-)
+from nemo_tune.storage import format_1
+from nemo_tune.storage.database import BrokenDatabase, quiet_optuna, reaching, require_in_place
+from nemo_tune.storage.lease import Lease
+from nemo_tune.storage.migration import migrate
 from nemo_tune.storage.parameters import Parameters
 from nemo_tune.storage.record import Record
 from nemo_tune.storage.study import FORMAT_VERSION, StoredStudy, StudyState
 
-_READ_PATIENCE_S = 30
+Choices = Mapping[str, Sequence[Any]]
 
 
-class Store:
+def study_of(
+    name: str,
+    attributes: dict[str, Any],
+    trials: Sequence[FrozenTrial],
+    env: Mapping[str, str] | None = None,
+) -> StoredStudy:
+    """From what Optuna has, in any format up to ours. `env` is the study file's, if it is known."""
+    if attributes.get("format_version") == 1:
+        before = [trial.user_attrs for trial in trials]
+        attributes, after = format_1.upgraded(attributes, before, env or {})
+        trials = [copy.copy(trial) for trial in trials]
+        for trial, values in zip(trials, after, strict=True):
+            trial.user_attrs = values
+    state = StudyState.of(copy.deepcopy(attributes))
+    return StoredStudy(name, state, [Record.of(trial) for trial in trials])
+
+
+class Ledger:
+    """Keeps trials in memory alone."""
+
+    def __init__(self, study: StoredStudy) -> None:
+        self.study = study
+        self._lock = threading.Lock()
+
+    def add(self, record: Record, choices: Choices) -> Record:
+        """Keep a new trial, and give it its number."""
+        with self._lock:
+            record = dataclasses.replace(record, number=len(self.study.records))
+            self.study.records.append(record)
+        return record
+
+    def claim(self, record: Record, choices: Choices) -> None:
+        """Keep the record in place of the waiting trial that has its number."""
+        self.study.records[record.number] = record
+
+    def update(self, record: Record) -> None:
+        self.study.records[record.number] = record
+
+
+class Store(Ledger):
     """Changes wait in memory until `flush`, so a locked or full database holds up no job.
 
     Every method that reaches the database raises Unavailable while it cannot.
@@ -40,12 +75,16 @@ class Store:
     def __init__(self, spec: Spec, storage: BaseStorage, study_id: int) -> None:
         self.storage, self._spec, self._id = storage, spec, study_id
         with reaching(spec):
+            self._is_old = storage.get_study_user_attrs(study_id).get("format_version") == 1
+        with suppress(Unavailable, BrokenDatabase):  # it can still be read, as if it were migrated
+            self._migrate()
+        with reaching(spec):
             self._written_state = copy.deepcopy(storage.get_study_user_attrs(study_id))
             trials = storage.get_all_trials(study_id, deepcopy=False)
+        version = self._written_state.get("format_version")
         has_run = any(trial.state != TrialState.WAITING for trial in trials)
-        _check_format(spec, self._written_state, has_run)
-        state = StudyState.of(copy.deepcopy(self._written_state))
-        self.study = StoredStudy(spec.name, state, [Record.of(trial) for trial in trials])
+        _check_format(spec, version, has_run)
+        super().__init__(study_of(spec.name, self._written_state, trials, spec.cluster.public_env))
         self._parameters = Parameters(trials)
         self._written: dict[int, dict[str, Any]] = {}  # the attributes of running trials
         self._changed: dict[int, Record] = {}
@@ -67,19 +106,18 @@ class Store:
         ]
         with reaching(spec), quiet_optuna():
             store = cls(spec, storage, storage.create_new_study(directions, spec.name))
-        state = StudyState(metrics=list(metrics))
-        store.study = StoredStudy(spec.name, state, [])
+        store.study = StoredStudy(spec.name, StudyState(metrics=list(metrics)), [])
         return store
 
     def delete(self) -> None:
         with reaching(self._spec):
             self.storage.delete_study(self._id)
 
-    def stored_lease(self) -> dict[str, Any] | None:
+    def stored_lease(self) -> Lease | None:
         with reaching(self._spec):
             return self.storage.get_study_user_attrs(self._id).get("lease")
 
-    def add(self, record: Record, choices: Mapping[str, Sequence[Any]]) -> Record:
+    def add(self, record: Record, choices: Choices) -> Record:
         """Store a new trial now, in one transaction, and give it its number."""
         self.flush()
         params, distributions = self._parameters.of(record.settings, choices)
@@ -102,7 +140,7 @@ class Store:
             self._written[record.number] = record.attributes()
         return record
 
-    def claim(self, record: Record, choices: Mapping[str, Sequence[Any]]) -> Record:
+    def claim(self, record: Record, choices: Choices) -> None:
         """Store the record now, in place of the waiting trial that has its number."""
         params, distributions = self._parameters.of(record.settings, choices)
         with reaching(self._spec):
@@ -113,8 +151,7 @@ class Store:
             self._write(record)
             if record.state == TrialState.RUNNING:
                 self.storage.set_trial_state_values(trial_id, record.state)
-        self.study.records[record.number] = record
-        return record
+        super().claim(record, choices)
 
     def enqueue(self, settings: Mapping[str, Any]) -> None:
         """As Optuna's enqueue_trial does."""
@@ -131,14 +168,21 @@ class Store:
     def flush(self) -> None:
         if isinstance(self.storage, RDBStorage):
             require_in_place(self._spec)
+        self._migrate()
         with reaching(self._spec):
             self._write_state()
             for record in list(self._changed.values()):
                 self._write(record)
                 del self._changed[record.number]
 
+    def _migrate(self) -> None:
+        if self._is_old and isinstance(self.storage, RDBStorage):
+            with reaching(self._spec):
+                migrate(self._spec, self.storage, self._id)
+            self._is_old = False
+
     def _write_state(self) -> None:
-        for name, value in self.study.state.attributes().items():
+        for name, value in vars(self.study.state).items():
             if name not in self._written_state or self._written_state[name] != value:
                 if name == "metrics":  # optuna-dashboard labels its plots with these
                     self.storage.set_study_system_attr(self._id, "study:metric_names", value)
@@ -164,8 +208,7 @@ class Store:
             del self._written[record.number]  # a write that seemed to fail had gone through
 
 
-def _check_format(spec: Spec, state: Mapping[str, Any], has_run: bool) -> None:
-    version = state.get("format_version")
+def _check_format(spec: Spec, version: int | None, has_run: bool) -> None:
     if version is None and has_run:
         raise spec.error(("name",), "is the name of another program's study there. Change it.")
     if version is not None and version > FORMAT_VERSION:
@@ -173,39 +216,3 @@ def _check_format(spec: Spec, state: Mapping[str, Any], has_run: bool) -> None:
             f"holds a study of format {version}, and this release reads up to {FORMAT_VERSION}."
         )
         raise spec.error(("storage",), f"{problem} Upgrade nemo-tune.")
-
-
-def _find_study(spec: Spec) -> StoredStudy | None:
-    """The stored study, read without changing it. Raises Unavailable while the database is busy."""
-    if (file := sqlite_file(spec)) and not os.path.exists(file):
-        return None
-    store = Store.find(spec, connect(spec))
-    return store.study if store else None
-
-
-def as_begun(spec: Spec) -> Spec:
-    """With the defaults that the stored study began with. May raise Unavailable."""
-    if (file := sqlite_file(spec)) and not os.path.exists(file):
-        return spec
-    storage = connect(spec)
-    with reaching(spec), suppress(KeyError):  # this spares most studies the reading of their trials
-        study_id = storage.get_study_id_from_name(spec.name)
-        if not StudyState.of(storage.get_study_user_attrs(study_id)).expert_defaults:
-            return Store(spec, storage, study_id).study.as_begun(spec)
-    return spec
-
-
-def read_study(spec: Spec) -> StoredStudy:
-    """For a command that needs the study to have run, and that waits only briefly."""
-    deadline = time.monotonic() + _READ_PATIENCE_S
-    while True:
-        try:
-            if study := _find_study(spec):
-                return study
-            raise StudyError(
-                f"The study {spec.name} has not run yet. Run `nemo-tune optimize` on it first."
-            )
-        except Unavailable as error:
-            if time.monotonic() > deadline:
-                raise StudyError(f"{error}. Close what holds it, and try again.") from None
-            time.sleep(1)

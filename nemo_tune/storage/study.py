@@ -1,5 +1,6 @@
 """A study as it is stored: what the driver keeps, and what a report reads."""
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,13 +11,14 @@ from nemo_tune.metrics import STEP_TIME
 from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec import Spec
+from nemo_tune.spec import Spec, read
+from nemo_tune.storage.lease import Lease
 from nemo_tune.storage.ranking import Standing, pareto_front, ranked, tied_with_winner
 from nemo_tune.storage.record import Record
 
-FORMAT_VERSION = 1
-# The fields whose attribute has another name, which the stored format fixes.
-_STORED_AS = {"fingerprint": "meaning", "retryable": "forgiven"}
+FORMAT_VERSION = 2
+_PICKS_HARDWARE = ("constraint", "gres", "clusters")  # of sbatch's options
+_MACHINE_KEYS = ("executor", "nodes", "gpus_per_node", "gpu", "table", "image", "env")
 
 
 class Placement(TypedDict):
@@ -24,6 +26,20 @@ class Placement(TypedDict):
 
     since: int  # a trial's number
     where: str
+
+
+def placement_of(cluster: Mapping[str, Any]) -> str:
+    """What picks the hardware, in words, from a `cluster` section as plain data."""
+    partition, options = cluster["partition"], cluster["sbatch"]
+    where = f"partition {partition}" if partition else "the default partition"
+    asked = [f"{key} {options[key]}" for key in _PICKS_HARDWARE if key in options]
+    return " with ".join([where, *asked])
+
+
+def spec_as_run(stored: Mapping[str, Any]) -> Spec:
+    """The workload and the machines of a stored study file. May raise InputError."""
+    cluster = {key: stored["cluster"].get(key) for key in _MACHINE_KEYS}
+    return read({"workload": stored["workload"], "cluster": cluster})
 
 
 @dataclass(frozen=True)
@@ -36,8 +52,13 @@ class StudyState:
     metrics: list[str] = field(default_factory=lambda: [STEP_TIME.name])  # or ["custom"]
     spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
     fingerprint: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
-    circumstances: str = ""  # a digest of what a failure depends on besides
-    expert_defaults: bool = False  # a study that began without them goes on without them
+    retry_key: str = ""  # a digest of what the user may change to have failed settings run again
+    # What it began with, and goes on with unless its file says otherwise.
+    kept_settings: dict[str, Any] = field(default_factory=dict)  # see Spec.kept_settings
+    kept_space: dict[str, Any] | None = None  # in place of the default space
+    kept_starts: list[dict[str, Any]] = field(default_factory=list)  # beside search.start_with
+    switch_words: dict[str, str] = field(default_factory=dict)  # a word of its file: its meaning
+    is_finished: bool = False  # it launches nothing more until its file asks for something else
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
     experience: dict[str, Any] | None = None  # from search.learn_from, whose sources may go
     prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
@@ -56,15 +77,15 @@ class StudyState:
     ending: str = ""  # the sentence that says why the last run ended
     hours: float = 0.0  # with a driver running
     overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
-    lease: dict[str, Any] | None = None  # the driver that runs it
+    lease: Lease | None = None  # the driver that runs it
 
-    def attributes(self) -> dict[str, Any]:
-        return {_STORED_AS.get(name, name): value for name, value in vars(self).items()}
+    @property
+    def circumstances(self) -> str:
+        return self.retry_key
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any]) -> Self:
-        keys = {f.name: _STORED_AS.get(f.name, f.name) for f in fields(cls)}
-        return cls(**{name: attributes[key] for name, key in keys.items() if key in attributes})
+        return cls(**{f.name: attributes[f.name] for f in fields(cls) if f.name in attributes})
 
 
 @dataclass
@@ -117,27 +138,48 @@ class StoredStudy:
     def outcomes(self) -> Counter[Outcome]:
         return Counter(record.outcome for record in self.records)
 
-    @property
-    def _has_launched(self) -> bool:
-        return any(record.is_launched for record in self.records)
+    def resumed(self, spec: Spec) -> Spec:
+        """With the switches that the study began with, unless the file names others."""
+        state = self.state
+        space = self._respelt(state.kept_space if spec.space is None else spec.space)
+        starts = [*map(self._respelt, spec.search.start_with)]
+        if (space or {}).get("switches", "recipe") == "recipe":
+            starts += [start for start in state.kept_starts if start not in starts]
+        search = spec.search.model_copy(update={"start_with": tuple(starts)})
+        spec = spec.model_copy(update={"space": space, "search": search})
+        return spec.keeping(state.kept_settings)
 
-    def as_begun(self, spec: Spec) -> Spec:
-        """With the defaults and the environment that its trials ran with."""
-        is_plain = self._has_launched and not self.state.expert_defaults
-        return spec.with_plain_defaults() if is_plain else spec
+    def _respelt(self, section: dict[str, Any] | None) -> dict[str, Any] | None:
+        if not section or not self.state.switch_words or "switches" not in section:
+            return section
+        words = re.findall(r"\w+", str(section["switches"]).lower())
+        meant = [self.state.switch_words.get(word, word) for word in words]
+        return section | {"switches": meant[0] if len(meant) == 1 else meant}
+
+    def has_finished(self, spec: Spec) -> bool:
+        """Whether it has finished, and neither the study file nor the queue asks for more."""
+        if not self.state.is_finished or self.outcomes[Outcome.WAITING]:
+            return False
+        return _asked_for(spec.public_dump()) == _asked_for(self.state.spec)
 
     def begin_run(
-        self, version: str, spec: dict[str, Any], fingerprint: dict[str, Any], circumstances: str
+        self, version: str, space: Space, fingerprint: dict[str, Any], retry_key: str
     ) -> None:
-        self._change(nemo_tune_version=version, spec=spec, ending="")
-        self._change(fingerprint=fingerprint, circumstances=circumstances)
-        self._change(expert_defaults=self.state.expert_defaults or not self._has_launched)
+        switches = space.choices.get("switches", ())
+        if len(switches) == 1 and not any(record.is_launched for record in self.records):
+            self._change(kept_settings={"switches": switches[0]})
+        self._change(nemo_tune_version=version, spec=space.spec.public_dump())
+        self._change(fingerprint=fingerprint, retry_key=retry_key, ending="", is_finished=False)
         self._change(uid=self.state.uid or secrets.token_hex(3))
+        self._place(placement_of(self.state.spec["cluster"]))
+
+    def as_begun(self, spec: Spec) -> Spec:
+        return self.resumed(spec)
 
     def end_run(self, ending: str) -> None:
         self._change(ending=ending)
 
-    def set_lease(self, lease: dict[str, Any] | None) -> None:
+    def set_lease(self, lease: Lease | None) -> None:
         self._change(lease=lease)
 
     def set_description(self, description: dict[str, Any] | None) -> None:
@@ -160,7 +202,7 @@ class StoredStudy:
             outside=outside,
         )
 
-    def set_placement(self, where: str) -> None:
+    def _place(self, where: str) -> None:
         placements = self.state.placements
         if not placements or placements[-1]["where"] != where:
             since = len(self.records) if placements else 0
@@ -186,3 +228,10 @@ class StoredStudy:
 
     def _change(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
+
+
+def _asked_for(spec: Mapping[str, Any]) -> list[Any]:
+    """The parts of a study file that decide which jobs it wants, beyond its fingerprint."""
+    search = spec["search"] | {"parallel": None, "learn_from": None}
+    sections = [spec[name] for name in ("space", "constraints", "rules_off")]
+    return [*sections, search, spec["cluster"]["nodes"], placement_of(spec["cluster"])]

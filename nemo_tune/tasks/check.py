@@ -2,28 +2,27 @@
 
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from shlex import quote
-from typing import Any
 
 from nemo_tune.errors import InputError, StudyError, Unavailable
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.worker.job import Action
-from nemo_tune.launch import LOG, Job, Site, launcher_for, study_notes
+from nemo_tune.launch import LOG, Site, launcher_for, study_notes
 from nemo_tune.run.fingerprint import fingerprint_of, refuse_to_mix
-from nemo_tune.run.monitor import Monitor, Watch
-from nemo_tune.run.preparation import import_image, require_inputs
-from nemo_tune.run.result import concluded, failure_of, planned
-from nemo_tune.run.study import check_launcher, require_secrets
+from nemo_tune.run.monitor import Watch
+from nemo_tune.run.preparation import require_inputs
+from nemo_tune.run.result import failure_of
+from nemo_tune.run.side import side_trials
+from nemo_tune.run.study import check_launcher
 from nemo_tune.space import Space
-from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.spec.gpus import table_name
-from nemo_tune.storage import Record, Store
-from nemo_tune.storage.database import connect, shown, sqlite_file
+from nemo_tune.storage.database import shown
+from nemo_tune.storage.reading import find_study
 from nemo_tune.tasks.plan import known_space
 from nemo_tune.tasks.rehearsal import Finding, rehearse
 
@@ -69,7 +68,6 @@ def _space(space: Space, site: Site) -> str:
 
 def _paths(space: Space, site: Site) -> str:
     spec = space.spec
-    require_secrets(spec)
     require_inputs(site)
     existing = next(p for p in (spec.output_folder, *spec.output_folder.parents) if p.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
@@ -99,21 +97,21 @@ def _framework(space: Space, site: Site) -> str | None:
 
 def _storage(space: Space, site: Site) -> str:
     spec = space.spec
-    file = sqlite_file(spec)
-    store = Store.find(spec, connect(spec)) if not file or file.exists() else None
-    if not store:
+    study = find_study(spec)
+    if not study:
         return f"The study will be new in {shown(spec.storage_url)}."
-    refuse_to_mix(space, store.study, fingerprint_of(space, site, list(spec.objective.metric)))
-    return f"The study goes on from {len(store.study.records)} trials in {shown(spec.storage_url)}."
+    refuse_to_mix(space, study, fingerprint_of(space, site, list(spec.objective.metric)))
+    return f"The study goes on from {len(study.records)} trials in {shown(spec.storage_url)}."
 
 
 def _jobs(space: Space, site: Site) -> Iterator[Finding]:
     """A job on one GPU tries the set-up. Then a cut-down model trains on one node."""
     spec = space.spec
     prelude = _prelude(spec, site.framework.program)
-    with Monitor(spec, launcher_for(site, space)) as monitor:
-        import_image(site, monitor)
-        watch = monitor.run(_job(spec, action=Action.DESCRIBE, prelude=prelude))
+    limit_s = min(spec.cluster.time or _TIME_LIMIT_S, _TIME_LIMIT_S)
+    with side_trials(space, site, "checks") as trials:
+        trials.preparation.import_image()
+        watch = trials.run("check", action=Action.DESCRIBE, prelude=prelude, time_limit_s=limit_s)
     if watch.status.exit_code != 0 or watch.status.cause:
         raise failure_of("The test job", watch, spec)
     log = spec.output_folder / watch.job.folder / LOG
@@ -122,22 +120,11 @@ def _jobs(space: Space, site: Site) -> Iterator[Finding]:
     description = watch.log.notes.get("result") if site.framework.needs_probe else None
     if description:
         space = build_space(spec, description=description)
-    if not (small := site.framework.cut_down(space.scenario, space.choices)):
-        return
-    small_space = build_space(small, description=description)
-    with Monitor(small, launcher_for(Site(small), small_space)) as monitor:
-
-        def train(candidate: Candidate) -> Record:
-            watch = monitor.run(_job(small, candidate=candidate))
-            return concluded(planned(candidate), watch, small)
-
-        yield from rehearse(small_space, train)
-
-
-def _job(spec: Spec, **fields: Any) -> Job:
-    label = f"check-{secrets.token_hex(3)}"
-    limit_s = min(spec.cluster.time or _TIME_LIMIT_S, _TIME_LIMIT_S)
-    return Job(spec.job_name(label), f"checks/{label}", time_limit_s=limit_s, **fields)
+    small = site.framework.cut_down(space.scenario, space.choices)
+    if small:
+        small_space = build_space(small, description=description)
+        with side_trials(small_space, Site(small), "checks") as trials:
+            yield from rehearse(small_space, partial(trials.measure, time_limit_s=limit_s))
 
 
 def _prelude(spec: Spec, program: str | None) -> tuple[str, ...]:
@@ -169,9 +156,8 @@ def _gpu_found(spec: Spec, log: Path) -> str:
         raise spec.error(("cluster", "gpu"), problem)
     name, memory_gb = found[1], int(found[2]) / 1024
     if named:
-        is_other_kind = table_name(named.name) and named.name.split("-")[0] not in re.split(
-            r"\W+", name.lower()
-        )
+        kind, words = named.name.split("-")[0], re.split(r"\W+", name.lower())
+        is_other_kind = table_name(named.name) and kind not in words
         if is_other_kind or abs(memory_gb / named.memory_gb - 1) > _MEMORY_TOLERANCE:
             raise spec.error(
                 ("cluster", "gpu"),

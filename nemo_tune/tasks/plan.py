@@ -2,12 +2,10 @@
 
 import math
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nemo_tune.errors import StudyError
 from nemo_tune.estimate import (
     Estimate,
     estimate,
@@ -23,8 +21,8 @@ from nemo_tune.search.experience import corrected_estimates, gather, learned_lin
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
-from nemo_tune.storage import StoredStudy, read_study
-from nemo_tune.storage.study import StudyState
+from nemo_tune.storage import StoredStudy, StudyState
+from nemo_tune.storage.reading import study_if_any
 
 _DRY_RUN_JOBS = 20
 
@@ -66,8 +64,8 @@ class Planned:
 
 def known_space(spec: Spec) -> Space:
     """As the stored study has it: with its defaults, and what a probe job told of its recipe."""
-    if study := _stored(spec):
-        return build_space(study.as_begun(spec), description=study.state.description)
+    if study := study_if_any(spec):
+        return build_space(study.resumed(spec), description=study.state.description)
     return build_space(spec)
 
 
@@ -87,7 +85,7 @@ def ranked_candidates(space: Space) -> list[Planned]:
 
 def learned_notes(spec: Spec) -> list[str]:
     """What the estimates were corrected by, and what `search.learn_from` could not use."""
-    return learned_lines(gather(spec, _stored(spec)))
+    return learned_lines(gather(spec, study_if_any(spec)))
 
 
 def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
@@ -98,7 +96,7 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
     if (launcher := launcher_for(site, space)).is_simulated:
         return []
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)
-    study = _stored(spec) or StoredStudy(spec.name, StudyState(), [])
+    study = study_if_any(spec) or StoredStudy(spec.name, StudyState(), [])
     scheduler = Scheduler(space, study, launcher.queues_jobs)
     history, prepared, written = scheduler.evidence.history({}), site.prepared_folders(), []
     starts = filter(None, (*space.requested(), space.recommended(), space.baseline()))
@@ -114,7 +112,7 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
 def dry_run_notes(spec: Spec) -> list[str]:
     """What may yet change in the scripts that `dry_run` writes."""
     notes = ["After the starting points, the order and the time limits follow the results."]
-    study = _stored(spec)
+    study = study_if_any(spec)
     if framework_of(spec).needs_probe and not (study and study.state.description):
         notes.append(
             "The settings are provisional: what your recipe or its arguments, such as "
@@ -123,15 +121,9 @@ def dry_run_notes(spec: Spec) -> list[str]:
     return notes
 
 
-def _stored(spec: Spec) -> StoredStudy | None:
-    with suppress(StudyError):
-        return read_study(spec)
-    return None
-
-
 def _planned(space: Space) -> list[Planned]:
     """With the plain estimates, unless earlier studies or its own trials can correct them."""
-    spec, study = space.spec, _stored(space.spec)
+    spec, study = space.spec, study_if_any(space.spec)
     experience = gather(spec, study)
     has_jobs = experience.sources or (study and any(r.steps_run for r in study.records))
     gpu = space.scenario.gpu

@@ -1,12 +1,13 @@
 """Profile a trial's settings with Nsight Systems, in a job that is never stored as a timing."""
 
-import secrets
 from collections.abc import Sequence
+from typing import Any
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks.worker.job import Profile
 from nemo_tune.launch import Job
 from nemo_tune.run.result import failure_of
+from nemo_tune.run.side import side_trials
 from nemo_tune.spec import Spec
 from nemo_tune.tasks.trial_launch import trial_launch
 
@@ -20,20 +21,20 @@ def profile(
         raise InputError(
             f"--ranks: there is no rank {outside[0]}. Use 0 to {launch.candidate.gpus - 1}."
         )
-    label = f"{launch.number:04}-{secrets.token_hex(3)}"
-    job = Job(
-        spec.job_name(f"profile-{label}"),
-        f"profiles/{label}",
-        launch.candidate,
-        prepared=launch.prepared,
-        steps=steps[1] + 2,
-        profile=Profile(*steps, list(ranks)),
-    )
+    label, recorded = f"profile-{launch.number:04}", Profile(*steps, list(ranks))
+    fields: dict[str, Any] = {
+        "candidate": launch.candidate,
+        "steps": steps[1] + 2,
+        "profile": recorded,
+    }
     if dry_run:
+        job = Job(
+            spec.job_name(label), f"profiles/{label}", prepared=launch.state.prepared, **fields
+        )
         launch.monitor.launcher.write(job)
         return str(spec.output_folder / job.folder)
-    with launch.monitor as monitor:
-        watch = monitor.run(job)
+    with side_trials(launch.space, launch.site, "profiles", fields, launch.state) as trials:
+        watch = trials.run(label, **fields)
     if watch.status.exit_code != 0:
         raise failure_of("The profile's job", watch, spec)
-    return launch.site.folder(job)
+    return launch.site.folder(watch.job)

@@ -1,8 +1,8 @@
 """Launch jobs from an Optuna objective of one's own."""
 
-import dataclasses
 import secrets
 import threading
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -10,22 +10,19 @@ import optuna
 from nemo_tune.digest import digest
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space
-from nemo_tune.launch import Site, launcher_for
+from nemo_tune.launch import Site
 from nemo_tune.outcomes import Blame, Outcome
-from nemo_tune.policy.blame import weighed
-from nemo_tune.run.fingerprint import fingerprint_of, placement_of
-from nemo_tune.run.monitor import Monitor
+from nemo_tune.run.fingerprint import fingerprint_of
 from nemo_tune.run.objective import Result
-from nemo_tune.run.preparation import Preparation
+from nemo_tune.run.preparation import require_secrets
 from nemo_tune.run.rejections import invalid_record
-from nemo_tune.run.result import concluded, planned
-from nemo_tune.run.study import require_secrets
-from nemo_tune.run.trials import trial_job
+from nemo_tune.run.trials import Trials
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.knobs import knob_named
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Record, StoredStudy, StudyState
+from nemo_tune.storage import Ledger, Record, StoredStudy, StudyState
+from nemo_tune.storage.study import placement_of
 
 
 class Runner:
@@ -44,7 +41,7 @@ class Runner:
     def __init__(self, spec: Spec) -> None:
         require_secrets(spec)
         self._spec, self._space = spec, build_space(spec)
-        self._jobs = StoredStudy(spec.name, StudyState(uid=secrets.token_hex(3)), [])
+        self._ledger = Ledger(StoredStudy(spec.name, StudyState(uid=secrets.token_hex(3)), []))
         self._site: Site | None = None
         self._fingerprint = ""
         self._lock = threading.Lock()  # for Optuna's n_jobs
@@ -65,22 +62,19 @@ class Runner:
             StudyError: A fault of the set-up, or one of the cluster that outlasted its retries.
         """
         with self._lock:
-            site = self._prepared_site(trial.study)
+            site = self._prepared_site()
         candidate = self._space.candidate(self._settings(settings))
+        unpaid = {}
         if rejection := self._space.rejection(candidate):
             record = invalid_record(rejection)
         elif earlier := self._answer(trial.study, candidate):
-            record = earlier
+            record = replace(earlier, job_id=None)
+            unpaid = {"steps_run": 0, "gpu_hours": 0.0, "reason": "answered by an earlier trial"}
         else:
-            record = self._measure(site, candidate)
-        attributes = record.attributes() | {"meaning": self._fingerprint}
-        if not rejection and earlier:
-            attributes |= {
-                "steps_run": 0,
-                "gpu_hours": 0.0,
-                "reason": "answered by an earlier trial",
-            }
-            attributes.pop("job_id", None)
+            trials = Trials(self._space, site, self._ledger)  # one for each of Optuna's threads
+            with trials.monitor:
+                record = trials.measure(candidate)
+        attributes = record.attributes() | unpaid | {"fingerprint": self._fingerprint}
         for name, value in attributes.items():
             trial.set_user_attr(name, value)
         if record.outcome == Outcome.OK:
@@ -89,14 +83,16 @@ class Runner:
             raise optuna.TrialPruned(record.reason)
         raise StudyError(f"{record.reason}\n{record.advice}\nLog: {record.log}")
 
-    def _prepared_site(self, study: optuna.Study) -> Site:
+    def _prepared_site(self) -> Site:
         if self._site is None:
-            self._spec, self._fingerprint = _as_begun(self._spec, study)
-            site = Site(self._spec)
-            with self._monitor(site) as monitor:
-                Preparation(site, monitor, self._jobs).run()
+            spec, site = self._spec, Site(self._spec)
+            placement = placement_of(spec.cluster.model_dump())
+            self._fingerprint = digest([fingerprint_of(self._space, site, []), placement])
+            trials = Trials(self._space, site, self._ledger)
+            with trials.monitor:
+                trials.preparation.run()
+            self._space = build_space(spec, description=trials.study.state.description)
             self._site = site
-            self._space = build_space(self._spec, description=self._jobs.state.description)
         return self._site
 
     def _settings(self, given: dict[str, Any]) -> Settings:
@@ -108,52 +104,18 @@ class Runner:
                 settings[knob.name] = knob.parse(value)
             except ValueError as error:
                 raise InputError(f"{name}: {error}") from None
-        if (nodes := settings.get("nodes", 1)) not in range(self._spec.cluster.nodes + 1):
-            raise InputError(
-                f"nodes: {nodes} is above cluster.nodes, {self._spec.cluster.nodes}. Lower it."
-            )
+        nodes, most = settings.get("nodes", 1), self._spec.cluster.nodes
+        if nodes not in range(most + 1):
+            raise InputError(f"nodes: {nodes} is above cluster.nodes, {most}. Lower it.")
         return Settings(settings)
 
     def _answer(self, study: optuna.Study, candidate: Candidate) -> Record | None:
         """From this runner's own jobs, or from those that an earlier one left in the study."""
         trials = study.get_trials(deepcopy=False)
-        alike = [Record.of(t) for t in trials if t.user_attrs.get("meaning") == self._fingerprint]
-        for record in (*self._jobs.records, *alike):
-            has_answer = (record.job_id and record.step_time_s) or (
-                record.blame == Blame.SETTINGS and not record.is_unproved
-            )
-            if has_answer and record.resolved == candidate.resolved:
+        alike = [t for t in trials if t.user_attrs.get("fingerprint") == self._fingerprint]
+        for record in (*self._ledger.study.records, *map(Record.of, alike)):
+            is_measured = record.job_id and record.step_time_s
+            is_proved_bad = record.blame == Blame.SETTINGS and not record.is_unproved
+            if record.resolved == candidate.resolved and (is_measured or is_proved_bad):
                 return record
         return None
-
-    def _measure(self, site: Site, candidate: Candidate) -> Record:
-        jobs = self._jobs
-        for _ in range(self._spec.cluster.max_retries + 1):
-            record = planned(candidate)
-            with self._lock:
-                record = dataclasses.replace(record, number=len(jobs.records))
-                jobs.records.append(record)
-            with self._monitor(site) as monitor:
-                watch = monitor.run(trial_job(self._spec, jobs, record, candidate))
-            record = jobs.records[record.number] = weighed(
-                concluded(record, watch, self._spec), jobs.records
-            )
-            if record.blame != Blame.CLUSTER:
-                break
-        return record
-
-    def _monitor(self, site: Site) -> Monitor:
-        return Monitor(self._spec, launcher_for(site, self._space))
-
-
-def _as_begun(spec: Spec, study: optuna.Study) -> tuple[Spec, str]:
-    """The spec to run, and a digest that its results share. Version 0.1's trials keep theirs."""
-
-    def fingerprint(spec: Spec) -> dict[str, Any]:
-        return fingerprint_of(build_space(spec), Site(spec), [])
-
-    if known := {trial.user_attrs.get("meaning") for trial in study.get_trials(False)} - {None}:
-        plain = spec.with_plain_defaults()
-        if (old := digest(fingerprint(plain))) in known:
-            return plain, old
-    return spec, digest([fingerprint(spec), placement_of(spec.cluster.model_dump())])

@@ -59,12 +59,8 @@ def _labels(launch: TrialLaunch, seeds: list[int], new: str) -> dict[int, str]:
     launcher, labels, lacks_jobs = launch.monitor.launcher, {}, False
     for seed in seeds:
         claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
-        if (
-            claim
-            and claim.plan == _plan(launch)
-            and launcher.queues_jobs
-            and _writers(launch, seed)
-        ):
+        is_same_run = claim is not None and claim.plan == _plan(launch)
+        if claim and is_same_run and launcher.queues_jobs and _writers(launch, seed):
             last = _chain(launch, claim.label, seed)[-1]
             labels[seed] = claim.label
             lacks_jobs |= not launch.monitor.retry.until_done(partial(launcher.find, last))
@@ -80,9 +76,9 @@ def _labels(launch: TrialLaunch, seeds: list[int], new: str) -> dict[int, str]:
 def _writers(launch: TrialLaunch, seed: int) -> list[str]:
     """The ids of the jobs that write this seed's checkpoints, or wait to."""
     claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
-    # A chain that an earlier release queued made no claim, and has no label in its names.
-    jobs = claim.jobs if claim else _chain(launch, "", seed)
-    return launch.monitor.retry.until_done(partial(launch.monitor.launcher.active, jobs))
+    if not claim:
+        return []
+    return launch.monitor.retry.until_done(partial(launch.monitor.launcher.active, claim.jobs))
 
 
 def _refuse_writers(launch: TrialLaunch, seed: int) -> None:
@@ -118,9 +114,8 @@ def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
     while len(seeds) < wanted:
         seeds = list(dict.fromkeys([*seeds, secrets.randbelow(2**30) + 1]))
     if record:
-        Host().write(
-            str(folder), {file.name: json.dumps(seeds[: max(wanted, len(recorded))]).encode()}
-        )
+        kept = seeds[: max(wanted, len(recorded))]
+        Host().write(str(folder), {file.name: json.dumps(kept).encode()})
     return seeds[:wanted]
 
 
@@ -136,9 +131,8 @@ def _chain(launch: TrialLaunch, label: str, seed: int) -> list[Job]:
         # The rest of the limit is for the container's start, before the worker's clock runs.
         max_time_s=limit_s and limit_s - min(limit_s // 2, 900),
     )
-    suffix = label and f"-{label}"
     job_names = [
-        spec.job_name(f"train-{launch.number}-{seed}-{index}{suffix}")
+        spec.job_name(f"train-{launch.number}-{seed}-{index}-{label}")
         for index in range(1, plan.jobs + 1)
     ]
     return [
@@ -149,7 +143,7 @@ def _chain(launch: TrialLaunch, label: str, seed: int) -> list[Job]:
             action=Action.TRAIN,
             prelude=(guard(training.checkpoint_folder, label),),
             link=Link(plan.retries, followers=tuple(job_names[index:])),
-            prepared=launch.prepared,
+            prepared=launch.state.prepared,
             seed=seed,
             train=training,
             time_limit_s=limit_s,

@@ -1,20 +1,20 @@
 """A stored trial's settings, made ready to run outside the study: to train, or to profile."""
 
-import dataclasses
 import logging
-import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.frameworks.worker.job import Action
-from nemo_tune.launch import Site, launcher_for
+from nemo_tune.launch import Site
 from nemo_tune.run.monitor import Monitor
-from nemo_tune.run.preparation import Preparation, require_inputs
-from nemo_tune.run.study import require_secrets
+from nemo_tune.run.preparation import require_inputs
+from nemo_tune.run.side import side_trials
+from nemo_tune.run.trials import Trials
+from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
-from nemo_tune.storage import Record, StoredStudy, read_study
+from nemo_tune.storage import Ledger, Record, StoredStudy, StudyState, read_study
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +23,10 @@ logger = logging.getLogger(__name__)
 class TrialLaunch:
     number: int
     candidate: Candidate
-    prepared: dict[str, str]
+    space: Space
     site: Site
-    monitor: Monitor
+    state: StudyState  # with the folders that are prepared for it
+    monitor: Monitor  # for jobs that no later command adopts
 
 
 def record_numbered(study: StoredStudy, number: int) -> Record:
@@ -40,7 +41,7 @@ def trial_launch(spec: Spec, number: int | None, *, dry_run: bool = False) -> Tr
         fix = "For a command, `nemo-tune export --format overrides` prints the winner's."
         raise spec.error(("workload",), f"only a recipe that really runs can be launched so. {fix}")
     study = read_study(spec)
-    spec = study.as_begun(spec)
+    spec = study.resumed(spec)
     if number is None:
         if not study.winner:
             raise StudyError("The study has no winner. Run `nemo-tune optimize`, or give --trial.")
@@ -49,22 +50,19 @@ def trial_launch(spec: Spec, number: int | None, *, dry_run: bool = False) -> Tr
     space = build_space(spec, description=study.state.description)
     candidate = space.candidate(record.settings)
     if rejection := space.rejection(candidate):
-        raise InputError(
-            f"Trial {record.number} is not valid: {rejection.message}. Choose another."
-        )
+        raise InputError(f"Trial {number} is not valid: {rejection.message}. Choose another.")
     if record.gpus and record.gpus != candidate.gpus:
         logger.warning(
             f"Trial {record.number} ran on {record.gpus} GPUs, and this run has {candidate.gpus}. "
             "Other settings may be faster here."
         )
     site = Site(spec, connect=not dry_run)
-    monitor = Monitor(spec, launcher_for(site, space))
+    state = StudyState(description=study.state.description)
     if dry_run:
-        return TrialLaunch(record.number, candidate, site.prepared_folders(), site, monitor)
-    require_secrets(spec)
-    require_inputs(site)
-    # A study of its own, so that its jobs' names are not those of a driver that may be running.
-    state = dataclasses.replace(study.state, uid=secrets.token_hex(3))
-    with monitor:
-        Preparation(site, monitor, scratch := StoredStudy(study.name, state, [])).run()
-    return TrialLaunch(record.number, candidate, scratch.state.prepared, site, monitor)
+        state = replace(state, prepared=site.prepared_folders())
+        trials = Trials(space, site, Ledger(StoredStudy(spec.name, state, [])))
+    else:
+        require_inputs(site)
+        with side_trials(space, site, "preparation", known=state) as trials:
+            trials.preparation.run()
+    return TrialLaunch(record.number, candidate, space, site, trials.study.state, trials.monitor)

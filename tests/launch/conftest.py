@@ -12,11 +12,11 @@ from tests.studies import SLURM, lacking, until
 class Jobs:
     """A launcher as a driver uses it, for a study whose command is some bash."""
 
-    def __init__(self, folder, script="sleep 600", plain=False, **cluster):
+    def __init__(self, folder, script="sleep 600", **cluster):
         cluster = SLURM | {"gpus_per_node": 1} | cluster
         workload = {"command": ["bash", "-c", script]}
         spec = read({"name": "t", "workload": workload, "cluster": cluster, "output": folder})
-        space = build_space(spec.with_plain_defaults() if plain else spec)
+        space = build_space(spec)
         self.site, self.launcher = (site := Site(space.spec)), launcher_for(site, space, "uid")
         self.job = Job("t-0", "trials/0", space.valid[0])
         self.folder = folder / self.job.folder

@@ -90,7 +90,7 @@ def script_of(jobs):
     return (jobs.folder / "job.sbatch").read_text()
 
 
-def test_the_user_or_a_plain_study_has_the_last_word_on_the_flags(new_jobs, slurm):
+def test_the_user_has_the_last_word_on_the_flags():
     def flags(workload, srun=()):
         return container_flags(read({"workload": workload, "cluster": {"srun": srun}}))
 
@@ -98,9 +98,6 @@ def test_the_user_or_a_plain_study_has_the_last_word_on_the_flags(new_jobs, slur
     assert flags(recipe) == ["--container-writable", "--no-container-mount-home"]
     assert flags(recipe, "--container-mount-home") == ["--container-writable"]
     assert flags({"command": "train.sh"}) == ["--container-writable"]
-    plain = new_jobs(image=IMAGE, gpu="gb200", nodes=2, plain=True)
-    assert not re.search("writable|mount-home|segment", script_of(plain))
-    assert not plain.site.image.needs_import()
 
 
 @pytest.mark.parametrize(

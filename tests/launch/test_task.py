@@ -52,7 +52,6 @@ def test_a_recipe_is_bound_by_default_and_a_command_is_not():
 
     recipe = {"recipe": "llama3_8b"}
     assert binds_to_numa(spec(recipe))
-    assert not binds_to_numa(spec(recipe).with_plain_defaults())
     assert not binds_to_numa(spec(recipe, numa_binding=False))
     assert not binds_to_numa(spec(recipe, gpu="cpu"))
     assert not binds_to_numa(spec({"command": "true"}))

@@ -120,7 +120,7 @@ def _gpus_per_node(site: Site, job: Job, policy: Policy) -> int | None:
 def _segment(site: Site, job: Job) -> int | None:
     """Where NVLink spans a rack: the job's nodes come in equal groups, each within one rack."""
     cluster = site.spec.cluster
-    if not (site.spec.expert_defaults and cluster.gpu and cluster.gpu.link_domain):
+    if not (cluster.gpu and cluster.gpu.link_domain):
         return None
     rack = cluster.gpu.link_domain // cluster.gpus_per_node
     return max((size for size in range(2, rack + 1) if job.nodes % size == 0), default=None)

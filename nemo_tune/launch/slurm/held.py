@@ -247,7 +247,7 @@ class HeldLauncher(Launcher):
         """With a name, the container is unpacked once on each node, and later steps reuse it."""
         spec = self._site.spec
         is_named = any(word.startswith("--container-name") for word in spec.cluster.srun)
-        if not (spec.cluster.image and spec.expert_defaults) or is_named:
+        if not spec.cluster.image or is_named:
             return None
         return f"nemo-tune-{digest(spec.cluster.image)}-{allocation}"
 

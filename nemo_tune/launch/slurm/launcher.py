@@ -23,6 +23,7 @@ _RANKS = (
     "export GROUP_RANK=$SLURM_NODEID NODE_RANK=$SLURM_NODEID",
 )
 _INVALID_ACCOUNT_GRACE_S = 120
+_MADE_BY_JOBS = ("nemo_home", "index_folder", "checkpoint_folder")
 # The lock makes a new driver wait for a submission that a killed one left under way.
 ENTER_FOLDER = "cd {folder} 2>/dev/null || exit 0\nexec 9>>lock; flock 9 2>/dev/null"
 # Only active jobs are asked for, since Slurm lists one that it refused as having failed.
@@ -96,19 +97,17 @@ class SlurmLauncher(Launcher):
             return self.submit(dataclasses.replace(job, avoid=worse_half), setup)
         raise error
 
-    def write(self, job: Job, script: bytes | None = None) -> None:
-        script = script or batch_script(self.site, job, self.policy)
-        self.site.write(job, task_files(self.site, job, _RANKS) | {"job.sbatch": script})
+    def write(self, job: Job) -> None:
+        script = {"job.sbatch": batch_script(self.site, job, self.policy)}
+        self.site.write(job, script | task_files(self.site, job, _RANKS))
 
     def write_for_submission(self, job: Job, script: bytes) -> None:
-        self.write(job, script)
-        if self.site.spec.cluster.image:  # a container cannot mount a folder that is not there yet
-            made_by_jobs = ("nemo_home", "index_folder", "checkpoint_folder")
-            paths = [
-                p for p, key in mounted_paths(self.site, job).items() if key[-1] in made_by_jobs
-            ]
-            if paths:
-                self.client.run(f"mkdir -p {join(paths)}")
+        """What the job runs is written once. Only what it asks of Slurm may change."""
+        files = {} if self.site.is_written(job) else task_files(self.site, job, _RANKS)
+        self.site.write(job, {"job.sbatch": script, **files})
+        mounted = mounted_paths(self.site, job) if self.site.spec.cluster.image else {}
+        if paths := [path for path, key in mounted.items() if key[-1] in _MADE_BY_JOBS]:
+            self.client.run(f"mkdir -p {join(paths)}")  # a container cannot mount what is not there
 
     def find(self, job: Job) -> str | None:
         """The queue also knows a job whose folder was deleted, or that another user submitted."""

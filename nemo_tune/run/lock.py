@@ -8,17 +8,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-import psutil
 
 from nemo_tune.errors import InputError
 from nemo_tune.spec import Spec
-
-RENEW_S = 20
-EXPIRY_S = 300  # only a driver on another host is judged by the clock
-
-Lease = dict[str, Any]
+from nemo_tune.storage.lease import Lease, is_live, own_lease
 
 
 class Taken(InputError):
@@ -28,29 +21,6 @@ class Taken(InputError):
 def driver_file(spec: Spec, kind: str) -> Path:
     """The lock, stop request, progress or log of the study's driver."""
     return spec.output_folder / f"{spec.slug}.{kind}"
-
-
-def own_lease() -> Lease:
-    process = psutil.Process()
-    return {
-        "host": socket.gethostname(),
-        "pid": process.pid,
-        "born": _born(process),
-        "renewed": time.time(),
-    }
-
-
-def is_live(lease: Lease | None) -> bool:
-    if not lease:
-        return False
-    if lease["host"] != socket.gethostname():
-        return bool(time.time() - lease["renewed"] < EXPIRY_S)
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(lease["pid"])
-        return (
-            process.status() != psutil.STATUS_ZOMBIE and abs(_born(process) - lease["born"]) < 0.5
-        )
-    return False
 
 
 def refuse_if_taken(spec: Spec, lease: Lease | None) -> None:
@@ -87,11 +57,6 @@ def _lock(descriptor: int) -> bool:
     except OSError as error:  # some cluster file systems have no locks; the lease remains
         return not isinstance(error, BlockingIOError)
     return True
-
-
-def _born(process: psutil.Process) -> float:
-    """Counted from the boot, so that setting the clock does not change it."""
-    return float(process.create_time() - psutil.boot_time())
 
 
 def _taken(spec: Spec, lease: Lease) -> Taken:

@@ -1,0 +1,116 @@
+"""A study of format 1 → format 2, as plain attributes. No other code knows format 1.
+
+Release 0.1 stored it without `expert_defaults`, and its jobs had none of NVIDIA's switches.
+"""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nemo_tune.errors import InputError
+from nemo_tune.frameworks import framework_of
+from nemo_tune.spec import Spec
+from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.study import SearchOptions
+from nemo_tune.storage.study import placement_of, spec_as_run
+
+Attributes = dict[str, Any]
+
+# Its `nvidia` was all that NVIDIA's benchmarks set, numerics included.
+SWITCH_WORDS = {"nvidia": "benchmark"}
+_RENAMED = {"meaning": "fingerprint", "forgiven": "retryable", "circumstances": "retry_key"}
+_OWN_ENDING = re.compile(r"All [\d,]+ valid|The only valid|The budget|No other candidate")
+# Release 0.1 left variables with such names out of the fingerprint.
+_UNRECORDED = re.compile(r"DEBUG|TOKEN|SECRET|PASSW|CREDENTIAL|KEY", re.IGNORECASE)
+# The default space of release 0.1, and of a CPU.
+_LAYOUT_SPACE = (
+    *("tp", "pp", "cp", "vp", "ep", "micro_batch_size"),
+    *("sequence_parallel", "recompute", "precision"),
+)
+
+
+def upgraded(
+    study: Attributes, trials: Sequence[Attributes], env: Mapping[str, str]
+) -> tuple[Attributes, list[Attributes]]:
+    """`env` is the study file's public `cluster.env`, of which release 0.1 stored only a part."""
+    study = {_RENAMED.get(name, name): copy.deepcopy(value) for name, value in study.items()}
+    trials = copy.deepcopy(list(trials))
+    is_first_release = not study.pop("expert_defaults", False)
+    study["format_version"] = 2
+    for name in ("findings", "doubts"):
+        study[name] = [{"kind": "sentence", "facts": {"text": s}} for s in study.get(name, ())]
+    if not study.get("spec"):  # it was made, and never run
+        return study, trials
+
+    cluster = study["spec"]["cluster"]
+    study["spec"]["search"] = SearchOptions().model_dump(mode="json") | study["spec"]["search"]
+    study["placements"] = study.get("placements") or [{"since": 0, "where": placement_of(cluster)}]
+    study["is_finished"] = _is_finished(study, trials)
+    if is_first_release:
+        _mend_env(study, env)
+    jobs = [trial for trial in trials if "details" in trial]
+    if jobs and not cluster["table"]:
+        for job in jobs:
+            _name_switches(job)
+        study |= _beginning(study["spec"], jobs, is_first_release)
+        with suppress(InputError):  # a workload that cannot be read here cannot be exported either
+            _add_variables(spec_as_run(study["spec"]), jobs, is_first_release)
+    return study, trials
+
+
+def _is_finished(study: Attributes, trials: Sequence[Attributes]) -> bool:
+    """Whether the release that stored it would have launched nothing more."""
+    outcomes = {trial.get("outcome", "waiting") for trial in trials}
+    last_trials = {str(trial.get("settings")): number for number, trial in enumerate(trials)}
+    awaits_retry = set(study.get("retryable", ())) & set(last_trials.values())
+    has_work = awaits_retry or outcomes & {"running", "waiting"}
+    return bool(_OWN_ENDING.match(study.get("ending", "")) and "ok" in outcomes and not has_work)
+
+
+def _mend_env(study: Attributes, env: Mapping[str, str]) -> None:
+    """Today's rule for secrets looks at values too, and every other variable is fingerprinted."""
+    cluster, fingerprint = study["spec"]["cluster"], study.get("fingerprint", {})
+    unrecorded = {name: value for name, value in env.items() if _UNRECORDED.search(name)}
+    known = unrecorded | cluster["env"]
+    cluster["env"] = {name: value for name, value in known.items() if not is_secret(name, value)}
+    study["fingerprint"] = {
+        **{key: value for key, value in fingerprint.items() if not key.startswith("cluster.env.")},
+        **{f"cluster.env.{name}": value for name, value in cluster["env"].items()},
+    }
+
+
+def _beginning(spec: Attributes, jobs: Sequence[Attributes], is_first_release: bool) -> Attributes:
+    """What its study file left unsaid, or said in a word that now means something else."""
+    space, gpu = spec["space"], spec["cluster"]["gpu"] or {}
+    sections = [space or {}, *spec["search"]["start_with"]]
+    named = [str(section.get("switches")).lower() for section in sections]
+    has_layout_space = space is None and (is_first_release or gpu.get("name") == "cpu")
+    has_nvidias = "nvidia" in named[0] or (space is None and not has_layout_space)
+    is_command = spec["workload"]["command"] and spec["workload"].get("framework") != "megatron"
+    swept = {knob: "auto" for knob in _LAYOUT_SPACE if any(knob in j["settings"] for j in jobs)}
+    starts = [job["settings"] for job in jobs if job["details"].get("role") == "recommended"]
+    return {
+        "kept_settings": {"switches": "benchmark" if has_nvidias else "recipe"},
+        "kept_space": swept if has_layout_space and not is_command else None,
+        "kept_starts": [] if has_nvidias else starts[:1],  # `recipe` no longer proposes NVIDIA's
+        "switch_words": SWITCH_WORDS if any("nvidia" in word for word in named) else {},
+    }
+
+
+def _name_switches(job: Attributes) -> None:
+    if job["settings"].get("switches") == "nvidia":
+        job["settings"]["switches"] = "benchmark"
+
+
+def _add_variables(spec: Spec, jobs: Sequence[Attributes], is_first_release: bool) -> None:
+    framework = framework_of(spec)
+    for job in (job for job in jobs if job["outcome"] != "invalid"):
+        resolved = job["details"]["resolved"]
+        variables = framework.environment(resolved, spec.cluster.gpu)
+        if is_first_release:  # it set only what the overlap of TP's and CP's traffic needs
+            is_split = resolved.get("tp", 1) * resolved.get("cp", 1) > 1
+            needed = {"CUDA_DEVICE_MAX_CONNECTIONS"} if is_split else set()
+            variables = {name: variables[name] for name in needed & variables.keys()}
+        job["details"]["variables"] = {n: spec.cluster.env.get(n, v) for n, v in variables.items()}
