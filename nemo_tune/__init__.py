@@ -32,7 +32,7 @@ __all__ = [
 
 _MODULES = {
     "GuidedSampler": "search.sampler",
-    "Result": "driver.objective",
+    "Result": "run.objective",
     "Runner": "tasks.runner",
     "Spec": "spec",
 }
