@@ -114,11 +114,11 @@ def plan(spec: Spec) -> pd.DataFrame:
     """
     space = known_space(spec)
     space.require_candidates()
-    frame = pd.DataFrame(
-        planned.settings() | {name: figures[name] for name in _PLAN_FIGURES}
-        for planned in ranked_candidates(space)
-        for figures in [planned.figures()]
-    )
+    rows = []
+    for planned in ranked_candidates(space):
+        figures = planned.figures()
+        rows.append(planned.settings() | {name: figures[name] for name in _PLAN_FIGURES})
+    frame = pd.DataFrame(rows)
     frame.attrs["rejected"] = dict(space.rejected)
     return frame
 

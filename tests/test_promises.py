@@ -1,76 +1,162 @@
-"""The two promises, held against each release as git has it: its manual, studies and code."""
+"""The two promises, held against the releases as git has them: their studies, and the manual."""
 
 import json
 import os
 import subprocess
 import sys
+from functools import cache
 
+import optuna
 import pytest
 
 import nemo_tune
-from tests.manual import JOB_PYTHON, blocks, load_blocks, pages_in, run_blocks
-from tests.studies import NEMO_TUNE, ROOT, lacking, until
+from nemo_tune.cli import main
+from nemo_tune.storage import read_study
+from tests import servers
+from tests.manual import blocks, load_blocks, pages_in, run_blocks
+from tests.studies import ROOT, Study, lacking, until
+from tests.studies import nemo_tune as run
 
-RELEASES = ["f8d55f7"]
-PAGES_TO_RUN = [
-    "README",
-    "cloudai",
-    "cluster",
-    "python",
-    "results",
-    "search",
-    "study-file",
-    "training",
-]
+pytestmark = pytest.mark.slow
 
+FIRST, LAST = RELEASES = ["f8d55f7", "d586b1c"]
+# tests/test_docs.py runs today's pages, which have much the same commands.
+PAGES = ["README", "python", "results", "search", "study-file", "compare"]
+RARE_PAGES = ["cloudai", "cluster", "megatron-lm", "training"]
 
-@pytest.fixture(scope="session", params=RELEASES)
-def release(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", request.param], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        lacking(f"this copy lacks the commit {request.param}. Use a full clone")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
-def as_released(release):
-    """Options for a process that runs the release's own code."""
-    return {"cwd": release, "env": os.environ | {"PYTHONPATH": str(release)}}
-
-
-@pytest.mark.parametrize("name", PAGES_TO_RUN)
-def test_its_commands_and_programs_still_run(release, name, request):
-    pages = {page.stem: page for page in pages_in(release) if blocks(page, "sh", "python")}
-    assert pages.keys() <= set(PAGES_TO_RUN)
-    run_blocks(pages[name], release, request)
-
-
-def test_its_manuals_study_files_are_still_valid(release, request, tmp_path):
-    (pages := tmp_path / "pages.md").write_text("".join(p.read_text() for p in pages_in(release)))
-    load_blocks(pages, release, request)
+# In place of a Python with NeMo. The more of tp, the slower.
+JOB_PYTHON = """#!/bin/bash
+tp=$(grep -m1 '"tp":' "$2" | tr -dc 0-9)
+for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 1.$tp"; done"""
+# Each study's space, and the switches that it stands for in each release that takes it.
+SPACES = {
+    "default": (None, {FIRST: "recipe", LAST: "benchmark"}),
+    "explicit": (
+        {"tp": [2, 4], "model.config.recompute_modules": ["mlp"]},
+        {FIRST: "recipe", LAST: "recipe"},
+    ),
+    "nvidia": ({"switches": "nvidia", "tp": [2, 4], "precision": "fp8"}, {LAST: "benchmark"}),
+}
+FINISH = """
+import json, sys, nemo_tune
+from nemo_tune.cli import main
+for file in sys.argv[1:]:
+    study = nemo_tune.optimize(nemo_tune.load(file))
+    with open(f"{file}.then", "w") as then:
+        sys.stdout = then
+        main(["status", file, "--json"])
+        print(nemo_tune.results(study).to_json(orient="records"))
+"""
 
 
-def test_its_studies_still_hold_every_candidate_that_they_held(release, monkeypatch):
-    files = sorted(map(str, release.glob("studies/**/*.yaml")))
-    files = [file for file in files if "/clusters/" not in file]
-    program = (
-        "import json, sys, nemo_tune as n; "
-        "print(json.dumps([n.plan(n.load(f)).to_json(orient='records') for f in sys.argv[1:]]))"
-    )
-    command = [sys.executable, "-c", program, *files]
-    then = subprocess.run(command, capture_output=True, check=True, **as_released(release)).stdout
-    for file, text in zip(files, json.loads(then), strict=True):
-        before = json.loads(text)
-        knobs = [name for name in before[0] if name not in ("step_time_s", "memory_gb", "fits")]
-        now = json.loads(nemo_tune.plan(nemo_tune.load(file)).to_json(orient="records"))
-        held = {tuple(row.get(knob) for knob in knobs) for row in now}
-        assert held >= {tuple(row[knob] for knob in knobs) for row in before}, file
+@pytest.fixture(scope="session")
+def code_of(tmp_path_factory):
+    @cache
+    def unpack(release):
+        folder = tmp_path_factory.mktemp(release)
+        archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            lacking(f"this copy lacks the commit {release}. Use a full clone")
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        return folder
+
+    return unpack
 
 
-def test_a_job_that_it_left_running_is_adopted(release, new_study):
-    study = new_study(trainer={"pace": 0.05})
-    driver = study.start(**as_released(release))
+def as_released(code):
+    """Options for a process that runs a release's own code."""
+    return {"cwd": code, "env": os.environ | {"PYTHONPATH": str(code)}}
+
+
+@pytest.fixture(scope="session")
+def postgres_url(start_server):
+    return start_server(servers.postgres("password"))[0].format("password")
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def storage(request):
+    return request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
+
+
+@pytest.mark.parametrize("name", [*PAGES, *map(servers.rare, RARE_PAGES)])
+def test_the_last_manuals_commands_and_programs_still_run(code_of, name, request):
+    pages = {page.stem: page for page in pages_in(code_of(LAST)) if blocks(page, "sh", "python")}
+    assert pages.keys() == {*PAGES, *RARE_PAGES}
+    run_blocks(pages[name], code_of(LAST), request)
+
+
+def test_the_last_manuals_study_files_are_still_valid(code_of, request, tmp_path):
+    pages = tmp_path / "pages.md"
+    pages.write_text("".join(page.read_text() for page in pages_in(code_of(LAST))))
+    load_blocks(pages, code_of(LAST), request)
+
+
+def finished_studies(release, code, storage, folder):
+    (python := folder / "python").write_text(JOB_PYTHON)
+    python.chmod(0o755)
+    env = {"NCCL_DEBUG": "INFO", "MAX_TOKEN_LEN": "8"}  # the first release stored these otherwise
+    studies = {}
+    for name, (space, switches) in SPACES.items():
+        if release in switches:
+            (folder / name).mkdir()
+            studies[name] = Study(
+                folder / name,
+                name=f"{release}-{name}",
+                storage=storage,
+                workload={"recipe": "llama3_8b"},
+                space=space,
+                cluster={"gpu": "h100", "python": str(python), "env": env},
+                search={
+                    "sampler": "guided",
+                    "confirm": None if release == LAST else 0,
+                    "budget": {"trials": 3},
+                },
+            )
+    files = [study.file for study in studies.values()]
+    subprocess.run([sys.executable, "-c", FINISH, *files], check=True, **as_released(code))
+    return studies
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
+    release, code_of, storage, tmp_path, capsys
+):
+    for name, study in finished_studies(release, code_of(release), storage, tmp_path).items():
+        spec, switches = study.spec, SPACES[name][1][release]
+        status, rows = map(json.loads, (study.folder / "study.yaml.then").read_text().splitlines())
+        folders = sorted(spec.output_folder.glob("trials/*"))
+
+        now = json.loads(nemo_tune.results(nemo_tune.optimize(spec)).to_json(orient="records"))
+        assert sorted(spec.output_folder.glob("trials/*")) == folders
+        for row, then in zip(now, rows, strict=True):
+            assert all(row[k] == then[k] for k in ("outcome", "step_time_s", "gpu_hours", "tp"))
+        capsys.readouterr()
+        assert main(["status", str(study.file), "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["winner"]["trial"] == status["winner"]["trial"]
+        for trial in optuna.load_study(study_name=spec.name, storage=spec.storage_url).trials:
+            assert trial.params.get("switches") == trial.user_attrs["settings"].get("switches")
+
+        before = read_study(spec)
+        for record in (record for record in before.records if record.is_launched):
+            task = (spec.output_folder / record.log).with_name("task.sh").read_text()
+            assert all(f"{key}={value}\n" in task for key, value in record.variables.items())
+            assert ("NCCL_NVLS_ENABLE" in task) == ("NCCL_NVLS_ENABLE" in record.variables)
+        if storage:
+            continue
+
+        study.edit(search={"sampler": "random", "budget": {"trials": 4}})
+        after = study.run()
+        assert after.records[: len(before.records)] == before.records and not after.state.outside
+        measured = {record.resolved for record in before.records if record.is_launched}
+        for record in after.records[len(before.records) :]:
+            assert record.settings.get("switches", "recipe") == switches or not record.is_launched
+            assert record.resolved not in measured or record.role in ("confirm", "recheck")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_job_that_it_left_running_is_adopted(release, code_of, storage, new_study):
+    study = new_study(name=f"{release}-running", storage=storage, trainer={"pace": 0.03})
+    driver = study.start(**as_released(code_of(release)))
     until(study.launches)
     driver.kill()
     driver.wait()
@@ -78,51 +164,13 @@ def test_a_job_that_it_left_running_is_adopted(release, new_study):
     assert study.launched() == [1, 2]
 
 
-@pytest.mark.parametrize(
-    "space",
-    [None, {"tp": [2, 4], "recompute": "selective", "model.config.recompute_modules": ["mlp"]}],
-    ids=["the default space", "a dotted path"],
-)
-def test_its_recipe_study_goes_on_as_it_began(release, new_study, tmp_path, space):
-    (python := tmp_path / "python").write_text(f"#!/bin/bash\n{JOB_PYTHON}")
-    python.chmod(0o755)
-    study = new_study(
-        workload={"recipe": "llama3_8b"},
-        space=space,
-        cluster={"gpu": "h100", "gpus_per_node": 4, "python": str(python)},
-        search={"budget": {"trials": 2}},
-    )
-
-    def jobs(**options):
-        """Each job's settings and variables, after a run with a budget of four."""
-        words = ["optimize", study.file, "--set=search.budget.trials=4"]
-        subprocess.run([*NEMO_TUNE, *words], check=True, capture_output=True, **options)
-        return [
-            (
-                json.loads((folder / "job.json").read_text())["settings"],
-                [line for line in (folder / "task.sh").read_text().split("\n") if "export" in line],
-            )
-            for folder in sorted(study.output.glob("trials/*"))
-        ]
-
-    assert study.cli("optimize", **as_released(release)).returncode == 0
-    study.output.rename(begun := tmp_path / "begun")
-    wholly_released = jobs(**as_released(release))
-    study.output.rename(tmp_path / "released")
-    begun.rename(study.output)
-    before = study.records()
-    assert jobs() == wholly_released
-    assert study.records()[: len(before)] == before
-
-
-def test_what_its_runner_measured_is_not_launched_again(release, new_study):
-    study = new_study(cluster={"env": {"NCCL_DEBUG": "INFO"}})
-    program = f"""
-import nemo_tune, optuna
-runner = nemo_tune.Runner(nemo_tune.load("{study.file}"))
-url = "sqlite:///{study.folder}/own.db"
-own = optuna.create_study(storage=url, study_name="a", load_if_exists=1)
-own.optimize(lambda trial: runner.run(trial, tp=2).step_time_s, n_trials=1)"""
-    for options in (as_released(release), {}):
-        subprocess.run([sys.executable, "-c", program], check=True, **options)
-    assert study.launched() == [2]
+def test_its_driver_is_seen_and_stopped_before_the_study_is_migrated(code_of, new_study):
+    study = new_study(trainer={"pace": 1})
+    driver = study.start(**as_released(code_of(LAST)))
+    until(study.launches)
+    assert "is running" in run("status", study.file).stdout
+    assert not list(study.output.glob("study.db.format-1-*"))
+    assert main(["stop", str(study.file)]) == 0
+    driver.wait()
+    assert [record.outcome for record in study.records()] == ["cancelled"]
+    assert list(study.output.glob("study.db.format-1-*"))

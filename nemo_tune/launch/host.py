@@ -49,9 +49,8 @@ class Host:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE):
                 raise Unavailable(f"{folder} cannot be written ({error.strerror})") from None
-            raise InputError(
-                f"{folder} cannot be written: {error.strerror}. Change output."
-            ) from None
+            problem = f"{folder} cannot be written: {error.strerror}. Change output."
+            raise InputError(problem) from None
 
     def _run(self, script: str, secrets: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
         return _communicate(["bash", "-s"], script, {**os.environ, **secrets})
@@ -75,11 +74,8 @@ class SshHost(Host):
         if b"\ncontrolpath " not in config:
             # Under /tmp, since a socket's path holds only about 100 bytes.
             self._sockets = tempfile.TemporaryDirectory(prefix="nemo-tune-", dir="/tmp")
-            settings += [
-                "ControlMaster=auto",
-                "ControlPersist=30",
-                f"ControlPath={self._sockets.name}/s",
-            ]
+            socket = f"{self._sockets.name}/s"
+            settings += ["ControlMaster=auto", "ControlPersist=30", f"ControlPath={socket}"]
         self._options += [f"-o{setting}" for setting in settings]
 
     def read(self, path: str, offset: int = 0) -> bytes:
@@ -92,11 +88,8 @@ class SshHost(Host):
             path = PurePosixPath(folder, name)
             parent, whole, part = map(shlex.quote, (str(path.parent), str(path), f"{path}.part"))
             text = base64.b64encode(data).decode()
-            lines += [
-                f"mkdir -p {parent}",
-                f"echo '{text}' | base64 -d >{part}",
-                f"mv {part} {whole}",
-            ]
+            lines.append(f"mkdir -p {parent}")
+            lines += [f"echo '{text}' | base64 -d >{part}", f"mv {part} {whole}"]
         status, _, errors = self.run("\n".join(lines))
         if status and ("Permission denied" in errors or "Read-only" in errors):
             raise InputError(f"{self._host}: {errors}. Change cluster.ssh.job_folder.")
@@ -115,9 +108,8 @@ class SshHost(Host):
         _, started, done.stdout = done.stdout.partition(_OUTPUT_STARTS)
         if done.returncode == 255 or not started:
             last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Unavailable(
-                f"SSH to {self._host} failed ({last_line or 'the connection closed'})"
-            )
+            reason = last_line or "the connection closed"
+            raise Unavailable(f"SSH to {self._host} failed ({reason})")
         return done
 
 

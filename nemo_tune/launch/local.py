@@ -79,7 +79,8 @@ class LocalLauncher(Launcher):
             (self._folder(job) / "cancel").touch()
 
     def active(self, jobs: Sequence[Job]) -> list[str]:
-        return [pid for job in jobs if self._is_running(job) and (pid := self.find(job))]
+        running = (job for job in jobs if self._is_running(job))
+        return [pid for pid in map(self.find, running) if pid]
 
     def _status(self, job: Job) -> Status:
         is_running = self._is_running(job)
@@ -89,9 +90,8 @@ class LocalLauncher(Launcher):
             return Status("running", time.time() - began)
         if not ended:
             log = self._folder(job) / LOG
-            return Status(
-                "ended", max(0, log.stat().st_mtime - began) if log.exists() else 0, "lost"
-            )
+            last_written = log.stat().st_mtime if log.exists() else began
+            return Status("ended", max(0, last_written - began), "lost")
         if ended[0].isdigit():
             return Status("ended", float(ended[1]) - began, exit_code=int(ended[0]))
         return Status("ended", float(ended[1]) - began, ended[0])

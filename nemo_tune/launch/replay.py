@@ -100,12 +100,12 @@ def _log_of(row: Row, steps: int) -> list[tuple[float, str]]:
         return [(STARTUP_S, "torch.OutOfMemoryError: CUDA out of memory (replayed)\n")]
     if row.status == "failed" or not row.step_time_s:
         return [(STARTUP_S, f"RuntimeError: the table has a failure for {row.settings}\n")]
-    peak = row.peak_memory_gb and f" | peak_memory_usage: {math.ceil(row.peak_memory_gb * 2**30)}"
-    return [
-        (
-            STARTUP_S + (step + 1 + WARM_UP_STEPS) * row.step_time_s,
-            f"Replayed | global_step: {step}{peak or ''} | train_step_timing in s: {time_s!r}\n"
-            * bool(time_s),
-        )
-        for step, time_s in enumerate(row.step_times[:steps] or [row.step_time_s] * steps)
-    ]
+    peak = ""
+    if row.peak_memory_gb:
+        peak = f" | peak_memory_usage: {math.ceil(row.peak_memory_gb * 2**30)}"
+    lines = []
+    for step, time_s in enumerate(row.step_times[:steps] or [row.step_time_s] * steps):
+        logged_at_s = STARTUP_S + (step + 1 + WARM_UP_STEPS) * row.step_time_s
+        line = f"Replayed | global_step: {step}{peak} | train_step_timing in s: {time_s!r}\n"
+        lines.append((logged_at_s, line if time_s else ""))
+    return lines

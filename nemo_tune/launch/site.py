@@ -78,7 +78,8 @@ class Site:
         return data
 
     def fetch_diff(self, job: Job) -> None:
-        if self._is_mirrored and (diff := self.host.read(f"{self.folder(job)}/config.diff")):
+        diff = self._is_mirrored and self.host.read(f"{self.folder(job)}/config.diff")
+        if diff:
             Host().write(str(self.spec.output_folder / job.folder), {"config.diff": diff})
 
     def missing(self, paths: list[str]) -> list[str]:

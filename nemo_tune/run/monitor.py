@@ -166,7 +166,10 @@ class Monitor:
 
     def _follow(self, watch: Watch, status: Status) -> None:
         log, steps_before = watch.log, watch.log.steps_run
-        while status.state != "queued" and (data := self.launcher.read(watch.job, log.bytes_read)):
+        while status.state != "queued":
+            data = self.launcher.read(watch.job, log.bytes_read)
+            if not data:
+                break
             log.feed(data)
             watch.heard_at_s = status.elapsed_s
             if len(data) < PIECE_BYTES and status.state != "ended":
@@ -176,10 +179,8 @@ class Monitor:
         watch.has_new_steps = log.steps_run > steps_before
         if watch.has_new_steps:
             watch.stepped_at_s = status.elapsed_s
-        if watch.job.candidate:
-            watch.mismatches = self._framework.mismatches(
-                watch.job.candidate.resolved, log.arguments
-            )
+        if candidate := watch.job.candidate:
+            watch.mismatches = self._framework.mismatches(candidate.resolved, log.arguments)
 
     def _verdict(self, watch: Watch) -> Cancellation | None:
         log, job, elapsed_s = watch.log, watch.job, watch.status.elapsed_s
@@ -204,8 +205,9 @@ class Monitor:
             stepless_s = allowed_s
         else:
             elapsed_s -= self.launcher.import_allowance_s(watch.job)
-        if (silent_s := elapsed_s - watch.heard_at_s) > allowed_s:
+        silent_s, idle_s = elapsed_s - watch.heard_at_s, elapsed_s - watch.stepped_at_s
+        if silent_s > allowed_s:
             return Cancellation(CancelKind.SILENCE, f"nothing was logged for {silent_s:.0f} s")
-        if is_timed and (idle_s := elapsed_s - watch.stepped_at_s) > stepless_s:
+        if is_timed and idle_s > stepless_s:
             return Cancellation(CancelKind.SILENCE, f"no new step was logged for {idle_s:.0f} s")
         return None

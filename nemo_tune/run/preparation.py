@@ -85,8 +85,7 @@ class Preparation:
                 self._fill(folder, action)
 
     def import_image(self) -> None:
-        def needs_import() -> bool:
-            return self._monitor.retry.until_done(self._site.image.needs_import)
+        needs_import = partial(self._monitor.retry.until_done, self._site.image.needs_import)
 
         def is_done(watch: Watch) -> bool:
             """With no enroot on the node, or no room for the file, jobs can still fetch it."""

@@ -58,8 +58,8 @@ def progress_of(spec: Spec, study: StoredStudy, running: Mapping[int, Watch]) ->
         else:
             now = (record.job_id, "not watched", None, None)
         jobs.append(JobProgress(record.number, str(record.settings), *now))
-    best = None
-    if winner := study.winner:
+    winner, best = study.winner, None
+    if winner:
         best = f"{winner.step_time_s:.4g} s a step, trial {winner.number}: {winner.settings}"
     return Progress(
         jobs=jobs,

@@ -16,15 +16,8 @@ _ALL_UP_TO = 50
 
 
 def invalid_record(rejection: Rejection) -> Record:
-    candidate = rejection.candidate
-    return Record(
-        -1,
-        candidate.settings,
-        candidate.resolved,
-        Outcome.INVALID,
-        rejection.message,
-        cause=rejection.rule,
-    )
+    settings, resolved = rejection.candidate.settings, rejection.candidate.resolved
+    return Record(-1, settings, resolved, Outcome.INVALID, rejection.message, cause=rejection.rule)
 
 
 class Rejections:
@@ -52,9 +45,8 @@ class Rejections:
         """Trials that Optuna's enqueue_trial has queued, and that cannot run."""
         for waiting in [r for r in self._store.study.records if r.outcome == Outcome.WAITING]:
             try:
-                if not (
-                    rejection := self._space.rejection(self._space.completed(waiting.settings))
-                ):
+                rejection = self._space.rejection(self._space.completed(waiting.settings))
+                if not rejection:
                     continue
                 record = invalid_record(rejection)
             except InputError as error:

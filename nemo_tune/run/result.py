@@ -1,9 +1,9 @@
 """A job that has ended → its trial's outcome and figures."""
 
-import dataclasses
 import math
 import re
 import statistics
+from dataclasses import replace
 from typing import Any
 
 from nemo_tune.errors import StudyError
@@ -46,7 +46,7 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
     """The record with its outcome and figures. The objective's values are still to come."""
     log, verdict, secrets = watch.log, watch.verdict, spec.cluster.secret_env()
     typical_s = statistics.median(log.step_times.values()) if log.step_times else None
-    record = dataclasses.replace(
+    record = replace(
         record,
         job_id=watch.job_id,
         log=str(spec.output_folder / watch.job.folder / LOG) if watch.job_id else None,
@@ -63,7 +63,7 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
         return blamed(record, fault("void", "; ".join(watch.mismatches)), spec)
     measurement = measure(log)
     if measurement.step_time_s and watch.job.candidate:
-        return dataclasses.replace(
+        return replace(
             record,
             outcome=Outcome.OK,
             reason=f"measured over {measurement.count} steps",
@@ -72,65 +72,52 @@ def concluded(record: Record, watch: Watch, spec: Spec) -> Record:
             **speeds_of(watch.job.candidate, measurement.step_time_s),
         )
     if verdict and verdict.kind in _OUTCOMES and not log.is_doomed:
-        screened = screened_step_time_s(log.step_times)
-        return dataclasses.replace(
-            record,
-            outcome=_OUTCOMES[verdict.kind],
-            reason=verdict.reason,
-            screened_step_time_s=screened,
-        )
+        record = replace(record, screened_step_time_s=screened_step_time_s(log.step_times))
+        return replace(record, outcome=_OUTCOMES[verdict.kind], reason=verdict.reason)
     record = blamed(record, fault_of(watch, measurement.fault), spec)
     if record.cause == "short_log" and log.first_step is None:
-        return dataclasses.replace(record, reason=f"{record.log} has no step timing")
-    if record.cause == "time_limit" and (record.time_limit_s or math.inf) < (
-        spec.cluster.time or math.inf
-    ):
-        return dataclasses.replace(record, blame=Blame.CLUSTER)  # our limit, so it runs again
+        return replace(record, reason=f"{record.log} has no step timing")
+    is_our_limit = (record.time_limit_s or math.inf) < (spec.cluster.time or math.inf)
+    if record.cause == "time_limit" and is_our_limit:
+        return replace(record, blame=Blame.CLUSTER)  # so that it runs again
     if record.cause in ("node_failure", "hardware"):
-        return dataclasses.replace(record, suspect_nodes=_suspects(watch))
+        return replace(record, suspect_nodes=_suspects(watch))
     if record.cause == "lost":
-        return dataclasses.replace(record, outcome=Outcome.CANCELLED)
+        return replace(record, outcome=Outcome.CANCELLED)
     return record
 
 
 def fault_of(watch: Watch, in_log: Fault | None) -> Fault:
     """The gravest of what the log, the scheduler and the exit status say. Each alone misleads."""
     status, verdict = watch.status, watch.verdict
-    lines = [
-        line
-        for line in watch.log.tail.splitlines()
-        if line.strip() and not _WRAPPER_LINE.match(line)
-    ]
-    exited = f"exit status {status.exit_code}" + "".join(
-        f" after: {line:.300}" for line in lines[-1:]
-    )
-    is_our_cancel = verdict is not None and status.cause == "lost"
-    if watch.status.exit_code == 0 and in_log and in_log.cause.name == "crash":
+    if status.exit_code == 0 and in_log and in_log.cause.name == "crash":
         in_log = fault("short_log", f"its last error is {in_log.line}")
-    return gravest(
-        in_log,
-        fault(status.cause, status.note) if status.cause and not is_our_cancel else None,
-        fault("silence", verdict.reason)
-        if verdict and verdict.kind == CancelKind.SILENCE
-        else None,
-        fault("crash", exited) if status.exit_code else None,
-    ) or fault("crash", "it ended with nothing done")
+    found = [in_log]
+    is_our_cancel = verdict is not None and status.cause == "lost"
+    if status.cause and not is_our_cancel:
+        found.append(fault(status.cause, status.note))
+    if verdict and verdict.kind == CancelKind.SILENCE:
+        found.append(fault("silence", verdict.reason))
+    if status.exit_code:
+        lines = filter(str.strip, watch.log.tail.splitlines())
+        own = [line for line in lines if not _WRAPPER_LINE.match(line)]
+        after = f" after: {own[-1]:.300}" if own else ""
+        found.append(fault("crash", f"exit status {status.exit_code}{after}"))
+    return gravest(*found) or fault("crash", "it ended with nothing done")
 
 
 def failure_of(what: str, watch: Watch, spec: Spec) -> StudyError:
     """For a job that is no trial."""
     found = fault_of(watch, watch.log.fault)
-    said, log = (
-        redacted(str(found), spec.cluster.secret_env()),
-        spec.output_folder / watch.job.folder / LOG,
-    )
+    said = redacted(str(found), spec.cluster.secret_env())
+    log = spec.output_folder / watch.job.folder / LOG
     return StudyError(f"{what} failed: {said}\n{found.cause.advice}\nLog: {log}")
 
 
 def blamed(record: Record, found: Fault, spec: Spec) -> Record:
     found = Fault(found.cause, redacted(found.line, spec.cluster.secret_env()))
     cause = found.cause
-    return dataclasses.replace(
+    return replace(
         record,
         outcome=cause.outcome,
         reason=str(found),
@@ -142,11 +129,8 @@ def blamed(record: Record, found: Fault, spec: Spec) -> Record:
 
 
 def speeds_of(candidate: Candidate, step_time_s: float) -> dict[str, Any]:
-    tokens, batch, gpu = (
-        candidate.tokens_per_step,
-        candidate.global_batch_size,
-        candidate.scenario.gpu,
-    )
+    tokens, batch = candidate.tokens_per_step, candidate.global_batch_size
+    gpu = candidate.scenario.gpu
     flops = model_flops_per_step(candidate.scenario, batch) if batch else None
     peak = gpu.bf16_tflops * 1e12 * candidate.gpus if gpu and not gpu.is_cpu else None
     return {

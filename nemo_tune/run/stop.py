@@ -61,9 +61,11 @@ def _unquoted(record: Record) -> Record:
 
 def _stop_driver(spec: Spec) -> None:
     stop_file, deadline = driver_file(spec, "stop"), time.monotonic() + _DRIVER_PATIENCE_S
-    while is_live(holder := read_study(spec).state.lease):
+    while holder := read_study(spec).state.lease:
+        if not is_live(holder):
+            break
         stop_file.touch()
-        if holder and time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             raise StudyError(
                 f"The driver has not stopped. End process {holder['pid']} on {holder['host']}."
             )

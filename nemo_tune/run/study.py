@@ -168,7 +168,8 @@ def _open(
     """Refuse a study that cannot go on, and only then write to its storage."""
     spec, metrics = space.spec, fingerprint["objective.metric"]
     enqueued = []
-    if store := retry.until_done(lambda: Store.find(spec, database)):
+    store = retry.until_done(partial(Store.find, spec, database))
+    if store:
         state = store.study.state
         refuse_if_taken(spec, state.lease)
         refuse_to_mix(space, store.study, fingerprint, objective)

@@ -43,7 +43,8 @@ def sqlite_file(spec: Spec) -> Path | None:
 
 def connect(spec: Spec) -> RDBStorage:
     """Raises Unavailable for a database that is busy, and InputError for one that is wrong."""
-    if not (file := sqlite_file(spec)):
+    file = sqlite_file(spec)
+    if not file:
         _require_clear_url(spec)
     elif file.is_file() and not file.stat().st_size and (spec.output_folder / "trials").exists():
         raise _broken(spec, "the file is empty, though trials have run")
@@ -71,13 +72,15 @@ def reaching(spec: Spec) -> Iterator[None]:
         yield
     except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         require_in_place(spec)
-        if _PERMANENT.search(problem := _problem(error)):
+        problem = _problem(error)
+        if _PERMANENT.search(problem):
             raise _broken(spec, problem) from None
         raise Unavailable(f"the database is busy ({problem})") from None
 
 
 def require_in_place(spec: Spec) -> None:
-    if (file := sqlite_file(spec)) and not os.path.exists(file):
+    file = sqlite_file(spec)
+    if file and not os.path.exists(file):
         raise _broken(spec, "the file has been moved or deleted")
 
 

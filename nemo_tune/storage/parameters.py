@@ -52,4 +52,5 @@ def _distribution(knob: str, values: list[Any]) -> BaseDistribution:
         return FloatDistribution(min(values), max(values))
     if types == {bool}:
         return CategoricalDistribution([False, True])
-    return CategoricalDistribution(KNOBS[knob].choices or values if knob in KNOBS else values)
+    known = KNOBS[knob].choices if knob in KNOBS else ()
+    return CategoricalDistribution(known or values)

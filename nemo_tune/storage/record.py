@@ -1,5 +1,6 @@
 """One trial, and its form in Optuna's storage."""
 
+import math
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, Self
@@ -12,8 +13,9 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 
 # These are user attributes of their own. The rest share `details`, since each costs a transaction.
+_ALWAYS_STORED = ("outcome", "reason", "steps_run", "gpu_hours")
 _OWN_ATTRIBUTES = (
-    *("settings", "outcome", "reason", "steps_run", "gpu_hours", "job_id"),
+    *("settings", *_ALWAYS_STORED, "job_id"),
     *("step_time_s", "peak_memory_gb", "step_times", "startup_s"),
 )
 _MOST_INTERMEDIATE_VALUES = 20
@@ -94,7 +96,7 @@ class Record:
     def intermediate_values(self) -> dict[int, float]:
         """Evenly spaced steps and the last one. The attribute step_times holds them all."""
         steps = sorted(self.step_times)
-        stride = -(-len(steps) // _MOST_INTERMEDIATE_VALUES) or 1
+        stride = math.ceil(len(steps) / _MOST_INTERMEDIATE_VALUES) or 1
         return {step: self.step_times[step] for step in steps[::-stride][::-1]}
 
     def plain(self, name: str) -> Any:
@@ -113,7 +115,7 @@ class Record:
         details |= {"settings": dict(self.settings), "resolved": dict(self.resolved)}
         if self.step_times:
             details["step_times"] = {str(step): time for step, time in self.step_times.items()}
-        always = {name: self.plain(name) for name in _OWN_ATTRIBUTES[1:5]}
+        always = {name: self.plain(name) for name in _ALWAYS_STORED}
         own = {name: details.pop(name) for name in _OWN_ATTRIBUTES if name in details}
         return always | own | {"details": details}
 
@@ -138,9 +140,8 @@ class Record:
         elif not trial.state.is_finished():
             given["outcome"] = Outcome.RUNNING
         elif given.get("outcome") in (None, Outcome.RUNNING):  # another program ended the trial
-            given["outcome"] = (
-                Outcome.OK if trial.state == TrialState.COMPLETE else Outcome.CANCELLED
-            )
+            is_complete = trial.state == TrialState.COMPLETE
+            given["outcome"] = Outcome.OK if is_complete else Outcome.CANCELLED
         for name, words in (("outcome", Outcome), ("role", Role), ("blame", Blame)):
             if name in given:
                 given[name] = words(given[name])

@@ -212,7 +212,5 @@ def _check_format(spec: Spec, version: int | None, has_run: bool) -> None:
     if version is None and has_run:
         raise spec.error(("name",), "is the name of another program's study there. Change it.")
     if version is not None and version > FORMAT_VERSION:
-        problem = (
-            f"holds a study of format {version}, and this release reads up to {FORMAT_VERSION}."
-        )
+        problem = f"holds a study of format {version}, and this release reads {FORMAT_VERSION}."
         raise spec.error(("storage",), f"{problem} Upgrade nemo-tune.")

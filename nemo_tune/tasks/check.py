@@ -24,7 +24,7 @@ from nemo_tune.spec.gpus import table_name
 from nemo_tune.storage.database import shown
 from nemo_tune.storage.reading import find_study
 from nemo_tune.tasks.plan import known_space
-from nemo_tune.tasks.rehearsal import Finding, rehearse
+from nemo_tune.tasks.rehearsal import Check, rehearse
 
 _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits"
 _MEMORY_TOLERANCE = 0.1
@@ -32,7 +32,7 @@ _TIME_LIMIT_S = 1200
 _FAULTS = (InputError, StudyError, Unavailable)
 
 
-def checks(spec: Spec, with_job: bool) -> Iterator[Finding]:
+def checks(spec: Spec, with_job: bool) -> Iterator[Check]:
     """Whether each check passed, and what it found or the fix. Only `with_job` costs anything."""
     yield True, "The study file is valid."
     space = known_space(spec)
@@ -55,7 +55,7 @@ def checks(spec: Spec, with_job: bool) -> Iterator[Finding]:
             yield _failed(error)
 
 
-def _failed(error: Exception) -> Finding:
+def _failed(error: Exception) -> Check:
     return False, f"{error}. Try again later." if isinstance(error, Unavailable) else str(error)
 
 
@@ -104,7 +104,7 @@ def _storage(space: Space, site: Site) -> str:
     return f"The study goes on from {len(study.records)} trials in {shown(spec.storage_url)}."
 
 
-def _jobs(space: Space, site: Site) -> Iterator[Finding]:
+def _jobs(space: Space, site: Site) -> Iterator[Check]:
     """A job on one GPU tries the set-up. Then a cut-down model trains on one node."""
     spec = space.spec
     prelude = _prelude(spec, site.framework.program)

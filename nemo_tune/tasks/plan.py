@@ -74,7 +74,8 @@ def ranked_candidates(space: Space) -> list[Planned]:
     metric = space.spec.objective.metric[0]
 
     def rank(planned: Planned) -> tuple[bool, float]:
-        if not (guess := planned.estimate):
+        guess = planned.estimate
+        if not guess:
             return False, math.inf
         if metric == PEAK_MEMORY.name:
             return not guess.fits, guess.memory_gb
@@ -93,7 +94,8 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
     space = known_space(spec)
     space.require_candidates()
     site = Site(space.spec, connect=False)
-    if (launcher := launcher_for(site, space)).is_simulated:
+    launcher = launcher_for(site, space)
+    if launcher.is_simulated:
         return []
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)
     study = study_if_any(spec) or StoredStudy(spec.name, StudyState(), [])
@@ -127,10 +129,12 @@ def _planned(space: Space) -> list[Planned]:
     experience = gather(spec, study)
     has_jobs = experience.sources or (study and any(r.steps_run for r in study.records))
     gpu = space.scenario.gpu
-    if has_jobs and gpu and (corrected := corrected_estimates(space, study, experience)):
-        return [
-            Planned(c, Estimate(found.time, found.memory, gpu.memory_gb), spec, found.interval_s)
-            for c in space.valid
-            for found in [corrected[c]]
-        ]
-    return [Planned(candidate, estimate(candidate), spec) for candidate in space.valid]
+    corrected = corrected_estimates(space, study, experience) if has_jobs and gpu else None
+    if not (corrected and gpu):
+        return [Planned(candidate, estimate(candidate), spec) for candidate in space.valid]
+    planned = []
+    for candidate in space.valid:
+        found = corrected[candidate]
+        guess = Estimate(found.time, found.memory, gpu.memory_gb)
+        planned.append(Planned(candidate, guess, spec, found.interval_s))
+    return planned

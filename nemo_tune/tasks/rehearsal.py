@@ -10,11 +10,11 @@ from nemo_tune.space.settings import spell
 from nemo_tune.storage import Record
 
 Train = Callable[[Candidate], Record]  # runs one job to its end
-Finding = tuple[bool, str]  # whether it passed, and what was found
+Check = tuple[bool, str]  # whether it passed, and what was found
 
 
-def rehearse(space: Space, train: Train) -> Iterator[Finding]:
-    """`space` is the cut-down study's. Only a failure costs more than a job for each finding."""
+def rehearse(space: Space, train: Train) -> Iterator[Check]:
+    """`space` is the cut-down study's. Only a failure costs more than a job for each check."""
     if not space.valid:
         yield True, "No cut-down model suits the study's settings, so none was trained."
     for candidate in _covering(space):
@@ -37,7 +37,8 @@ def _covering(space: Space) -> Iterator[Candidate]:
         own = {(precision, switch) for switch in ("", *space.default_switches(candidate))}
         return own | ({("", "fsdp")} if candidate.resolved.get("fsdp") else set())
 
-    fitting = [c for c in space.valid if not (guess := estimate(c)) or guess.fits]
+    estimates = {candidate: estimate(candidate) for candidate in space.valid}
+    fitting = [candidate for candidate, guess in estimates.items() if not guess or guess.fits]
     left = {candidate: features(candidate) for candidate in fitting or space.valid}
     while any(left.values()):
         # FSDP comes last, so that a fault of its own hides no other.
@@ -46,15 +47,13 @@ def _covering(space: Space) -> Iterator[Candidate]:
         left = {candidate: own - left[best] for candidate, own in left.items()}
 
 
-def _culprits(
-    space: Space, candidate: Candidate, record: Record, train: Train
-) -> Iterator[Finding]:
+def _culprits(space: Space, candidate: Candidate, record: Record, train: Train) -> Iterator[Check]:
     """Try it with no default switch, and then with each alone."""
     switches = space.default_switches(candidate)
     plain = space.without(candidate, *switches) if switches else None
-    if not plain or (bare := train(plain)).outcome != Outcome.OK:
-        failed, why = (plain, bare) if plain else (candidate, record)
-        yield False, f"A cut-down model fails in {_named(failed, [])}: {_failure(why)}"
+    bare = train(plain) if plain else record
+    if not plain or bare.outcome != Outcome.OK:
+        yield False, f"A cut-down model fails in {_named(plain or candidate, [])}: {_failure(bare)}"
         return
     is_explained = False
     for switch in switches:
@@ -77,7 +76,7 @@ def _precision(candidate: Candidate) -> str:
 
 
 def _named(candidate: Candidate, switches: list[str]) -> str:
-    on = ["fsdp"] * bool(candidate.resolved.get("fsdp"))
+    on = ["fsdp"] if candidate.resolved.get("fsdp") else []
     on += [switch for switch in switches if switch != "fp8_recipe"]
     return _precision(candidate) + (f" with {', '.join(on)}" if on else "")
 

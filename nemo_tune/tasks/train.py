@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import secrets
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -35,75 +36,20 @@ def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
     start = spec.train.start_from
     if start and not dry_run and launch.site.missing([start]):
         raise spec.error(("train", "start_from"), f"{start} does not exist. Check the path.")
-    seeds = _seeds(spec, spec.output_folder / _folder(launch), record=not dry_run)
+    folder = f"train/trial-{launch.number}"
+    seeds = _seeds(spec, spec.output_folder / folder, record=not dry_run)
     label = "dry-run" if dry_run else f"launch-{secrets.token_hex(3)}"
-    labels = dict.fromkeys(seeds, label) if dry_run else _labels(launch, seeds, label)
+    experiments = [_Experiment(launch, folder, seed, label) for seed in seeds]
+    if not dry_run:
+        lacks_jobs = [experiment.take_up() for experiment in experiments]
+        if not any(lacks_jobs):
+            ids = " ".join(job_id for experiment in experiments for job_id in experiment.writers())
+            raise InputError(f"This run is already in the queue. Wait for it, or `scancel {ids}`.")
     lines = [f"Trial {launch.number}: {launch.candidate.settings}"]
-    for seed in seeds:
-        chain, checkpoints = _chain(launch, labels[seed], seed), _checkpoint_folder(launch, seed)
-        lines.append(f"Seed {seed}, with checkpoints in {checkpoints}")
-        if dry_run:
-            lines += [_write(launch, job) for job in chain]
-        elif not launch.monitor.launcher.queues_jobs:
-            lines += [_run_here(launch, job, label) for job in chain]
-        else:
-            claim = Claim.of(launch.site, labels[seed], _plan(launch), chain)
-            claim.write(launch.site, checkpoints)
-            lines += _queue(launch, chain)
+    for experiment in experiments:
+        lines.append(f"Seed {experiment.seed}, with checkpoints in {experiment.checkpoints}")
+        lines += experiment.write() if dry_run else experiment.start()
     return lines
-
-
-def _labels(launch: TrialLaunch, seeds: list[int], new: str) -> dict[int, str]:
-    """Each seed's launch: the new one, or an earlier one of this same run that is under way. If
-    that was interrupted, submitting its chain again adds only the jobs that it lacks."""
-    launcher, labels, lacks_jobs = launch.monitor.launcher, {}, False
-    for seed in seeds:
-        claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
-        is_same_run = claim is not None and claim.plan == _plan(launch)
-        if claim and is_same_run and launcher.queues_jobs and _writers(launch, seed):
-            last = _chain(launch, claim.label, seed)[-1]
-            labels[seed] = claim.label
-            lacks_jobs |= not launch.monitor.retry.until_done(partial(launcher.find, last))
-        else:
-            _refuse_writers(launch, seed)
-            labels[seed], lacks_jobs = new, True
-    if not lacks_jobs:
-        ids = " ".join(job_id for seed in seeds for job_id in _writers(launch, seed))
-        raise InputError(f"This run is already in the queue. Wait for it, or `scancel {ids}`.")
-    return labels
-
-
-def _writers(launch: TrialLaunch, seed: int) -> list[str]:
-    """The ids of the jobs that write this seed's checkpoints, or wait to."""
-    claim = Claim.read(launch.site, _checkpoint_folder(launch, seed))
-    if not claim:
-        return []
-    return launch.monitor.retry.until_done(partial(launch.monitor.launcher.active, claim.jobs))
-
-
-def _refuse_writers(launch: TrialLaunch, seed: int) -> None:
-    if ids := _writers(launch, seed):
-        cancel = "scancel" if launch.monitor.launcher.queues_jobs else "kill"
-        raise InputError(
-            f"Another run is already writing to {_checkpoint_folder(launch, seed)}. Wait for it, "
-            f"or `{cancel} {' '.join(ids)}`, or give another train.checkpoint_folder."
-        )
-
-
-def _plan(launch: TrialLaunch) -> str:
-    spec = launch.site.spec
-    chain = spec.train.model_dump(exclude={"experiments", "seeds"})
-    workload = spec.workload.model_dump(mode="json")
-    return digest([launch.site.root, launch.number, launch.candidate.gpus, workload, chain])
-
-
-def _folder(launch: TrialLaunch) -> str:
-    return f"train/trial-{launch.number}"
-
-
-def _checkpoint_folder(launch: TrialLaunch, seed: int) -> str:
-    given = launch.site.spec.train.checkpoint_folder
-    return f"{given or f'{launch.site.root}/{_folder(launch)}/checkpoints'}/seed-{seed}"
 
 
 def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
@@ -119,62 +65,102 @@ def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:
     return seeds[:wanted]
 
 
-def _chain(launch: TrialLaunch, label: str, seed: int) -> list[Job]:
-    spec, plan = launch.site.spec, launch.site.spec.train
-    limit_s = plan.time or spec.cluster.time
-    if launch.monitor.launcher.queues_jobs:
-        limit_s = limit_s or DEFAULT_TIME_LIMIT_S
-    names = {field.name for field in dataclasses.fields(Training)} - {"checkpoint_folder"}
-    training = Training(
-        **plan.model_dump(include=names),
-        checkpoint_folder=_checkpoint_folder(launch, seed),
-        # The rest of the limit is for the container's start, before the worker's clock runs.
-        max_time_s=limit_s and limit_s - min(limit_s // 2, 900),
-    )
-    job_names = [
-        spec.job_name(f"train-{launch.number}-{seed}-{index}-{label}")
-        for index in range(1, plan.jobs + 1)
-    ]
-    return [
-        Job(
-            name=name,
-            folder=f"{_folder(launch)}/{label}/seed-{seed}/job-{index}",
-            candidate=launch.candidate,
-            action=Action.TRAIN,
-            prelude=(guard(training.checkpoint_folder, label),),
-            link=Link(plan.retries, followers=tuple(job_names[index:])),
-            prepared=launch.state.prepared,
-            seed=seed,
-            train=training,
-            time_limit_s=limit_s,
+class _Experiment:
+    """One seed's chain of jobs. `label` names the launch that it belongs to."""
+
+    def __init__(self, launch: TrialLaunch, folder: str, seed: int, label: str) -> None:
+        self._launch, self._folder, self.seed, self._label = launch, folder, seed, label
+        self._site, self._spec = launch.site, launch.site.spec
+        self._launcher, self._retry = launch.monitor.launcher, launch.monitor.retry
+        root = self._spec.train.checkpoint_folder or f"{launch.site.root}/{folder}/checkpoints"
+        self.checkpoints = f"{root}/seed-{seed}"
+
+    def take_up(self) -> bool:
+        """Join an earlier launch of this same run that is under way, and refuse any other writer.
+
+        Returns whether it lacks jobs, as one that was interrupted does.
+        """
+        claim = Claim.read(self._site, self.checkpoints)
+        is_same_run = claim is not None and claim.plan == self._plan()
+        if claim and is_same_run and self._launcher.queues_jobs and self.writers():
+            self._label = claim.label
+            return not self._retry.until_done(partial(self._launcher.find, self._chain()[-1]))
+        self._refuse_writers()
+        return True
+
+    def writers(self) -> list[str]:
+        """The ids of the jobs that write these checkpoints, or wait to."""
+        claim = Claim.read(self._site, self.checkpoints)
+        return self._retry.until_done(partial(self._launcher.active, claim.jobs)) if claim else []
+
+    def write(self) -> Iterator[str]:
+        for job in self._chain():
+            self._launcher.write(job)
+            yield f"  written: {self._spec.output_folder / job.folder}"
+
+    def start(self) -> Iterator[str]:
+        chain, job_id = self._chain(), None
+        if not self._launcher.queues_jobs:
+            yield from map(self._run_here, chain)
+            return
+        Claim.of(self._site, self._label, self._plan(), chain).write(self._site, self.checkpoints)
+        for job in chain:
+            linked = dataclasses.replace(job, after=job_id)
+            job_id = self._retry.until_done(partial(self._launcher.submit, linked))
+            yield f"  job {job_id}: {self._site.folder(job)}"
+
+    def _run_here(self, job: Job) -> str:
+        for retry in range(self._spec.train.retries + 1):
+            folder = f"{job.folder}-retry-{retry}" if retry else job.folder
+            attempt = dataclasses.replace(job, folder=folder)
+            self._refuse_writers()  # one may have come while earlier jobs trained
+            Claim.of(self._site, self._label, "", [attempt]).write(self._site, self.checkpoints)
+            logger.info(f"Training in {self._site.folder(attempt)}")
+            with self._launch.monitor as monitor:
+                watch = monitor.run(attempt)
+            if watch.status.exit_code == 0:
+                return f"  done: {self._site.folder(attempt)}"
+        raise failure_of("The training job", watch, self._spec)
+
+    def _refuse_writers(self) -> None:
+        if ids := self.writers():
+            cancel = "scancel" if self._launcher.queues_jobs else "kill"
+            raise InputError(
+                f"Another run is already writing to {self.checkpoints}. Wait for it, "
+                f"or `{cancel} {' '.join(ids)}`, or give another train.checkpoint_folder."
+            )
+
+    def _plan(self) -> str:
+        chain = self._spec.train.model_dump(exclude={"experiments", "seeds"})
+        workload, launch = self._spec.workload.model_dump(mode="json"), self._launch
+        return digest([self._site.root, launch.number, launch.candidate.gpus, workload, chain])
+
+    def _chain(self) -> list[Job]:
+        spec, plan, launch, label = self._spec, self._spec.train, self._launch, self._label
+        limit_s = plan.time or spec.cluster.time
+        if self._launcher.queues_jobs:
+            limit_s = limit_s or DEFAULT_TIME_LIMIT_S
+        keys = {field.name for field in dataclasses.fields(Training)} - {"checkpoint_folder"}
+        training = Training(
+            **plan.model_dump(include=keys),
+            checkpoint_folder=self.checkpoints,
+            # The rest of the limit is for the container's start, before the worker's clock runs.
+            max_time_s=limit_s and limit_s - min(limit_s // 2, 900),
         )
-        for index, name in enumerate(job_names, start=1)
-    ]
-
-
-def _write(launch: TrialLaunch, job: Job) -> str:
-    launch.monitor.launcher.write(job)
-    return f"  written: {launch.site.spec.output_folder / job.folder}"
-
-
-def _queue(launch: TrialLaunch, chain: list[Job]) -> list[str]:
-    lines, job_id = [], None
-    for job in chain:
-        linked = dataclasses.replace(job, after=job_id)
-        job_id = launch.monitor.retry.until_done(partial(launch.monitor.launcher.submit, linked))
-        lines.append(f"  job {job_id}: {launch.site.folder(job)}")
-    return lines
-
-
-def _run_here(launch: TrialLaunch, job: Job, label: str) -> str:
-    spec = launch.site.spec
-    for retry in range(spec.train.retries + 1):
-        attempt = dataclasses.replace(job, folder=f"{job.folder}-retry-{retry}") if retry else job
-        _refuse_writers(launch, job.seed)  # one may have come while earlier jobs trained
-        Claim.of(launch.site, label, "", [attempt]).write(launch.site, job.train.checkpoint_folder)
-        logger.info(f"Training in {launch.site.folder(attempt)}")
-        with launch.monitor as monitor:
-            watch = monitor.run(attempt)
-        if watch.status.exit_code == 0:
-            return f"  done: {launch.site.folder(attempt)}"
-    raise failure_of("The training job", watch, spec)
+        stem = f"train-{launch.number}-{self.seed}"
+        names = [spec.job_name(f"{stem}-{index}-{label}") for index in range(1, plan.jobs + 1)]
+        return [
+            Job(
+                name=name,
+                folder=f"{self._folder}/{label}/seed-{self.seed}/job-{index}",
+                candidate=launch.candidate,
+                action=Action.TRAIN,
+                prelude=(guard(self.checkpoints, label),),
+                link=Link(plan.retries, followers=tuple(names[index:])),
+                prepared=launch.state.prepared,
+                seed=self.seed,
+                train=training,
+                time_limit_s=limit_s,
+            )
+            for index, name in enumerate(names, start=1)
+        ]

@@ -17,14 +17,18 @@ from nemo_tune.storage.study import FORMAT_VERSION
 FORMATS = Path(__file__).parent / "formats"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def study(request, tmp_path):
-    folder = shutil.copytree(FORMATS / str(request.param), tmp_path / "study")
+def unpacked(version, tmp_path):
+    folder = shutil.copytree(FORMATS / str(version), tmp_path / "study")
     output = read(folder / "study.yaml").output_folder
     output.mkdir(parents=True)
     with closing(sqlite3.connect(output / "study.db")) as database:
         database.executescript((folder / "study.sql").read_text())
     return folder / "study.yaml"
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def study(request, tmp_path):
+    return unpacked(request.param, tmp_path)
 
 
 def test_every_trial_reads_as_it_was_exported_then(study, capsys):

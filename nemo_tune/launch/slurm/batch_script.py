@@ -35,7 +35,7 @@ export MASTER_ADDR=$(scontrol show node "$head_node" | sed -n 's/.*NodeAddr=\\([
 
 
 @dataclass(frozen=True)
-class Policy:
+class Allowed:
     """What a cluster lets a job ask for."""
 
     has_gres: bool = True  # Slurm counts its GPUs
@@ -44,7 +44,7 @@ class Policy:
 
 
 def batch_script(
-    site: Site, job: Job, policy: Policy, *, setup: str | None = None, srun: Sequence[str] = ()
+    site: Site, job: Job, allowed: Allowed, *, setup: str | None = None, srun: Sequence[str] = ()
 ) -> bytes:
     """`setup` is bash that runs before the tasks, in which {folder} stands for the job's."""
     import nemo_run as run  # takes seconds
@@ -61,9 +61,11 @@ def batch_script(
         setup = _GIVE_UP.format(retries=retries, followers=" ".join(job.link.followers))
     options: dict[str, Any] = {
         "requeue" if retries else "no-requeue": True,
-        "segment": _segment(site, job) if policy.has_segments else None,
+        "segment": _segment(site, job) if allowed.has_segments else None,
         **cluster.sbatch,
     }
+    given = {k: v for k, v in options.items() if v is not False and v is not None}
+    setup = (setup or _RUN_ONCE).replace("{folder}", folder)
     # nemo_run would end the tasks a minute after the first, even one that writes a profile.
     srun = ["--open-mode=append", "--wait=0", *srun, *cluster.srun]
     if image:
@@ -77,20 +79,13 @@ def batch_script(
         time=slurm_time(job.time_limit_s or cluster.time or DEFAULT_TIME_LIMIT_S),
         nodes=job.nodes,
         ntasks_per_node=job.tasks_per_node,
-        gpus_per_node=_gpus_per_node(site, job, policy),
+        gpus_per_node=_gpus_per_node(site, job, allowed),
         container_image=image,
         container_mounts=mounts_of(site, job) if image else [],
         container_env=["MASTER_ADDR", "MASTER_PORT", *sorted(cluster.secret_env())],
-        additional_parameters={
-            k: v for k, v in options.items() if v is not False and v is not None
-        },
+        additional_parameters=given,
         srun_args=srun,
-        setup_lines="\n".join(
-            [
-                (setup or _RUN_ONCE).replace("{folder}", folder),
-                _RENDEZVOUS.replace("{port}", str(port)),
-            ]
-        ),
+        setup_lines=f"{setup}\n{_RENDEZVOUS.replace('{port}', str(port))}",
         job_details=OneLog(job_name=job.name, folder=folder),
         tunnel=run.LocalTunnel(job_dir=str(PurePosixPath(folder).parent)),
         packager=run.Packager(),
@@ -108,13 +103,13 @@ def batch_script(
     return f"{script}\n".replace("set -evx", "set -e", 1).encode()  # no trace in the job's log
 
 
-def _gpus_per_node(site: Site, job: Job, policy: Policy) -> int | None:
+def _gpus_per_node(site: Site, job: Job, allowed: Allowed) -> int | None:
     """What to ask Slurm for: nothing on CPU, or where the user asks in another way."""
     cluster = site.spec.cluster
     asks_otherwise = any(name == "gres" or name.startswith("gpus") for name in cluster.sbatch)
-    if asks_otherwise or cluster.is_cpu or not policy.has_gres:
+    if asks_otherwise or cluster.is_cpu or not allowed.has_gres:
         return None
-    return cluster.gpus_per_node if policy.only_whole_nodes else job.tasks_per_node
+    return cluster.gpus_per_node if allowed.only_whole_nodes else job.tasks_per_node
 
 
 def _segment(site: Site, job: Job) -> int | None:
@@ -138,8 +133,7 @@ def slurm_time(seconds: int) -> str:
 def _safe_folder(site: Site, job: Job) -> str:
     key = ("cluster", "ssh", "job_folder") if site.spec.cluster.ssh else ("output",)
     if "/nemo_run" in site.root:
-        raise site.spec.error(
-            key, f"{site.root} holds /nemo_run, which nemo_run rewrites. Avoid it."
-        )
+        problem = f"{site.root} holds /nemo_run, which nemo_run rewrites. Avoid it."
+        raise site.spec.error(key, problem)
     safe_path(site, site.root, key)
     return site.folder(job)

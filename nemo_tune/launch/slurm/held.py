@@ -77,7 +77,8 @@ class HeldLauncher(Launcher):
     def check(self, job: Job) -> str:
         if not self._given:
             return self._slurm.check(self._whole)
-        if (nodes := len(self._allocation(())[1])) < job.nodes:
+        nodes = len(self._given_nodes())
+        if nodes < job.nodes:
             problem = f"is {job.nodes}, and this allocation has {nodes}. Ask for more, or lower it."
             raise self._site.spec.error(("cluster", "nodes"), problem)
         cpus = self._client.query(f"squeue -h -j {quote(self._given)} -o %C").strip()
@@ -101,7 +102,7 @@ class HeldLauncher(Launcher):
         srun += ["--overcommit"] if self._given else []  # it may have asked for one task a node
         if name := self._container(job_id):
             srun.append(f"--container-name={name}")
-        script = batch_script(self._site, job, self._slurm.policy, srun=srun)
+        script = batch_script(self._site, job, self._slurm.allowed, srun=srun)
         self._slurm.write_for_submission(job, script)
         enter, user = ENTER_FOLDER.format(folder=self._site.folder(job)), self._client.user
         start = _START.format(
@@ -117,7 +118,8 @@ class HeldLauncher(Launcher):
         if job_id := self._placed(job):
             return job_id
         # Its folder may have been deleted while it runs.
-        if (row := self._allocation_row()) and (row.id, job.name) in self._listed():
+        row = self._allocation_row()
+        if row and (row.id, job.name) in self._listed():
             self._steps[job.name] = _Step(row.id, row.status.nodes, row.user, self.now())
             return row.id
         return None
@@ -131,9 +133,11 @@ class HeldLauncher(Launcher):
         statuses = []
         for job in jobs:
             step = self._steps[job.name]
-            if step.is_own and (found := listed.get((step.allocation, job.name))):
-                step.id, step.last_seen = found[0], self.now()
-                statuses.append(Status("running", found[1], nodes=step.nodes))
+            found = listed.get((step.allocation, job.name))
+            if found and step.is_own:
+                step.id, ran_s = found
+                step.last_seen = self.now()
+                statuses.append(Status("running", ran_s, nodes=step.nodes))
                 if job in deleted:  # nobody could read its log
                     self.cancel(job)
             elif self._may_appear(step) and job.name not in ended and job not in deleted:
@@ -147,7 +151,8 @@ class HeldLauncher(Launcher):
         return self._site.read_log(job, offset)
 
     def cancel(self, job: Job) -> None:
-        if (step := self._steps[job.name]).id:
+        step = self._steps[job.name]
+        if step.id:
             self._client.cancel(step.id, step.user)
 
     def import_allowance_s(self, job: Job) -> float:
@@ -156,7 +161,7 @@ class HeldLauncher(Launcher):
     def close(self) -> None:
         if self._given:
             with suppress(InputError):  # it has ended
-                self._client.run(self._remove_container(self._given, len(self._allocation(())[1])))
+                self._client.run(self._remove_container(self._given, len(self._given_nodes())))
         elif row := self._allocation_row():
             if row.status.note == "RUNNING":
                 self._client.run(self._remove_container(row.id, len(row.status.nodes)))
@@ -183,7 +188,8 @@ class HeldLauncher(Launcher):
             raise Unavailable("the allocation is given back, for one without the bad node")
         without = ([n for n in nodes if n not in left_out] for left_out in (job.avoid, bad, ()))
         usable = next((some for some in without if len(some) >= job.nodes), [])
-        if len(free := [node for node in usable if node not in busy]) < job.nodes:
+        free = [node for node in usable if node not in busy]
+        if len(free) < job.nodes:
             raise Unavailable("the allocation's nodes are all in use")
         return tuple(free[: job.nodes])
 
@@ -209,15 +215,18 @@ class HeldLauncher(Launcher):
         had_time = status.elapsed_s > (self._whole.time_limit_s or 0) / 2
         return status if had_time else dataclasses.replace(status, cause="allocation_ended")
 
+    def _given_nodes(self) -> tuple[str, ...]:
+        _, line, errors = self._client.run(f"squeue -h -j {quote(self._given or '')} -o '%T %N'")
+        if line.startswith("RUNNING"):
+            return host_names(line.split()[1])
+        if errors and "Invalid job id" not in errors:
+            raise Unavailable(f"Slurm does not answer ({errors})")
+        raise InputError(f"Your allocation {self._given} has ended. Leave it, or get another.")
+
     def _allocation(self, avoid: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
         """The running allocation's id and nodes. Asks for one if there is none."""
         if self._given:
-            _, line, errors = self._client.run(f"squeue -h -j {quote(self._given)} -o '%T %N'")
-            if line.startswith("RUNNING"):
-                return self._given, host_names(line.split()[1])
-            if errors and "Invalid job id" not in errors:
-                raise Unavailable(f"Slurm does not answer ({errors})")
-            raise InputError(f"Your allocation {self._given} has ended. Leave it, or get another.")
+            return self._given, self._given_nodes()
         self._client.run(self._beat())
         row = self._allocation_row()
         self.held_gpus = self._whole.gpus if row and row.status.note == "RUNNING" else 0

@@ -12,7 +12,7 @@ from nemo_tune.launch.image import IMPORT_S
 from nemo_tune.launch.job import Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm import refusals
-from nemo_tune.launch.slurm.batch_script import Policy, batch_script
+from nemo_tune.launch.slurm.batch_script import Allowed, batch_script
 from nemo_tune.launch.slurm.client import SlurmClient
 from nemo_tune.launch.slurm.job_folders import JobFolders
 from nemo_tune.launch.slurm.output import SACCT_FORMAT, QueueLine, rows_in
@@ -53,12 +53,12 @@ class SlurmLauncher(Launcher):
         self._invalid_since: dict[str, float] = {}
 
     @cached_property
-    def policy(self) -> Policy:
+    def allowed(self) -> Allowed:
         """As far as Slurm's settings tell. The rest is learnt from its refusals."""
-        return Policy(has_gres="gpu" in self.client.config.get("GresTypes", "gpu"))
+        return Allowed(has_gres="gpu" in self.client.config.get("GresTypes", "gpu"))
 
     def check(self, job: Job) -> str:
-        spec, script = self.site.spec, batch_script(self.site, job, self.policy)
+        spec, script = self.site.spec, batch_script(self.site, job, self.allowed)
         test = f"sbatch --test-only {join(_directives(script))}"
         status, _, errors = self.client.run(f"printf %s {quote(script.decode())} | {test}")
         if status and self._learn(job, errors):
@@ -73,7 +73,7 @@ class SlurmLauncher(Launcher):
 
     def submit(self, job: Job, setup: str | None = None) -> str:
         """`setup` is bash that the job runs before its tasks, in place of the usual."""
-        script = batch_script(self.site, job, self.policy, setup=setup)
+        script = batch_script(self.site, job, self.allowed, setup=setup)
         self.write_for_submission(job, script)
         options = _directives(script)
         if job.avoid:
@@ -98,7 +98,7 @@ class SlurmLauncher(Launcher):
         raise error
 
     def write(self, job: Job) -> None:
-        script = {"job.sbatch": batch_script(self.site, job, self.policy)}
+        script = {"job.sbatch": batch_script(self.site, job, self.allowed)}
         self.site.write(job, script | task_files(self.site, job, _RANKS))
 
     def write_for_submission(self, job: Job, script: bytes) -> None:
@@ -187,12 +187,12 @@ class SlurmLauncher(Launcher):
 
     def _learn(self, job: Job, refusal: str) -> bool:
         """Whether Slurm refused something that we added, and that the next try does without."""
-        before = self.policy
+        before = self.allowed
         if "unrecognized option '--segment" in refusal:
-            self.policy = dataclasses.replace(before, has_segments=False)
+            self.allowed = dataclasses.replace(before, has_segments=False)
         elif "QOSMin" in refusal and not job.candidate:
-            self.policy = dataclasses.replace(before, only_whole_nodes=True)
-        return self.policy != before
+            self.allowed = dataclasses.replace(before, only_whole_nodes=True)
+        return self.allowed != before
 
     def _find_script(self, job: Job) -> str:
         enter = ENTER_FOLDER.format(folder=quote(self.site.folder(job)))

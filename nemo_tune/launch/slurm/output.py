@@ -57,7 +57,8 @@ def _status(state: str, elapsed: str, nodes: str, reason: str) -> Status:
 
 
 def elapsed_s(text: str) -> float:
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)):
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
+    if not match:
         return 0.0  # Slurm says INVALID while clocks disagree
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -69,7 +70,8 @@ def host_names(nodes: str) -> tuple[str, ...]:
         return ()
     names: list[str] = []
     for group in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodes):
-        if not (match := re.fullmatch(r"(.*?)\[([\d,-]+)\](.*)", group)):
+        match = re.fullmatch(r"(.*?)\[([\d,-]+)\](.*)", group)
+        if not match:
             names.append(group)
             continue
         for span in match[2].split(","):
