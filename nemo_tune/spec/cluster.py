@@ -10,7 +10,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
-    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -18,7 +17,7 @@ from pydantic import (
 
 from nemo_tune.spec.document import typed
 from nemo_tune.spec.gpus import Gpu
-from nemo_tune.spec.secrets import is_secret, mentions_secret
+from nemo_tune.spec.secrets import is_secret
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -152,15 +151,6 @@ class Cluster(Section):
     table: LocalPath | None = None
     """Replay: the CSV of measured rows."""
 
-    _tells_secrets_by_name: bool = PrivateAttr(default=False)
-
-    def with_plain_defaults(self) -> Self:
-        """As a study that began without the expert's defaults read this section."""
-        is_left_out = "gpus_per_node" not in self.model_fields_set and self.executor != "local"
-        plain = self.model_copy(update={"gpus_per_node": 8} if is_left_out else {})
-        plain._tells_secrets_by_name = True
-        return plain
-
     @property
     def other_cluster(self) -> str | None:
         """The one of several Slurm clusters that `sbatch` sends the jobs to."""
@@ -178,10 +168,11 @@ class Cluster(Section):
 
     @property
     def public_env(self) -> dict[str, str]:
-        def is_hidden(name: str, value: str) -> bool:
-            return mentions_secret(name) if self._tells_secrets_by_name else is_secret(name, value)
-
-        return {k: v for k, v in self.env.items() if not is_hidden(k, v) and k not in self.secrets}
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name not in self.secrets and not is_secret(name, value)
+        }
 
     def secret_env(self) -> dict[str, str]:
         """The secrets' values, which only ever travel in a process's environment."""

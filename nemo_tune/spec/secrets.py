@@ -30,14 +30,11 @@ _SURE_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|\b(hf_|gh[pos]_|glpat-|nvapi-|
 _RANDOM_VALUE = re.compile(r"\$\{|(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
 
 
-def mentions_secret(name: str) -> bool:
-    return bool(_MENTION.search(name))
-
-
 def is_secret(name: str, value: str = "") -> bool:
     """Where the name leaves a doubt, the value decides. A doubt that remains makes a secret."""
     if _SURE_NAME.search(name) or _SURE_VALUE.search(value):
         return True
-    if mentions_secret(rest := _TERM_OF_THE_FIELD.sub("_", name)):
+    rest = _TERM_OF_THE_FIELD.sub("_", name)
+    if _MENTION.search(rest):
         return bool(_LAST_WORD.search(rest) or not _PLAIN_VALUE.fullmatch(value))
-    return mentions_secret(name) and bool(_RANDOM_VALUE.search(value))
+    return bool(_MENTION.search(name) and _RANDOM_VALUE.search(value))

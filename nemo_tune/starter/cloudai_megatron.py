@@ -9,6 +9,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.frameworks.bridge.catalogue import function_names
 from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS, Arguments, setting
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.knobs import places_in
 from nemo_tune.spec.values import one_or_more
 from nemo_tune.starter.conversion import Draft, Table
 
@@ -24,15 +25,16 @@ _RUN_DEFAULTS = {
     "tensor_model_parallel_size": 2,
     "recompute_activations": "",
 }
-_BRIDGE_KNOBS = {
+# CloudAI names a knob as Bridge's config does, but for these.
+_SHORT_NAMES = {
     **{name: name for name in ("tp", "pp", "cp", "vp", "ep")},
     "et": "etp",
     "mb": "micro_batch_size",
     "gb": "global_batch_size",
-    "use_megatron_fsdp": "fsdp",
-    "recompute_num_layers": "recompute_layers",
     "activation_offload_layers": "offload_layers",
 }
+_PLACES = places_in("bridge")
+_KNOB_OF_FIELD = {place.path.rpartition(".")[2]: knob for knob, place in _PLACES.items()}
 _BRIDGE_CLUSTER_KEYS = {
     **{name: name for name in ("account", "partition", "gpus_per_node", "nemo_home")},
     "time_limit": "time",
@@ -133,17 +135,18 @@ def _take_bridge_argument(study: Draft, name: str, value: Any) -> None:
         value = str(value).split(",") if name == "custom_mounts" else value
         study.add_to_cluster(_BRIDGE_CLUSTER_KEYS[name], value, name)
     elif name in ("gb", "seq_length") and len(values) == 1:
-        study.workload[_BRIDGE_KNOBS.get(name, name)] = values[0]
-    elif name in _BRIDGE_KNOBS:
-        study.sweep(_BRIDGE_KNOBS[name], value)
-    elif name == "cuda_graph_impl":
-        study.sweep("cuda_graphs", list(dict.fromkeys(str(v).lower() != "none" for v in values)))
+        study.workload[_SHORT_NAMES.get(name, name)] = values[0]
+    elif name in _SHORT_NAMES:
+        study.sweep(_SHORT_NAMES[name], value)
     elif name == "recompute_modules":  # each is a list, written as text
         modules = [",".join(re.findall(r"\w+", str(each))) for each in values]
         kinds = {"selective" if each else "none" for each in modules}
         study.sweep("recompute", sorted(kinds, reverse=True))
         if any(modules):
             study.sweep(name, [each for each in modules if each])
+    elif knob := _KNOB_OF_FIELD.get(name):
+        read = _PLACES[knob].read
+        study.sweep(knob, list(dict.fromkeys(map(read, values))) if read else value)
     elif value is not False:
         study.lost.append(f"{name}: has no counterpart")
 

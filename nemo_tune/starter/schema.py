@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from nemo_tune.frameworks.nemo.catalogue import recipe_names
-from nemo_tune.frameworks.nemo.paths import PATHS
 from nemo_tune.space.knobs import KNOBS, Knob
 from nemo_tune.spec import Spec
 from nemo_tune.spec.gpus import GPU_NAMES
@@ -139,12 +138,11 @@ def _knob(knob: Knob) -> Schema:
     }
     nothing = [_NULL, _any_case(["none"])] if knob.nullable else []
     value = {"anyOf": kinds[knob.kind] + nothing}
-    path = next((path for path, name in PATHS.knobs.items() if name == knob.name), None)
     auto = [_any_case(["auto"])] if knob.auto else []
     listed = [{"type": "array", "items": value, "minItems": 1}, _TEXT | {"pattern": "[, ]"}]
     ways = "A list, one value, or auto." if auto else "A list, or one value."
     return {
-        "description": f"{ways} Sets {path}." if path else ways,
+        "description": f"{ways} Sets {knob.nemo.path}." if knob.nemo else ways,
         "anyOf": [*auto, value, *listed],
     }
 

@@ -11,18 +11,18 @@ def cluster_of(**section):
 
 
 @pytest.mark.parametrize(
-    ("given", "now", "plain"),
+    ("given", "gpus"),
     [
-        ({"gpu": "gb200"}, 4, 8),
-        ({"gpu": "NVIDIA GB300"}, 4, 8),
-        ({"gpu": "gb200", "gpus_per_node": 2}, 2, 2),
-        ({"gpu": "b200"}, 8, 8),
-        ({"gpu": "gb200", "executor": "local"}, 1, 1),
+        ({"gpu": "gb200"}, 4),
+        ({"gpu": "NVIDIA GB300"}, 4),
+        ({"gpu": "gb200", "gpus_per_node": 2}, 2),
+        ({"gpu": "b200"}, 8),
+        ({"gpu": "gb200", "executor": "local"}, 1),
     ],
 )
-def test_a_grace_blackwell_node_has_4_gpus_unless_the_study_began_with_8(given, now, plain):
+def test_a_grace_blackwell_node_has_4_gpus(given, gpus):
     cluster = cluster_of(**{"executor": "slurm"} | given)
-    assert (cluster.gpus_per_node, cluster.with_plain_defaults().gpus_per_node) == (now, plain)
+    assert cluster.gpus_per_node == gpus
 
 
 def test_an_unknown_gpu_is_the_only_error():
@@ -71,11 +71,6 @@ def test_a_variable_that_is_no_secret_is_public(name, value):
 def test_a_secret_is_never_public(name, value):
     cluster = cluster_of(env={name: value})
     assert not cluster.public_env and name in cluster.secret_env()
-
-
-def test_a_study_that_began_earlier_keeps_its_public_variables():
-    env = {"MAX_TOKEN_LEN": "1", "PROXY": "http://me:hush@proxy.example.org"}
-    assert list(cluster_of(env=env).with_plain_defaults().public_env) == ["PROXY"]
 
 
 @pytest.mark.parametrize(

@@ -211,6 +211,8 @@ ep = [4, 8]
 et = 1
 pp = 1
 recompute_modules = ["[mlp, moe_act]", "[]"]
+cuda_graph_impl = "none"
+use_megatron_fsdp = false
 """
 
 
@@ -238,6 +240,7 @@ def test_a_megatron_bridge_test_becomes_its_recipe(convert):
     assert {c.resolved.fp8_recipe for c in space.valid} == {"mxfp8"}
     assert {c.resolved.get("recompute_modules") for c in space.valid} == {None, "mlp,moe_act"}
     assert len(space.valid) == 8
+    assert (space.choices["cuda_graphs"], space.choices["fsdp"]) == ((False,), (False,))
     assert "enable_vboost: has no counterpart" in said and "hush" not in said
 
 
