@@ -1,7 +1,7 @@
 """Blame needs evidence: weigh a failure against the jobs that came before it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nemo_tune.measure.causes import CAUSES, signature
 from nemo_tune.outcomes import Blame
@@ -15,6 +15,13 @@ _CATCH_ALLS = ("crash", "refused", "setup", "void")
 def error_of(record: Record) -> tuple[str | None, str]:
     """Equal for two jobs that failed in the same way."""
     return record.cause, signature(record.line) if record.cause in _CATCH_ALLS else ""
+
+
+def by_error(records: Iterable[Record]) -> list[list[Record]]:
+    groups: dict[object, list[Record]] = {}
+    for record in records:
+        groups.setdefault(error_of(record), []).append(record)
+    return list(groups.values())
 
 
 def weighed(record: Record, earlier: Sequence[Record]) -> Record:

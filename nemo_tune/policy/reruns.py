@@ -14,18 +14,6 @@ _NO_SIGN_OF_A_BAD_SETUP = ("out_of_memory", "preemption", "node_failure", "lost"
 Streak = list[Record]  # a candidate's last jobs, which all failed without proof against it
 
 
-def counted(study: StoredStudy) -> list[Record]:
-    """The launched trials that still count."""
-    left_out = {*study.state.retryable, *study.state.spoiled}
-    return [
-        record
-        for record in study.records
-        if record.is_launched
-        and record.number not in left_out
-        and (record.outcome != Outcome.CANCELLED or record.blame)
-    ]
-
-
 def streaks(records: Sequence[Record]) -> list[Streak]:
     found: dict[Settings, Streak] = {}
     for record in records:
@@ -60,14 +48,26 @@ def is_common(streak: Streak, records: Sequence[Record]) -> bool:
     )
 
 
+def lost_without_proof(records: Sequence[Record], max_retries: int) -> list[Record]:
+    """The last trial of each candidate that was given up with no proof against it."""
+    measured = {record.resolved for record in records if record.step_time_s}
+    if not measured:  # there is no winner to doubt
+        return []
+    last = {record.resolved: record for record in records}
+    lost = [record for record in last.values() if record.blame in (Blame.CLUSTER, Blame.SETUP)]
+    given_up = [streak[-1] for streak in streaks(records) if not may_retry(streak, max_retries)]
+    lost += [record for record in given_up if record.is_unproved]
+    return [record for record in lost if record.resolved not in measured]
+
+
 def repeated_startup_error(study: StoredStudy) -> Record | None:
     """A trial of the error that several candidates died of, if none has trained."""
     if any(record.steps_run for record in study.records):
         return None
-    victims: dict[object, set[object]] = {}
-    for record in counted(study):
+    died_of: dict[object, set[object]] = {}
+    for record in study.counted:
         if record.cause and record.cause not in _NO_SIGN_OF_A_BAD_SETUP:
-            same = victims.setdefault(error_of(record), set())
+            same = died_of.setdefault(error_of(record), set())
             # Silence is the dearest failure, so each such job counts.
             same.add(record.number if record.cause == "silence" else record.resolved)
             if len(same) >= HALT_AFTER:
@@ -75,11 +75,11 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
     return None
 
 
-def mended_failures(study: StoredStudy, circumstances: str) -> list[int]:
+def mended_failures(study: StoredStudy, retry_key: str) -> list[int]:
     """At a run's start: the failures whose possible cause the user has changed since the last."""
-    if study.state.circumstances in ("", circumstances):
+    if study.state.circumstances in ("", retry_key):
         return []
-    return [r.number for r in counted(study) if r.blame and r.outcome != Outcome.OOM]
+    return [r.number for r in study.counted if r.blame and r.outcome != Outcome.OOM]
 
 
 def setup_failures(study: StoredStudy) -> list[int]:
@@ -87,7 +87,7 @@ def setup_failures(study: StoredStudy) -> list[int]:
     has_trained = any(record.steps_run for record in study.records)
     return [
         record.number
-        for record in counted(study)
+        for record in study.counted
         if record.blame == Blame.SETUP
         or (record.blame and not has_trained and record.outcome != Outcome.OOM)
     ]

@@ -1,27 +1,22 @@
 """What to launch next: a retry, a starting point, the search's choice, or a leader again."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nemo_tune.measure import CAUSES
-from nemo_tune.outcomes import Blame, Outcome, Role
-from nemo_tune.policy import reruns
+from nemo_tune.findings import Finding, Kind, finding
+from nemo_tune.outcomes import Outcome, Role
+from nemo_tune.policy import repeats, reruns
 from nemo_tune.policy.budget import Budget
-from nemo_tune.policy.confirmation import finalists
-from nemo_tune.policy.evidence import Evidence
-from nemo_tune.policy.review import Review
+from nemo_tune.policy.costs import Costs
+from nemo_tune.policy.evidence import Evidence, Running
+from nemo_tune.policy.review import Review, review
 from nemo_tune.policy.switches import Suspicion, suspicions
-from nemo_tune.run.monitor import Watch
-from nemo_tune.run.objective import Foresee
-from nemo_tune.search import Ended, Experience, Observation, search_for
+from nemo_tune.search import Ended, Experience, Foresee, Observation, search_for
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
 
 _LONG_SEARCH = 10  # candidates. A slow node makes a cluster look erratic, and so prolongs a search
-_MOST_RECHECKS = 2
-_MOST_RECHECKS_WITH_A_SLOW_NODE = 8
+_MAY_BE_STOPPED = (Role.SEARCH, Role.RECHECK)
 
 
 @dataclass(frozen=True)
@@ -41,83 +36,77 @@ class Scheduler:
         self._space, self._spec, self._study = space, space.spec, study
         self._queues_jobs, self._foresee = queues_jobs, foresee
         self.evidence = Evidence(space, study)
+        metric, window_start = study.state.metrics[0], space.spec.objective.steps[0]
+        self._costs = Costs(metric, window_start, self.evidence.candidate)
         self._review = Review()
         self._suspicions: list[Suspicion] = []
         self._dropped: set[str] = set()
         self._search_in(space)
 
     @property
-    def slow_nodes(self) -> tuple[str, ...]:
-        return self._review.slow_nodes
+    def bad_nodes(self) -> tuple[str, ...]:
+        return self._review.bad_nodes
 
-    def look_over(self) -> Review:
+    def review(self) -> Review:
         """Take in the trials that have ended. Returns what the study should keep of that."""
-        self._review = review = self.evidence.review()
-        self._suspicions = suspicions(self._space, self._study.records, self.evidence.candidate)
-        proved = [suspicion for suspicion in self._suspicions if suspicion.is_proved]
-        if (dropped := {s for suspicion in proved for s in suspicion.switches}) != self._dropped:
-            self._dropped = dropped
-            self._search_in(self._space.dropping(dropped))
-        # What such a switch has killed says nothing of its layout.
-        victims = {
-            record.number
-            for record in self._study.records
-            if dropped and record.blame and not record.steps_run
-            if self._can_go_without(self.evidence.candidate(record))
-        }
-        return dataclasses.replace(
-            review,
-            spoiled=review.spoiled | victims,
-            findings=(*review.findings, *map(str, proved)),
-            doubts=(*review.doubts, *self._unproved_losses()),
-        )
+        self._review = review(self._study, self._costs, self.evidence.candidate)
+        self.evidence.slowed = dict(self._review.slowed)
+        return self._review + self._review_switches() + self._review_failures()
 
-    def switch_to_try(self) -> Launch | None:
-        """Settings that crashed, without the default switches that may be to blame."""
-        tried = {record.resolved for record in reruns.counted(self._study)}
-        waiting = (s.without for s in self._suspicions if s.without.resolved not in tried)
-        return next(map(Launch, waiting), None)
-
-    def next(self, running: Mapping[int, Watch]) -> Launch | Ended | None:
+    def next(self, running: Running) -> Launch | Ended | None:
         """None: wait for the jobs that run."""
-        history, watches = self.evidence.history(running), list(running.values())
+        history = self.evidence.history(running)
         choice = (
-            self._retry()
+            self._urgent_retry()
             or self._enqueued()
-            or self.switch_to_try()
+            or self._test_of_switches()
             or self._choose(history, is_idle=not running)
         )
-        if isinstance(choice, Launch) and (
-            shortage := self.budget.shortage(choice.candidate, history, watches)
-        ):
-            finalist = None if running else self.search.finalist(history)
-            if not finalist or self.budget.shortage(finalist, history, watches):
-                return None if running else Ended(shortage)
+        if not isinstance(choice, Launch):
+            return None if running else choice
+        if shortage := self.budget.shortage(choice.candidate, history, running):
+            if running:
+                return None
+            finalist = self.search.finalist(history)
+            if not finalist or self.budget.shortage(finalist, history, running):
+                return Ended(shortage)
             choice = Launch(finalist)
-        if isinstance(choice, Launch) and not choice.time_limit_s:
-            limit_s = self.budget.time_limit_s(choice.candidate, history)
-            return dataclasses.replace(choice, time_limit_s=limit_s)
-        return None if isinstance(choice, Ended) and running else choice
+        limit_s = choice.time_limit_s or self.budget.time_limit_s(choice.candidate, history)
+        return replace(choice, time_limit_s=limit_s)
 
-    def unfinished(self) -> list[str]:
+    def reason_to_stop(self, record: Record, running: Running) -> str | None:
+        """A sentence, if this running trial should be cancelled now."""
+        if not self._spec.search.early_stop or record.role not in _MAY_BE_STOPPED:
+            return None
+        job, history = self.evidence.observation(record), self.evidence.history(running)
+        if record.role == Role.RECHECK:  # it is judged as if it were new
+            history = [other for other in history if other.candidate != job.candidate]
+        return self.search.reason_to_stop(job, history)
+
+    def reason_to_end(self, running: Running) -> str | None:
+        """A sentence, if the study must end now, whatever still runs."""
+        has_hope = any(record.steps_run for record in running.values()) or self._test_of_switches()
+        fatal = None if has_hope else reruns.repeated_startup_error(self._study)
+        if fatal:
+            return (
+                f"Halted: {reruns.HALT_AFTER} trials died of one error before any had trained. "
+                f"{fatal.reason}"
+            )
+        return self.budget.spent(running)
+
+    def doubts_at_end(self) -> list[Finding]:
         """A doubt, if the study has ended while a contender still waits for its job."""
-        launch = self._second_try()
-        waiting = launch.candidate if launch else self.search.finalist(self.evidence.history({}))
+        retry = self._retry_of_unexplained()
+        waiting = retry.candidate if retry else self.search.finalist(self.evidence.history({}))
         if not (waiting and self._study.winner):
             return []
-        return [f"The study ended before it could measure {waiting.settings}, which may be faster."]
-
-    def _can_go_without(self, candidate: Candidate) -> bool:
-        """Whether it has dropped switches on, and is valid with them off."""
-        switches = self._dropped.intersection(self._space.default_switches(candidate))
-        return bool(switches and self._space.without(candidate, *switches))
+        return [finding(Kind.CONTENDER_LEFT, settings=str(waiting.settings))]
 
     def _search_in(self, space: Space) -> None:
-        state = self._study.state
-        self.search = search_for(
-            space, state.metrics, Experience.of(state.experience), self._foresee
-        )
-        self.budget = Budget(self._spec, self._study, self.search, self._queues_jobs)
+        study = self._study
+        experience = Experience.of(study.state.experience)
+        self.search = search_for(space, study.state.metrics, experience, self._foresee)
+        self.budget = Budget(self._spec, study, self.evidence, self.search, self._queues_jobs)
         starts = [
             *((candidate, Role.REQUESTED) for candidate in space.requested()),
             (space.recommended(), Role.RECOMMENDED),
@@ -125,43 +114,63 @@ class Scheduler:
         ]
         self._starts = [Launch(candidate, role) for candidate, role in starts if candidate]
 
-    def _unproved_losses(self) -> list[str]:
-        """A doubt for each candidate that was given up with no proof against it."""
-        records, max_retries = reruns.counted(self._study), self._spec.cluster.max_retries
-        known = {record.resolved for record in records if record.step_time_s}
-        last = {r.resolved: r for r in records if r.resolved not in known}
-        lost = [r for r in last.values() if r.blame in (Blame.CLUSTER, Blame.SETUP)]
-        spent = (s[-1] for s in reruns.streaks(records) if not reruns.may_retry(s, max_retries))
-        lost += [record for record in spent if record.is_unproved and record.resolved in last]
-        return [
-            f"The settings of trial {record.number} were never measured, and nothing proves them "
-            f"bad ({CAUSES[record.cause or 'crash'].summary})."
-            for record in lost
-            if known and self.evidence.allows(record)
-        ]
+    def _review_switches(self) -> Review:
+        """Go on without the default switches that are proved to crash jobs."""
+        self._suspicions = suspicions(self._space, self._study.records, self.evidence.candidate)
+        proved = [suspicion for suspicion in self._suspicions if suspicion.is_proved]
+        dropped = {switch for suspicion in proved for switch in suspicion.switches}
+        if dropped != self._dropped:
+            self._dropped = dropped
+            self._search_in(self._space.dropping(dropped))
+        # What such a switch has killed says nothing of its layout.
+        spoiled = [r.number for r in self._study.records if self._failed_by_switch(r)]
+        return Review(spoiled=tuple(spoiled), findings=tuple(map(Suspicion.as_finding, proved)))
+
+    def _failed_by_switch(self, record: Record) -> bool:
+        """Whether it died at its start with dropped switches on, and is valid with them off."""
+        if not (self._dropped and record.blame) or record.steps_run:
+            return False
+        candidate = self.evidence.candidate(record)
+        switches = self._dropped.intersection(self._space.default_switches(candidate))
+        return bool(switches and self._space.without(candidate, *switches))
+
+    def _review_failures(self) -> Review:
+        lost = reruns.lost_without_proof(self._study.contenders, self._spec.cluster.max_retries)
+        doubts = [finding(Kind.NEVER_MEASURED, trial=r.number, cause=r.cause) for r in lost]
+        return Review(doubts=tuple(doubts))
 
     def _choose(self, history: list[Observation], is_idle: bool) -> Launch | Ended | None:
         launched = {job.candidate for job in history}
         most = self._spec.search.budget.trials
         may_explore = most is None or len(launched) < most
         # A starting point is measured whole, so one that a slow node spoiled runs again.
-        counted = {self.evidence.candidate(record) for record in reruns.counted(self._study)}
+        counted = set(map(self.evidence.candidate, self._study.counted))
         for start in self._starts:
             if start.candidate not in counted and (may_explore or start.candidate in launched):
                 return start
-        if again := self._by_default(self._review.stalled, Role.CONFIRM):
+        again = self._repeat(repeats.to_confirm(self._study, self._review.stalled), Role.CONFIRM)
+        if not again and is_idle and len(launched) >= _LONG_SEARCH:
+            again = self._recheck()
+        if again:
             return again
-        if len(launched) >= _LONG_SEARCH and is_idle and (recheck := self._recheck()):
-            return recheck
-        proposal = self._untried_first(history, may_explore)
-        if isinstance(proposal, Candidate):
-            return Launch(proposal)
-        if proposal is None:
-            return None
+        proposal = self._proposal(history, may_explore)
+        if not isinstance(proposal, Ended):
+            return Launch(proposal) if proposal else None
         if not may_explore and not launched.issuperset(self._space.valid):
             proposal = Ended(f"The budget of {most} trials is spent.")
-        last_looks = is_idle and (self._second_try() or self._recheck())
-        return last_looks or self._confirmation() or proposal
+        final_check = (self._retry_of_unexplained() or self._recheck()) if is_idle else None
+        return final_check or self._confirmation() or proposal
+
+    def _proposal(self, history: list[Observation], may_explore: bool) -> Candidate | Ended | None:
+        """After a halt, new candidates come first: the crash may belong to those that failed."""
+        records, retryable = self._study.records, self._study.state.retryable
+        if retryable and not any(record.steps_run for record in records):
+            crashed = [records[n] for n in retryable if records[n].cause in ("crash", "refused")]
+            failures = list(map(self.evidence.observation, crashed))
+            untried = self.search.propose(failures + history, may_explore)
+            if isinstance(untried, Candidate):
+                return untried
+        return self.search.propose(history, may_explore)
 
     def _enqueued(self) -> Launch | None:
         for record in self._study.records:
@@ -170,72 +179,53 @@ class Scheduler:
                 return Launch(candidate, Role.REQUESTED, waiting_number=record.number)
         return None
 
-    def _untried_first(
-        self, history: list[Observation], may_explore: bool
-    ) -> Candidate | Ended | None:
-        """After a halt, try new candidates first: the crash may belong to the ones that failed."""
-        records, retryable = self._study.records, self._study.state.retryable
-        if retryable and not any(record.steps_run for record in records):
-            crashed = (records[n] for n in retryable if records[n].cause in ("crash", "refused"))
-            failed = list(map(self.evidence.observation, crashed))
-            if isinstance(untried := self.search.propose(failed + history, may_explore), Candidate):
-                return untried
-        return self.search.propose(history, may_explore)
+    def _test_of_switches(self) -> Launch | None:
+        """Settings that crashed, without the default switches that may be to blame."""
+        for suspicion in self._suspicions:
+            if all(record.resolved != suspicion.without.resolved for record in self._study.counted):
+                return Launch(suspicion.without)
+        return None
 
-    def _open_streaks(self, records: list[Record]) -> list[reruns.Streak]:
-        return [
-            streak
-            for streak in reruns.streaks(records)
-            if reruns.may_retry(streak, self._spec.cluster.max_retries)
-            and self.evidence.allows(streak[-1])
-        ]
+    def _open_streaks(self) -> list[reruns.Streak]:
+        streaks = reruns.streaks(self._study.contenders)
+        return [each for each in streaks if reruns.may_retry(each, self._spec.cluster.max_retries)]
 
-    def _retry(self) -> Launch | None:
-        records = reruns.counted(self._study)
-        for streak in self._open_streaks(records):
-            if reruns.is_urgent(streak, records):
-                cut_short = [r.time_limit_s or 0 for r in streak if r.cause == "time_limit"]
-                limit_s = (self._spec.cluster.time or 4 * max(cut_short)) if cut_short else None
+    def _urgent_retry(self) -> Launch | None:
+        for streak in self._open_streaks():
+            if reruns.is_urgent(streak, self._study.counted):
+                too_short = [r.time_limit_s or 0 for r in streak if r.cause == "time_limit"]
+                limit_s = (self._spec.cluster.time or 4 * max(too_short)) if too_short else None
                 return Launch(self.evidence.candidate(streak[-1]), streak[-1].role, limit_s)
         return None
 
-    def _second_try(self) -> Launch | None:
+    def _retry_of_unexplained(self) -> Launch | None:
         """A candidate whose failure is unexplained, if the search would go on but for that."""
-        records = reruns.counted(self._study)
-        waiting = {
+        roles = {
             self.evidence.candidate(streak[-1]): streak[-1].role
-            for streak in self._open_streaks(records)
-            if not reruns.is_common(streak, records)
+            for streak in self._open_streaks()
+            if not reruns.is_common(streak, self._study.counted)
         }
-        if not waiting:
+        if not roles:
             return None
-        history = self.evidence.history({}, without=waiting)
-        if not isinstance(choice := self.search.propose(history), Candidate):
+        history = self.evidence.history({}, without=roles)
+        choice = self.search.propose(history)
+        if not isinstance(choice, Candidate):
             return None
-        if choice not in waiting:
-            choice = min(waiting, key=lambda c: self.search.expected_step_time_s(c, history) or 0)
-        return Launch(choice, waiting[choice])
+        if choice not in roles:
+            choice = min(roles, key=lambda c: self.search.expected_step_time_s(c, history) or 0)
+        return Launch(choice, roles[choice])
 
     def _recheck(self) -> Launch | None:
-        done = {r.resolved for r in self._study.records if r.role == Role.RECHECK}
-        if len(done) < (_MOST_RECHECKS_WITH_A_SLOW_NODE if self.slow_nodes else _MOST_RECHECKS):
-            return self._by_default(self._review.unchecked, Role.RECHECK)
-        return None
+        return self._repeat(repeats.to_recheck(self._study, self._review), Role.RECHECK)
 
     def _confirmation(self) -> Launch | None:
-        if count := self._spec.search.confirm:
-            records, metrics = reruns.counted(self._study), self._study.state.metrics
-            return self._again(finalists(records, metrics, self.evidence)[:count], Role.CONFIRM)
-        return self._by_default(self._review.close, Role.CONFIRM)
+        count = self._spec.search.confirm
+        leaders = (
+            repeats.finalists(self._study, self._costs)[:count] if count else self._review.close
+        )
+        return self._repeat(repeats.to_confirm(self._study, leaders), Role.CONFIRM)
 
-    def _by_default(self, records: Iterable[Record], role: Role) -> Launch | None:
-        """Unless `search.confirm` is 0, or the study began before this was the default."""
-        is_on = self._spec.search.confirm != 0 and self._spec.expert_defaults
-        return self._again(records, role) if is_on else None
-
-    def _again(self, records: Iterable[Record], role: Role) -> Launch | None:
-        """The first of these that has not had a job in this role."""
-        tried = (r for r in self._study.records if r.outcome != Outcome.CANCELLED or r.blame)
-        done = {record.resolved for record in tried if record.role == role}
-        waiting = (record for record in records if record.resolved not in done)
-        return next((Launch(self.evidence.candidate(record), role) for record in waiting), None)
+    def _repeat(self, record: Record | None, role: Role) -> Launch | None:
+        if not record or self._spec.search.confirm == 0:
+            return None
+        return Launch(self.evidence.candidate(record), role)

@@ -29,7 +29,7 @@ def long_run_of(study: StoredStudy, standing: Standing) -> LongRun | None:
     tokens, rate = _tokens(study), standing.mean("tokens_per_second_per_gpu")
     if not (tokens and rate):
         return None
-    return long_run(tokens, rate, standing.records[0].gpus, _price(study))
+    return long_run(tokens, rate, standing.gpus, _price(study))
 
 
 def columns(study: StoredStudy, standings: Sequence[Standing]) -> dict[str, list[str]]:
@@ -57,10 +57,11 @@ def sentences(study: StoredStudy, winner: Standing) -> list[str]:
         return ["The long run's days need workload.seq_length and workload.global_batch_size."]
     lines = [
         f"Long run: {short_count(tokens)} tokens take {amount(run.days)} days on "
-        f"{counted(winner.records[0].gpus, 'GPU')}: {_gpu_hours(study, run.gpu_hours)}."
+        f"{counted(winner.gpus, 'GPU')}: {_gpu_hours(study, run.gpu_hours)}."
     ]
     for name, start in measured_starts(study).items():
-        if (other := long_run_of(study, start)) and other != run:
+        other = long_run_of(study, start)
+        if other and other != run:
             days, gpu_hours = other.days - run.days, other.gpu_hours - run.gpu_hours
             lines.append(
                 f"Against {name} it {_saves(days)} {amount(abs(days))} days, and "
@@ -74,10 +75,8 @@ def _saves(difference: float) -> str:
 
 
 def _gpu_hours(study: StoredStudy, gpu_hours: float) -> str:
-    price = _price(study)
-    return f"{amount(gpu_hours)} GPU-hours" + (
-        f" (cost {amount(gpu_hours * price)})" if price else ""
-    )
+    said, price = f"{amount(gpu_hours)} GPU-hours", _price(study)
+    return f"{said} (cost {amount(gpu_hours * price)})" if price else said
 
 
 def _tokens(study: StoredStudy) -> int | None:

@@ -34,8 +34,9 @@ def breakdowns_of(study: StoredStudy) -> Breakdowns:
 
 def holding_back(study: StoredStudy, breakdowns: Breakdowns) -> str:
     """A sentence on what holds the winner back, or nothing."""
-    if not study.winner or not (winner := breakdowns.get(study.winner.number)):
+    if not study.winner or study.winner.number not in breakdowns:
         return ""
+    winner = breakdowns[study.winner.number]
     shares = {name: part / winner.step_time_s for name, part in winner.time._asdict().items()}
     largest = max(_OVERHEADS, key=shares.__getitem__)
     name, remedy = _OVERHEADS[largest]
@@ -46,7 +47,9 @@ def holding_back(study: StoredStudy, breakdowns: Breakdowns) -> str:
     )
     peak_gb = study.winner.mean("peak_memory_gb")
     gpu_gb = findings.section(study, "cluster")["gpu"]["memory_gb"]
-    if (fullness := (peak_gb or winner.memory_gb) / gpu_gb) < _NEARLY_FULL:
+    fullness = (peak_gb or winner.memory_gb) / gpu_gb
+    if fullness < _NEARLY_FULL:
         return said
     # An estimate gets no figure: it may exceed the GPU that the winner did fit.
-    return f"{said} Its memory is {f'{fullness:.0%}' if peak_gb else 'probably almost'} full."
+    how_full = f"{fullness:.0%}" if peak_gb else "probably almost"
+    return f"{said} Its memory is {how_full} full."

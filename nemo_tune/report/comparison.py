@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from math import hypot, sqrt
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import Any
 
 from nemo_tune.errors import InputError
 from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
-from nemo_tune.policy.review import TrainedJob, run_of
+from nemo_tune.noise import Gap, Mean, gap_between
+from nemo_tune.policy.costs import Costs
 from nemo_tune.report import findings
 from nemo_tune.search.experience.studies import Unusable, as_run
 from nemo_tune.space.candidate import candidate_of
@@ -18,7 +17,7 @@ from nemo_tune.storage import Standing, StoredStudy
 
 TOLERANCE = 0.03
 # The noise, in standard errors: a one-sided test at 90%. A window with its stalls is far from
-# normal, and needs more. Chosen on measured runs: see docs/compare.md.
+# normal, and needs more. Chosen on measured runs: see docs/evidence.md.
 _CALM_ERRORS, _STALLED_ERRORS = 1.28, 2
 # The vocabulary is not among them: frameworks pad it differently, and a mock tokenizer sets it.
 _SIZES = ("layers", "hidden", "ffn_hidden", "heads", "kv_heads", "experts", "top_k")
@@ -29,11 +28,6 @@ class Verdict(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     SAME = "same"
-
-
-class _Mean(NamedTuple):
-    cost: float
-    error: float  # its standard error, as a share of it
 
 
 @dataclass(frozen=True)
@@ -65,15 +59,16 @@ def compare(studies: Sequence[StoredStudy], tolerance: float = TOLERANCE) -> lis
     for study in studies[1:]:
         require_comparable(studies[0], study)
     metric = speed_metric(studies[0])
-    runs = [_runs(study, winner, metric) for study, winner in zip(studies, winners, strict=True)]
+    first_whole, first_calm = _runs(studies[0], winners[0], metric)
     compared = []
-    for study, winner, own in zip(studies, winners, runs, strict=True):
-        change, error = _change(_whole(runs[0]), _whole(own))
-        calm_change, calm_error = _change(_calm(runs[0]), _calm(own))
-        verdict = _verdict(calm_change, tolerance + (noise := _CALM_ERRORS * calm_error))
+    for study, winner in zip(studies, winners, strict=True):
+        own_whole, own_calm = _runs(study, winner, metric)
+        whole, calm = gap_between(first_whole, own_whole), gap_between(first_calm, own_calm)
+        verdict = _verdict(calm, _CALM_ERRORS, tolerance)
         if verdict == Verdict.SAME:  # stalls that keep coming are a change too
-            verdict = _verdict(change, tolerance + _STALLED_ERRORS * error)
-        compared.append(Compared(study, winner, change, calm_change, noise, verdict))
+            verdict = _verdict(whole, _STALLED_ERRORS, tolerance)
+        noise = _CALM_ERRORS * calm.error
+        compared.append(Compared(study, winner, whole.size, calm.size, noise, verdict))
     return compared
 
 
@@ -88,11 +83,12 @@ def require_tolerance(tolerance: float) -> None:
 
 def require_comparable(first: StoredStudy, other: StoredStudy) -> None:
     ours, theirs = dict(_work(first)), dict(_work(other))
-    if reasons := [
+    reasons = [
         f"  {name}: {value} against {theirs[name]}\n"
         for name, value in ours.items()
         if theirs.get(name, value) != value
-    ]:
+    ]
+    if reasons:
         raise InputError(
             f"{first.name} and {other.name} did not time the same work, so neither is the faster:\n"
             + "".join(reasons)
@@ -124,34 +120,14 @@ def _scenario(study: StoredStudy) -> Scenario:
         raise InputError(f"{study.name} cannot be compared: {reason}.") from None
 
 
-def _runs(study: StoredStudy, winner: Standing, metric: str) -> list[TrainedJob]:
-    candidate, first = candidate_of(winner.resolved, _scenario(study)), findings.window(study)[0]
-    return list(filter(None, (run_of(r, candidate, True, metric, first) for r in winner.records)))
+def _runs(study: StoredStudy, winner: Standing, metric: str) -> tuple[list[Mean], list[Mean]]:
+    """The cost of each of the winner's runs: with its stalls, and without."""
+    candidate = candidate_of(winner.resolved, _scenario(study))
+    costs = Costs(metric, findings.window(study)[0], lambda _: candidate)
+    return list(map(costs.whole, winner.records)), list(map(costs.calm, winner.records))
 
 
-def _whole(runs: Sequence[TrainedJob]) -> _Mean:
-    errors = [
-        (run.record.spread_s or 0) / run.step_time_s / sqrt(run.record.steps_counted or 1)
-        for run in runs
-    ]
-    return _pooled([run.cost for run in runs], errors)
-
-
-def _calm(runs: Sequence[TrainedJob]) -> _Mean:
-    return _pooled([run.calm_cost for run in runs], [run.error for run in runs])
-
-
-def _pooled(costs: Sequence[float], errors: Sequence[float]) -> _Mean:
-    between_runs = stdev(costs) / fmean(costs) if costs[1:] else 0
-    return _Mean(fmean(costs), max(fmean(errors), between_runs) / sqrt(len(costs)))
-
-
-def _change(before: _Mean, after: _Mean) -> tuple[float, float]:
-    """Of the speed, and its standard error."""
-    return before.cost / after.cost - 1, hypot(before.error, after.error)
-
-
-def _verdict(change: float, margin: float) -> Verdict:
-    if abs(change) <= margin:
+def _verdict(change: Gap, errors: float, tolerance: float) -> Verdict:
+    if change.least(errors) <= tolerance:
         return Verdict.SAME
-    return Verdict.FASTER if change > 0 else Verdict.SLOWER
+    return Verdict.FASTER if change.size > 0 else Verdict.SLOWER

@@ -57,7 +57,7 @@ def _table(compared: Sequence[Compared], tolerance: float) -> Table:
     winners, others = [each.winner for each in compared], compared[1:]
     columns = {
         "study": [each.study.name for each in compared],
-        "GPUs": [f"{winner.records[0].gpus:,}" for winner in winners],
+        "GPUs": [f"{winner.gpus:,}" for winner in winners],
         **{f.label: list(map(f.text_of, winners)) for f in (STEP_TIME, TOKENS_PER_GPU)},
         "change": ["-", *(f"{each.change:+.1%}" for each in others)],
         "noise": ["-", *(f"±{each.noise:.1%}" for each in others)],
@@ -85,20 +85,17 @@ def _differences(compared: Sequence[Compared]) -> dict[str, list[str]]:
 
 def _verdicts(compared: Sequence[Compared]) -> list[tuple[Verdict, str]]:
     first, *others = compared
-    return [
-        (
-            each.verdict,
-            f"{each.study.name} is {_WORDS[each.verdict]} {first.study.name}: {each.change:+.1%}"
-            + f", or {each.calm_change:+.1%} without the steps that stalled"
-            * (abs(each.change - each.calm_change) > _STALLS_MATTER)
-            + ".",
-        )
-        for each in others
-    ]
+    verdicts = []
+    for each in others:
+        said = f"{each.study.name} is {_WORDS[each.verdict]} {first.study.name}: {each.change:+.1%}"
+        if abs(each.change - each.calm_change) > _STALLS_MATTER:
+            said += f", or {each.calm_change:+.1%} without the steps that stalled"
+        verdicts.append((each.verdict, f"{said}."))
+    return verdicts
 
 
 def _cautions(compared: Sequence[Compared]) -> Iterator[str]:
-    if len({each.winner.records[0].gpus for each in compared}) > 1:
+    if len({each.winner.gpus for each in compared}) > 1:
         yield "The winners ran on different numbers of GPUs, so the faster may be the dearer."
     for each in compared:
         yield from (f"In doubt, in {each.study.name}: {doubt}" for doubt in doubts(each.study))

@@ -47,7 +47,7 @@ def export_notes(study: StoredStudy, spec: Spec) -> list[str]:
         findings.provenance(study),
         *(f"In doubt: {doubt}" for doubt in doubts(study)),
         *cautions(study, findings.winner_of(study)),
-        None if findings.is_replay(study) else binding_note(study.as_begun(spec)),
+        None if findings.is_replay(study) else binding_note(spec),
     ]
     return [printable(note) for note in notes if note]
 
@@ -108,7 +108,7 @@ def _overrides(study: StoredStudy, spec: Spec) -> str:
 
 def _framework(study: StoredStudy, spec: Spec) -> Framework:
     """The one that the study ran with, whatever its file says now."""
-    return framework_class(findings.section(study, "workload"))(study.as_begun(spec))
+    return framework_class(findings.section(study, "workload"))(spec)
 
 
 def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
@@ -124,8 +124,6 @@ def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
         cpu=findings.is_cpu(study),
         steps=findings.window(study)[1] + 1,
         prepared=study.state.prepared,
-        expert_defaults=framework.spec.expert_defaults,
-        nvidia_switches=winner.settings.get("switches") == "nvidia",
         blackwell=bool(gpu and gpu.mxfp8),
     )
 

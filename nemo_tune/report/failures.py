@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from nemo_tune.measure.causes import CAUSES, signature
+from nemo_tune.measure.causes import CAUSES
 from nemo_tune.outcomes import Outcome
+from nemo_tune.policy.blame import by_error
 from nemo_tune.storage import Record, StoredStudy
 
 _OUTCOMES = (Outcome.OOM, Outcome.FAILED, Outcome.INCOMPLETE, Outcome.VOID)
-_CATCH_ALLS = ("crash", "refused", "setup")  # here each error is a fault of its own
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,5 @@ def failures_of(study: StoredStudy) -> list[Failure]:
     latest = {record.resolved: record.number for record in study.records}
     retryable = study.state.retryable if study.winner else []
     mended = {number for number in retryable if latest[study.records[number].resolved] > number}
-    groups: dict[tuple[str, str], list[Record]] = {}
-    for record in study.records:
-        if record.outcome in _OUTCOMES and record.number not in mended:
-            error = signature(record.line) if record.cause in _CATCH_ALLS else ""
-            groups.setdefault((record.cause or record.outcome, error), []).append(record)
-    return [Failure(tuple(group)) for group in sorted(groups.values(), key=len, reverse=True)]
+    groups = by_error(r for r in study.records if r.outcome in _OUTCOMES and r.number not in mended)
+    return [Failure(tuple(group)) for group in sorted(groups, key=len, reverse=True)]

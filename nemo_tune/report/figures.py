@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from nemo_tune import metrics
+from nemo_tune.metrics import METRICS
 from nemo_tune.storage import Record, Standing, StoredStudy
 
 STEPS_ALONE = "That counts training steps alone: no checkpoints, evaluation or restarts."
@@ -78,25 +78,23 @@ class Figure:
     def text(self, value: float | None) -> str:
         return "-" if value is None else self.spell(value)
 
-    def value_of(self, standing: Standing) -> float | None:
-        values = [value for r in standing.records if (value := self.value_in(r)) is not None]
-        return statistics.fmean(values) if values else None
-
     def value_in(self, record: Record) -> float | None:
-        if (value := getattr(record, self.field)) is None:
+        value = getattr(record, self.field)
+        if value is None:
             return None
         return float(value[self.index] if self.is_custom else value * self.scale)
 
+    def value_of(self, standing: Standing) -> float | None:
+        if self is STEP_TIME:  # a screen has one too
+            return standing.step_time_s
+        known = [value for value in map(self.value_in, standing.records) if value is not None]
+        return statistics.fmean(known) if known else None
+
     def text_of(self, standing: Standing) -> str:
-        return self.text(self.value_of(standing))
+        value = self.value_of(standing)
+        return self.text(value) if standing.is_measured else self.estimate_text(value)
 
-    def screened_value(self, record: Record) -> float | None:
-        """What a stopped trial knows of this figure."""
-        known = {STEP_TIME: record.screened_step_time_s, PEAK_MEMORY: record.peak_memory_gb}
-        return known.get(self)
-
-    def screened_text(self, record: Record) -> str:
-        value = self.screened_value(record)
+    def estimate_text(self, value: float | None) -> str:
         return "-" if value is None else f"≈ {self.text(value)}"
 
 
@@ -108,19 +106,14 @@ MFU = Figure("MFU", "mfu", "{:.1%}".format)
 PEAK_MEMORY = Figure("peak memory", "peak_memory_gb", lambda gb: f"{number(gb, 3)} GB", "GB")
 _CUSTOM = Figure("objective", "values", number)
 
-_METRICS = {
-    metrics.STEP_TIME.name: STEP_TIME,
-    metrics.TOKENS.name: TOKENS,
-    metrics.TOKENS_PER_GPU.name: TOKENS_PER_GPU,
-    metrics.PEAK_MEMORY.name: PEAK_MEMORY,
-    metrics.CUSTOM.name: _CUSTOM,
-}
+_BY_FIELD = {figure.field: figure for figure in (STEP_TIME, TOKENS, TOKENS_PER_GPU, PEAK_MEMORY)}
 
 
 def metrics_of(study: StoredStudy) -> list[Figure]:
     """The figures that rank the study, in the order of a trial's values."""
-    own = [_METRICS[metric] for metric in study.state.metrics]
-    if own[0].is_custom and own[1:]:
+    fields = [METRICS[metric].figure for metric in study.state.metrics]
+    own = [_BY_FIELD[field] if field else _CUSTOM for field in fields]
+    if own[0].is_custom and len(own) > 1:
         return [replace(_CUSTOM, label=f"objective {n + 1}", index=n) for n in range(len(own))]
     return own
 

@@ -7,6 +7,7 @@ from nemo_tune.errors import StudyError
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.figures import counted, metrics_of, number
+from nemo_tune.report.sentences import sentence
 from nemo_tune.search import Experience
 from nemo_tune.search.experience import learned_lines
 from nemo_tune.space.settings import Settings, spell
@@ -40,7 +41,9 @@ def provenance(study: StoredStudy) -> str:
 
 
 def timings(study: StoredStudy) -> str:
-    return "replayed" if is_replay(study) else "cpu" if is_cpu(study) else "gpu"
+    if is_replay(study):
+        return "replayed"
+    return "cpu" if is_cpu(study) else "gpu"
 
 
 def subject(study: StoredStudy) -> str:
@@ -77,17 +80,13 @@ def shared_settings(rows: Sequence[Settings]) -> Settings:
     """What every row of a table has, to be said once. Nothing, if the rows are all alike."""
     if len(set(rows)) < 2:
         return Settings()
-    return Settings(dict(i for i in rows[0].items() if all(i in row.items() for row in rows)))
+    shared = [pair for pair in rows[0].items() if all(pair in row.items() for row in rows)]
+    return Settings(dict(shared))
 
 
 def order(value: Any) -> tuple[bool, float, str]:
     """Sorts a knob's values: the numbers by size, and then the words."""
     return (False, value, "") if isinstance(value, int | float) else (True, 0, spell(value))
-
-
-def sound_records(study: StoredStudy) -> list[Record]:
-    """Without those that a slow node, a stall or other hardware has spoiled."""
-    return [record for record in study.records if record.number not in study.state.spoiled]
 
 
 def knobs_of(records: Iterable[Record]) -> list[str]:
@@ -97,26 +96,6 @@ def knobs_of(records: Iterable[Record]) -> list[str]:
 def setting(record: Record, knob: str) -> Any:
     """A trial from before the knob joined the space ran with the recipe's value."""
     return record.settings.get(knob, record.resolved.get(knob))
-
-
-def screened(study: StoredStudy) -> list[Record]:
-    """The stopped trials that have an estimate of their step time, the fastest first."""
-    found = [
-        record
-        for record in study.records
-        if record.outcome == Outcome.STOPPED and record.screened_step_time_s
-        if record.number not in (*study.state.outside, *study.state.spoiled)
-    ]
-    return sorted(found, key=lambda record: record.screened_step_time_s or 0)
-
-
-def only_screened(study: StoredStudy) -> list[Record]:
-    """A screened trial for each candidate that was never measured over the window."""
-    known = {standing.resolved for standing in study.standings}
-    found: dict[Settings, Record] = {}
-    for record in screened(study):
-        found.setdefault(record.resolved, record)
-    return [record for resolved, record in found.items() if resolved not in known]
 
 
 def winner_of(study: StoredStudy) -> Standing:
@@ -140,12 +119,12 @@ def no_winner(study: StoredStudy) -> str:
 def remarks(study: StoredStudy) -> list[str]:
     """What the driver found on its way, and what it learned from."""
     learned = learned_lines(Experience.of(study.state.experience), study)
-    return [*_excluded(study), *study.state.findings, *study.state.notes, *learned]
+    return [*_excluded(study), *map(sentence, study.state.findings), *study.state.notes, *learned]
 
 
 def _excluded(study: StoredStudy) -> list[str]:
     """A better result that the study file has since excluded."""
-    everything = ranked(sound_records(study), study.state.metrics)
+    everything = ranked(study.counted, study.state.metrics)
     winner, sign = study.winner, sign_of(study.state.metrics[0])
     if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
         return []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nemo_tune.report import bill, findings
 from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, figures_of, metrics_of
 from nemo_tune.space.settings import Settings, spell
-from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.storage import Standing, StoredStudy
 
 _MOST_LEADERS = 5
 _ESTIMATE_NOTE = "≈ marks an estimate from the first steps of a trial that was stopped early."
@@ -16,13 +16,13 @@ def leaders(study: StoredStudy) -> list[Standing]:
     return study.front if study.state.metrics[1:] else study.standings[:_MOST_LEADERS]
 
 
-def leading_trials(study: StoredStudy) -> list[Standing | Record]:
+def leading_trials(study: StoredStudy) -> list[Standing]:
     """A thrifty search may measure only its winner, so stopped trials are runners-up too."""
-    shown: list[Standing | Record] = [*leaders(study)]
-    if not shown or metrics_of(study) != [STEP_TIME]:
-        return shown
-    shown += findings.only_screened(study)
-    return [shown[0], *sorted(shown[1:], key=_seen_s)][:_MOST_LEADERS]
+    if not study.winner or metrics_of(study) != [STEP_TIME]:
+        return leaders(study)
+    winner, *others = study.standings + study.screened
+    others.sort(key=lambda standing: standing.step_time_s)
+    return [winner, *others][:_MOST_LEADERS]
 
 
 def tables_of(study: StoredStudy) -> list[Table]:
@@ -52,23 +52,15 @@ def _work_per_node(standing: Standing) -> float:
     return float(batch / standing.step_time_s / standing.resolved.nodes)
 
 
-def _seen_s(trial: Standing | Record) -> float:
-    return trial.step_time_s if isinstance(trial, Standing) else trial.screened_step_time_s or 0
-
-
 def _leaders_table(study: StoredStudy) -> Table:
     shown = leading_trials(study)
-    runs = [len(trial.records) if isinstance(trial, Standing) else 0 for trial in shown]
-    columns = {"trial": [str(trial.number) for trial in shown]} | {
-        f.label: [f.text_of(t) if isinstance(t, Standing) else f.screened_text(t) for t in shown]
-        for f in figures_of(study)
-    }
+    columns = {"trial": [str(standing.number) for standing in shown]}
+    columns |= {figure.label: list(map(figure.text_of, shown)) for figure in figures_of(study)}
+    runs = [len(standing.records) if standing.is_measured else 0 for standing in shown]
     if max(runs) > 1:
         columns["runs"] = [str(count or "-") for count in runs]
-    shared = findings.shared_settings([trial.settings for trial in shown])
-    columns["settings"] = [findings.settings_text(trial.settings, shared) for trial in shown]
-    notes = [_ESTIMATE_NOTE] * (0 in runs) + [f"In every row: {shared}"] * bool(shared)
-    return Table.of(_leaders_title(study), columns, notes)
+    notes = [_ESTIMATE_NOTE] if 0 in runs else []
+    return _with_settings(_leaders_title(study), columns, notes, shown)
 
 
 def _leaders_title(study: StoredStudy) -> str:
@@ -92,7 +84,20 @@ def _winners_table(study: StoredStudy, knobs: Sequence[str]) -> Table:
     if runs := bill.columns(study, winners):
         columns |= runs
         notes.append(bill.basis(study))
-    shared = findings.shared_settings([winner.settings for winner in winners])
-    columns["settings"] = [findings.settings_text(w.settings, {*shared, *knobs}) for w in winners]
-    notes += [f"In every row: {shared}"] * bool(shared)
-    return Table.of(f"The best for each value of {' and '.join(knobs)}", columns, notes)
+    title = f"The best for each value of {' and '.join(knobs)}"
+    return _with_settings(title, columns, notes, winners, knobs)
+
+
+def _with_settings(
+    title: str,
+    columns: dict[str, list[str]],
+    notes: list[str],
+    standings: Sequence[Standing],
+    knobs_shown: Sequence[str] = (),
+) -> Table:
+    """The last column has each row's settings. A note has those that all the rows share."""
+    shared = findings.shared_settings([standing.settings for standing in standings])
+    own = [findings.settings_text(s.settings, {*shared, *knobs_shown}) for s in standings]
+    if shared:
+        notes = [*notes, f"In every row: {shared}"]
+    return Table.of(title, columns | {"settings": own}, notes)

@@ -98,24 +98,31 @@ def _trial_rows(study: StoredStudy, shared: Settings) -> Iterator[dict[str, _Cel
     has_nodes = any(record.nodes for record in study.records)
     for record in study.records:
         row = {"trial": _Cell(str(record.number), record.number)}
-        row["outcome"] = _Cell(record.outcome, record.outcome, f"outcome {record.outcome}")
-        settings = findings.settings_text(record.settings, shared)
-        row["settings"] = _Cell(settings, settings, "text code")
+        row["outcome"] = _text_cell(record.outcome, f"outcome {record.outcome}")
+        row["settings"] = _text_cell(findings.settings_text(record.settings, shared), "text code")
         for figure in figures:
-            row[figure.label] = _Cell(figure.text(value := figure.value_in(record)), value)
+            value = figure.value_in(record)
+            row[figure.label] = _Cell(figure.text(value), value)
         if has_screens:
-            text, screened = STEP_TIME.screened_text(record), record.screened_step_time_s
-            row["screened (estimate)"] = _Cell(text, screened, "estimate")
+            seen_s = record.screened_step_time_s
+            row["screened (estimate)"] = _Cell(STEP_TIME.estimate_text(seen_s), seen_s, "estimate")
         row["steps"] = _Cell(str(record.steps_run), record.steps_run)
         row[findings.cost_unit(study)] = _Cell(number(record.gpu_hours, 3), record.gpu_hours)
         if has_nodes:
-            row["nodes"] = _Cell(names := " ".join(record.nodes), names, "nodes")
-        row["reason"] = _Cell(reason := _reason(study, record), reason, "text")
+            row["nodes"] = _text_cell(" ".join(record.nodes), "nodes")
+        row["reason"] = _text_cell(_reason(study, record), "text")
         yield row
 
 
+def _text_cell(text: str, style: str) -> _Cell:
+    return _Cell(text, text, style)
+
+
 def _reason(study: StoredStudy, record: Record) -> str:
-    marks = [str(record.role)] * (record.role != Role.SEARCH)
-    marks += ["now excluded"] * (record.number in study.state.outside)
-    marks += ["spoiled, and left out"] * (record.number in study.state.spoiled)
+    applies = {
+        str(record.role): record.role != Role.SEARCH,
+        "now excluded": record.number in study.state.outside,
+        "spoiled, and left out": record.number in study.state.spoiled,
+    }
+    marks = [mark for mark in applies if applies[mark]]
     return f"({', '.join(marks)}) {record.reason}" if marks else record.reason

@@ -1,8 +1,7 @@
 """The page's panels about the search: its progress, and what its trials show."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +12,7 @@ from nemo_tune.report.charts import BLUE, GREEN, GREY, RED, Chart, Json, Panel, 
 from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, Figure, metrics_of
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
+from nemo_tune.storage.ranking import is_screen
 
 _SCREENED = "stopped early"
 _MARKERS: dict[str, Json] = {
@@ -24,18 +24,7 @@ _MARKERS: dict[str, Json] = {
 _MOST_CURVES = 40
 
 
-@dataclass(frozen=True)
-class _Point:
-    """A measured candidate, or a stopped trial, which has only an estimate of its step time."""
-
-    kind: str  # of marker
-    record: Record
-    standing: Standing | None = None
-
-    def value(self, figure: Figure) -> float | None:
-        if self.standing:
-            return figure.value_of(self.standing)
-        return figure.screened_value(self.record)
+_Points = Mapping[str, Sequence[Standing]]  # by the name of their marker
 
 
 def search_panels(study: StoredStudy) -> list[Panel]:
@@ -64,7 +53,7 @@ def search_panels(study: StoredStudy) -> list[Panel]:
         Panel(
             "Step-time curves",
             f"The band marks the window, steps {first}-{last}. A job's first step is left out.",
-            _curves(study, points),
+            _curves(study),
             is_wide=True,
         ),
         Panel(
@@ -81,68 +70,67 @@ def search_panels(study: StoredStudy) -> list[Panel]:
     return sections
 
 
-def _points(study: StoredStudy) -> list[_Point]:
-    kinds = {s.number: "Pareto front" for s in study.front if study.state.metrics[1:]}
-    kinds |= {s.number: "winner" for s in study.standings[:1]}
-    measured = [_Point(kinds.get(s.number, "measured"), s.records[0], s) for s in study.standings]
-    return measured + [_Point(_SCREENED, record) for record in findings.only_screened(study)]
+def _points(study: StoredStudy) -> _Points:
+    standings = study.standings
+    on_front = {standing.number for standing in study.front} if study.state.metrics[1:] else set()
+    return {
+        _SCREENED: study.screened,
+        "measured": [standing for standing in standings[1:] if standing.number not in on_front],
+        "Pareto front": [standing for standing in standings[1:] if standing.number in on_front],
+        "winner": standings[:1],
+    }
 
 
 def _scatter(
-    points: Sequence[_Point], x: Callable[[_Point], Any], y: Callable[[_Point], Any]
+    points: _Points, x: Callable[[Standing], Any], y: Callable[[Standing], Any]
 ) -> list[Json]:
     traces = []
-    for kind, marker in _MARKERS.items():
-        if shown := [p for p in points if p.kind == kind and None not in (x(p), y(p))]:
+    for name, standings in points.items():
+        shown = [each for each in standings if None not in (x(each), y(each))]
+        if shown:
             traces.append(
-                {"name": kind, "mode": "markers", "marker": marker, "cliponaxis": False}
+                {"name": name, "mode": "markers", "marker": _MARKERS[name], "cliponaxis": False}
                 | {"x": list(map(x, shown)), "y": list(map(y, shown))}
-                | {"text": [_hover(p.record) for p in shown]}
+                | {"text": [_hover(each.number, each.settings) for each in shown]}
                 | {"hovertemplate": "%{text}<br>%{y:.4~r}"}
             )
     return traces
 
 
-def _hover(record: Record) -> str:
-    return _trial_label(record.number, record.settings)
-
-
 @lru_cache(maxsize=4096)  # each chart asks for every trial's
-def _trial_label(number: int, settings: Settings) -> str:
+def _hover(number: int, settings: Settings) -> str:
     words = [as_text(f"{knob}={spell(value)}") for knob, value in settings.items()]
     lines = (" ".join(words[start : start + 3]) for start in range(0, len(words), 3))
     return "<br>".join([f"<b>trial {number}</b>", *lines])
 
 
-def _progress(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> list[Chart]:
+def _progress(study: StoredStudy, points: _Points, metric: Figure) -> list[Chart]:
     if not study.standings:
         return []
     spent = list(itertools.accumulate(record.gpu_hours for record in study.records))
     better = min if sign_of(study.state.metrics[0]) > 0 else max
-    measured = [point for point in points if point.standing]
     # With the winner's own screening, which is where the search first found it.
-    screened = [_Point(_SCREENED, record) for record in findings.screened(study)]
+    screened = [Standing((record,)) for record in study.contenders if is_screen(record)]
 
-    def best_so_far(name: str, among: Sequence[_Point], style: Json) -> list[Json]:
-        found = sorted((p.record.number, v) for p in among if (v := p.value(metric)) is not None)
+    def best_so_far(name: str, among: Sequence[Standing], style: Json) -> list[Json]:
+        values = {standing.number: metric.value_of(standing) for standing in among}
+        found = sorted((number, value) for number, value in values.items() if value is not None)
         best = list(itertools.accumulate((value for _, value in found), better))
         x = [*(spent[number] for number, _ in found), spent[-1]]
         line = {"name": name, "mode": "lines", "line": {"shape": "hv", **style}}
         return [line | {"x": x, "y": best + best[-1:], "hoverinfo": "skip"}] if found else []
 
     traces = [
-        *best_so_far("best so far", measured, {"color": GREEN, "width": 2}),
+        *best_so_far("best so far", study.standings, {"color": GREEN, "width": 2}),
         *best_so_far("best estimate", screened, {"color": GREY, "width": 1.5, "dash": "dot"}),
-        *_scatter(measured + screened, lambda p: spent[p.record.number], lambda p: p.value(metric)),
+        *_scatter({**points, _SCREENED: screened}, lambda s: spent[s.number], metric.value_of),
     ]
     layout = axes(findings.cost_unit(study), metric.title, {"rangemode": "tozero"})
     return [Chart("", traces, layout)]
 
 
-def _against(
-    points: Sequence[_Point], y: Figure, x: Figure, layout: Json | None = None
-) -> list[Chart]:
-    traces = _scatter(points, lambda p: p.value(x), lambda p: p.value(y))
+def _against(points: _Points, y: Figure, x: Figure, layout: Json | None = None) -> list[Chart]:
+    traces = _scatter(points, x.value_of, y.value_of)
     return [Chart("", traces, axes(x.title, y.title) | (layout or {}))] if traces else []
 
 
@@ -156,41 +144,37 @@ def _capacity_line(study: StoredStudy) -> Json:
     return {"shapes": [{"type": "line", "line": line, "label": label, **place}]}
 
 
-def _knob_effects(study: StoredStudy, points: Sequence[_Point], metric: Figure) -> list[Chart]:
-    launched = [record for record in findings.sound_records(study) if record.is_launched]
+def _knob_effects(study: StoredStudy, points: _Points, metric: Figure) -> list[Chart]:
+    launched = study.counted
     charts = (_knob_effect(k, launched, points, metric) for k in findings.knobs_of(launched))
     return [chart for chart in charts if chart]
 
 
 def _knob_effect(
-    knob: str, launched: Sequence[Record], points: Sequence[_Point], metric: Figure
+    knob: str, launched: Sequence[Record], points: _Points, metric: Figure
 ) -> Chart | None:
     values = sorted({findings.setting(record, knob) for record in launched}, key=findings.order)
+    ooms = [findings.setting(record, knob) for record in launched if record.outcome == Outcome.OOM]
 
-    def place(point: _Point) -> float:
-        nudge = (point.record.number * 0.618 % 1 - 0.5) * 0.3  # so that equal points all show
-        return values.index(findings.setting(point.record, knob)) + nudge
+    def place(standing: Standing) -> float:
+        nudge = (standing.number * 0.618 % 1 - 0.5) * 0.3  # so that equal points all show
+        return values.index(findings.setting(standing.records[0], knob)) + nudge
 
     def label(value: Any) -> str:
-        ooms = sum(
-            r.outcome == Outcome.OOM and findings.setting(r, knob) == value for r in launched
-        )
-        return as_text(spell(value)) + (
-            f'<br><span style="color:{RED}">{ooms} oom</span>' * bool(ooms)
-        )
+        text, count = as_text(spell(value)), ooms.count(value)
+        return f'{text}<br><span style="color:{RED}">{count} oom</span>' if count else text
 
-    if not values[1:] or not (traces := _scatter(points, place, lambda p: p.value(metric))):
+    traces = _scatter(points, place, metric.value_of)
+    if len(values) < 2 or not traces:
         return None
     ticks = {"tickvals": list(range(len(values))), "ticktext": list(map(label, values))}
     x = ticks | {"range": [-0.5, len(values) - 0.5], "showgrid": False}
     return Chart(knob, traces, axes("", metric.title, x) | {"showlegend": False})
 
 
-def _curves(study: StoredStudy, points: Sequence[_Point]) -> list[Chart]:
-    leaders = [point.record for point in points]
-    records = {
-        r.number: r for r in (*leaders, *findings.sound_records(study)) if len(r.step_times) > 1
-    }
+def _curves(study: StoredStudy) -> list[Chart]:
+    leaders = [standing.records[0] for standing in study.standings + study.screened]
+    records = {r.number: r for r in leaders + study.counted if len(r.step_times) > 1}
     winner, traces, named = study.winner, [], set()
     for record in list(records.values())[:_MOST_CURVES]:
         if winner and record.number == winner.number:
@@ -203,7 +187,10 @@ def _curves(study: StoredStudy, points: Sequence[_Point]) -> list[Chart]:
         traces.append(
             {"name": name, "legendgroup": name, "showlegend": name not in named, "line": line}
             | {"mode": "lines", "x": steps, "y": [record.step_times[step] for step in steps]}
-            | {"meta": [_hover(record)], "hovertemplate": "%{meta[0]}<br>step %{x}: %{y:.4~r} s"}
+            | {
+                "meta": [_hover(record.number, record.settings)],
+                "hovertemplate": "%{meta[0]}<br>step %{x}: %{y:.4~r} s",
+            }
         )
         named.add(name)
     first, last = findings.window(study)
@@ -213,21 +200,19 @@ def _curves(study: StoredStudy, points: Sequence[_Point]) -> list[Chart]:
     return [Chart("", traces[::-1], layout)] if traces else []  # the winner is drawn last
 
 
-def _estimates(points: Sequence[_Point]) -> list[Chart]:
-    charts = (
-        _estimate(points, STEP_TIME, lambda point: point.record.estimated_step_time_s),
-        _estimate(points, PEAK_MEMORY, lambda point: point.record.estimated_memory_gb),
-    )
-    return [chart for chart in charts if chart]
+def _estimates(points: _Points) -> list[Chart]:
+    return [
+        *_estimate(points, STEP_TIME, "estimated_step_time_s"),
+        *_estimate(points, PEAK_MEMORY, "estimated_memory_gb"),
+    ]
 
 
-def _estimate(
-    points: Sequence[_Point], figure: Figure, estimated: Callable[[_Point], float | None]
-) -> Chart | None:
-    if not (traces := _scatter(points, estimated, lambda point: point.value(figure))):
-        return None
+def _estimate(points: _Points, figure: Figure, estimated: str) -> list[Chart]:
+    traces = _scatter(points, lambda standing: standing.mean(estimated), figure.value_of)
+    if not traces:
+        return []
     values = [value for trace in traces for value in trace["x"] + trace["y"]]
     ends = [min(values), max(values)]
     diagonal: Json = {"name": "equal", "mode": "lines", "x": ends, "y": ends, "hoverinfo": "skip"}
     diagonal["line"] = {"color": GREY, "width": 1, "dash": "dot"}
-    return Chart("", [diagonal, *traces], axes(f"estimated {figure.title}", figure.title))
+    return [Chart("", [diagonal, *traces], axes(f"estimated {figure.title}", figure.title))]

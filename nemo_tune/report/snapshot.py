@@ -42,7 +42,7 @@ class Snapshot:
                 study_name=study.name,
                 directions=["minimize" if sign_of(name) > 0 else "maximize" for name in metrics],
             )
-        origin = ", replayed" if findings.is_replay(study) else ", on CPU" * findings.is_cpu(study)
+        origin = {"replayed": ", replayed", "cpu": ", on CPU", "gpu": ""}[findings.timings(study)]
         names = [figure.title + origin for figure in metrics_of(study)]
         self.storage.set_study_system_attr(shown._study_id, "study:metric_names", names)
         for name, sentence in _about(study).items():

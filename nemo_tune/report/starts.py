@@ -1,6 +1,6 @@
 """The winner against the settings that the study started from."""
 
-from nemo_tune.outcomes import Role
+from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.report import findings
 from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, metrics_of
 from nemo_tune.storage import Record, Standing, StoredStudy
@@ -11,8 +11,12 @@ _NAMES = {Role.REQUESTED: "your starting settings", Role.RECOMMENDED: "NVIDIA's 
 
 def measured_starts(study: StoredStudy) -> dict[str, Standing]:
     """By their names in a sentence."""
-    found = {name: ranked(trials, study.state.metrics) for name, trials in _starts(study).items()}
-    return {name: standings[0] for name, standings in found.items() if standings}
+    counted = {record.number for record in study.counted}
+    found = {}
+    for name, trials in _starts(study).items():
+        if standings := ranked((r for r in trials if r.number in counted), study.state.metrics):
+            found[name] = standings[0]
+    return found
 
 
 def speed_ups(study: StoredStudy, winner: Standing) -> list[str]:
@@ -35,8 +39,7 @@ def _starts(study: StoredStudy) -> dict[str, list[Record]]:
     for record in study.records:
         if record.role in _NAMES and record.resolved not in settings.values():
             settings.setdefault(_NAMES[record.role], dict(record.resolved))
-    sound = findings.sound_records(study)
-    return {name: [r for r in sound if r.resolved == own] for name, own in settings.items()}
+    return {name: [r for r in study.records if r.resolved == own] for name, own in settings.items()}
 
 
 def _own_name(study: StoredStudy) -> str:
@@ -54,11 +57,12 @@ def _against(study: StoredStudy, winner: Standing, name: str, start: Standing) -
     )
     if figure.is_custom or figure is PEAK_MEMORY or min(ours, theirs) <= 0:  # these are no speeds
         return f"Compared with {against}"
-    return f"Speed-up {theirs / ours if figure is STEP_TIME else ours / theirs:.2f}× over {against}"
+    speed_up = theirs / ours if figure is STEP_TIME else ours / theirs
+    return f"Speed-up {speed_up:.2f}× over {against}"
 
 
 def _why_not(name: str, trials: list[Record]) -> str:
-    if not trials:
+    if not trials or trials[-1].outcome == Outcome.OK:  # that one is spoiled
         return f"No speed-up is given: {name} were not measured."
     last = trials[-1]
     what = f"{last.outcome}: {last.reason}" if last.reason else last.outcome

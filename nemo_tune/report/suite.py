@@ -42,7 +42,7 @@ def _row(turn: Turn) -> dict[str, str]:
     if not (winner := study.winner):
         why = [f"The commonest failure: {failure.summary}." for failure in failures_of(study)[:1]]
         return row | {"winner": " ".join(["None.", findings.no_winner(study), *why])}
-    row["GPUs"] = f"{winner.records[0].gpus:,}"
+    row["GPUs"] = f"{winner.gpus:,}"
     for figure in (STEP_TIME, TOKENS_PER_GPU, tflops_of(study)):
         if figure.value_of(winner):
             row[figure.label] = figure.text_of(winner)

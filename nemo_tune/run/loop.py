@@ -2,24 +2,23 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from nemo_tune.launch import study_notes
-from nemo_tune.outcomes import Role
-from nemo_tune.policy import reruns
+from nemo_tune.policy.evidence import Running
 from nemo_tune.policy.scheduler import Launch, Scheduler
+from nemo_tune.report.sentences import sentence
 from nemo_tune.run.heartbeat import Heartbeat
-from nemo_tune.run.monitor import CancelKind, Cancellation, Monitor
+from nemo_tune.run.monitor import CancelKind, Cancellation, Monitor, Watch
 from nemo_tune.run.progress import Progress
 from nemo_tune.run.rejections import Rejections
 from nemo_tune.run.trials import Trials
 from nemo_tune.search import Ended
 from nemo_tune.search.steps import SCREEN_STEPS
 from nemo_tune.space import Space
-from nemo_tune.storage import Store
+from nemo_tune.storage import Record, Store
 
 logger = logging.getLogger(__name__)
-
-_MAY_BE_STOPPED = (Role.SEARCH, Role.RECHECK)
 
 
 class Loop:
@@ -41,33 +40,34 @@ class Loop:
 
     def run(self, on_progress: Callable[[Progress], object] | None) -> None:
         """To the study's end. Jobs that still run then are cancelled."""
-        self._study.end_run(ending := self._search(on_progress))
+        ending = self._search(on_progress)
+        self._study.end_run(ending)
         self._trials.finish(self._monitor.cancel_all(ending))
-        self._look_over()
+        self._review()
         state = self._study.state
-        doubts = [*state.doubts, *self._scheduler.unfinished()]
+        doubts = [*state.doubts, *self._scheduler.doubts_at_end()]
         self._study.set_review(state.spoiled, state.findings, doubts)
 
     def _search(self, on_progress: Callable[[Progress], object] | None) -> str:
         """Returns the sentence that says why it ended."""
         trials, monitor = self._trials, self._monitor
         self._note_space()
-        self._look_over()
+        self._review()
         monitor.retry.until_done(self._rejections.store_examples)
         while True:
-            if ending := self._halt() or self._launch():
+            if ending := self._scheduler.reason_to_end(self._running()) or self._launch():
                 return ending
-            if (progress := self._heartbeat.progress(trials.running)) and on_progress:
+            progress = self._heartbeat.progress(trials.running)
+            if progress and on_progress:
                 on_progress(progress)
             self._heartbeat.beat()
             monitor.wait()
             if ended := monitor.look():
                 self._heartbeat.settle()
                 trials.finish(ended)
-                self._look_over()
+                self._review()
                 self._has_news = True
-            if self._space.spec.search.early_stop:
-                self._stop_losers()
+            self._stop_losers()
             self._note_first_timings()
 
     def _note_first_timings(self) -> None:
@@ -77,15 +77,9 @@ class Loop:
                 self._timed.add(number)
                 self._has_news = True
 
-    def _halt(self) -> str | None:
-        watches = list(self._trials.running.values())
-        has_hope = any(watch.log.steps_run for watch in watches) or self._scheduler.switch_to_try()
-        if not has_hope and (record := reruns.repeated_startup_error(self._study)):
-            return (
-                f"Halted: {reruns.HALT_AFTER} trials died of one error before any had trained. "
-                f"{record.reason}"
-            )
-        return self._scheduler.budget.spent(watches)
+    def _running(self) -> Running:
+        records = self._study.records
+        return {n: _so_far(records[n], watch) for n, watch in self._trials.running.items()}
 
     def _launch(self) -> str | None:
         """Fill the free places. Returns a sentence once there is nothing more to do."""
@@ -98,33 +92,29 @@ class Loop:
             ):
                 self._monitor.retry.interrupt.raise_if_requested()
                 self._rejections.refuse_enqueued()
-                choice = self._scheduler.next(trials.running)
+                choice = self._scheduler.next(self._running())
                 self._rejections.store_proposed(self._scheduler.search.refused)
                 if isinstance(choice, Ended):
                     return choice.reason
                 if isinstance(choice, Launch):
-                    trials.start(choice, self._space, self._scheduler.slow_nodes)
+                    trials.start(choice, self._space, self._scheduler.bad_nodes)
                 else:
                     self._has_news = False
         return None
 
     def _stop_losers(self) -> None:
-        evidence = self._scheduler.evidence
+        running = self._running()
         for number, watch in self._trials.running.items():
-            record = self._study.records[number]
-            if watch.has_new_steps and not watch.verdict and record.role in _MAY_BE_STOPPED:
-                running = evidence.observation(record, watch)
-                history = evidence.history(self._trials.running)
-                if record.role == Role.RECHECK:  # it is judged as if it were new
-                    history = [job for job in history if job.candidate != running.candidate]
-                if reason := self._scheduler.search.reason_to_stop(running, history):
-                    self._monitor.cancel(watch, Cancellation(CancelKind.STOPPED, reason))
+            if watch.verdict or not watch.has_new_steps:
+                continue
+            if reason := self._scheduler.reason_to_stop(running[number], running):
+                self._monitor.cancel(watch, Cancellation(CancelKind.STOPPED, reason))
 
-    def _look_over(self) -> None:
-        review = self._scheduler.look_over()
+    def _review(self) -> None:
+        review = self._scheduler.review()
         for finding in review.findings:
             if finding not in self._study.state.findings:
-                logger.info(finding)
+                logger.info(sentence(finding))
         self._study.set_review(review.spoiled, review.findings, review.doubts)
 
     def _note_space(self) -> None:
@@ -132,3 +122,19 @@ class Loop:
         launched = (record for record in self._study.records if record.is_launched)
         outside = [record.number for record in launched if not allows(record)]
         self._study.set_space(self._space, study_notes(self._space), outside)
+
+
+def _so_far(record: Record, watch: Watch) -> Record:
+    """The running trial, with what its job has shown and cost until now."""
+    log, startup_s = watch.log, None
+    if log.step_times:
+        training_s = log.steps_run * min(log.step_times.values())
+        startup_s = max(0.0, watch.status.elapsed_s - training_s)
+    return replace(
+        record,
+        steps_run=log.steps_run,
+        step_times=log.step_times,
+        peak_memory_gb=log.peak_memory_gb,
+        startup_s=startup_s,
+        gpu_hours=watch.gpu_hours,
+    )

@@ -13,12 +13,11 @@ from nemo_tune.measure import Fault, fault
 from nemo_tune.metrics import METRICS
 from nemo_tune.outcomes import Outcome
 from nemo_tune.run.result import blamed, speeds_of
+from nemo_tune.search import Foresee
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record
-
-Foresee = Callable[[Candidate, float], float]  # the value that a step time would come to
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,9 @@ def scored(record: Record, spec: Spec, objective: CustomObjective | None) -> Rec
     if record.outcome != Outcome.OK:
         return record
     metrics = spec.objective.metric
-    values: list[Any] = objective.values_of(record) if objective else metric_values(record, metrics)
+    values: list[Any] = (
+        objective.values_of(record) if objective else _metric_values(record, metrics)
+    )
     if None in values:
         return _without_result(record, fault("short_log", "it has no peak memory"), spec)
     if odd := [value for value in values if not math.isfinite(value)]:
@@ -105,7 +106,7 @@ def scored(record: Record, spec: Spec, objective: CustomObjective | None) -> Rec
     return dataclasses.replace(record, values=tuple(values))
 
 
-def metric_values(record: Record, metrics: Sequence[str]) -> list[Any]:
+def _metric_values(record: Record, metrics: Sequence[str]) -> list[Any]:
     return [getattr(record, str(METRICS[metric].figure)) for metric in metrics]
 
 

@@ -7,11 +7,12 @@ from math import inf
 from statistics import median
 
 from nemo_tune.estimate import estimate
+from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
-from nemo_tune.search.steps import least_step_time_s, screened_step_time_s
-from nemo_tune.search.timings import Timing, first_steps, timings_of
+from nemo_tune.search.steps import first_steps, least_step_time_s, screened_step_time_s
+from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
@@ -43,9 +44,10 @@ class Search(ABC):
         """A stopped candidate that leads its group, or well may, and so needs its full run."""
         if not self._goal.by_time:
             return None
-        timings, group = self._standings(history), self._goal.group
-        costs = {c: self._goal.cost(c, timing.step_time_s) for c, timing in timings.items()}
-        measured = sorted((c for c in costs if timings[c].measured), key=costs.__getitem__)
+        timings, group = self._timings_in_space(history), self._goal.group
+        costs = {c: self._goal.cost(c, timing.value) for c, timing in timings.items()}
+        whole = {job.candidate for job in history if job.outcome == Outcome.OK}
+        measured = sorted(whole.intersection(costs), key=costs.__getitem__)
         to_beat = {group(c): costs[c] * (1 - MARGIN) for c in reversed(measured)}
         jobs = Counter(job.candidate for job in history)
         stopped = (job.candidate for job in history if job.outcome == Outcome.STOPPED)
@@ -71,7 +73,7 @@ class Search(ABC):
         candidate, best_s = leader
         # Where the leader itself began slowly, so may this job.
         its_job = next(job for job in reversed(ended) if job.candidate == candidate)
-        its_start = first_steps(its_job, max(running.step_times))
+        its_start = first_steps(its_job.step_times, max(running.step_times))
         bar_s = max(best_s, least_step_time_s(its_start, window_start) or 0)
         if self._goal.cost(running.candidate, least) <= self._goal.cost(candidate, bar_s):
             return None
@@ -84,19 +86,21 @@ class Search(ABC):
 
     def expected_step_time_s(self, candidate: Candidate, history: History) -> float | None:
         """Its own timing, or else its estimate, scaled as the other timings were."""
-        times = {c: timing.step_time_s for c, timing in timings_of(history).items()}
+        times = {c: timing.value for c, timing in timings_of(history).items()}
         if candidate in times:
             return times[candidate]
-        if prior := estimate(candidate):
-            ratios = [time / e.step_time_s for c, time in times.items() if (e := estimate(c))]
-            return prior.step_time_s * median(ratios or [1.0])
-        return median(times.values()) if times else None
+        prior = estimate(candidate)
+        if not prior:
+            return median(times.values()) if times else None
+        priors = {other: estimate(other) for other in times}
+        ratios = [times[other] / its.step_time_s for other, its in priors.items() if its]
+        return prior.step_time_s * median(ratios or [1.0])
 
     @abstractmethod
     def _explore(self, history: History) -> Candidate | Ended:
         """A candidate that has had no job, or why none is worth one."""
 
-    def _benefit_of_doubt(self, screened: Timing) -> float:
+    def _benefit_of_doubt(self, screened: Mean) -> float:
         """How much faster than its screen a stopped candidate is taken to be."""
         return 0.0
 
@@ -120,11 +124,11 @@ class Search(ABC):
         """A candidate that the user has since taken out of the space only informs."""
         return candidate in self._members or self._space.holds(candidate)
 
-    def _standings(self, history: History) -> dict[Candidate, Timing]:
+    def _timings_in_space(self, history: History) -> dict[Candidate, Mean]:
         return {c: timing for c, timing in timings_of(history).items() if self._may_win(c)}
 
     def _leaders(self, history: History) -> dict[Group, tuple[Candidate, float]]:
         """Each group's best candidate so far, measured or screened, and its step time."""
-        times = [(c, timing.step_time_s) for c, timing in self._standings(history).items()]
+        times = [(c, timing.value) for c, timing in self._timings_in_space(history).items()]
         times.sort(key=lambda pair: self._goal.cost(*pair))
         return {self._goal.group(pair[0]): pair for pair in reversed(times)}

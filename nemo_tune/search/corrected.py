@@ -56,8 +56,8 @@ def corrected(
     intervals_s = np.exp([belief.quantile(_TAIL), belief.quantile(1 - _TAIL)]).T
     for candidate, timing in timings_of(history).items():
         row, width = features.row[candidate], exp(_Z_OF_TAIL * timing.error)
-        step_time_s[row] = timing.step_time_s
-        intervals_s[row] = timing.step_time_s / width, timing.step_time_s * width
+        step_time_s[row] = timing.value
+        intervals_s[row] = timing.value / width, timing.value * width
     jobs = [*past_jobs(history), *(job for source in past for job in source.jobs)]
     time = features.time_parts * _time_factors([job for job in jobs if job.step_time_s])
     time *= (step_time_s / time.sum(axis=1))[:, None]
@@ -84,7 +84,7 @@ def hindsight_of(past: Sequence[PastStudy], spec: Spec, history: History) -> Hin
     if len(forecast.time_priors) == 1:
         return None
     rows = [forecast.features.row[candidate] for candidate in timings]
-    times_s = np.array([timing.step_time_s for timing in timings.values()])
+    times_s = np.array([timing.value for timing in timings.values()])
     blind, informed = (
         float(np.median(abs(np.exp(forecast.time_scale.level(prior.mean)[rows]) / times_s - 1)))
         for prior in forecast.time_priors

@@ -25,7 +25,7 @@ from nemo_tune.spec import Spec
 _GREED = 6  # before any result: 12% slower is worth twice the chance of training
 _CAUTION = 8  # the power of that chance grows by this much with each crash
 # Of the spreads that the past leaves. A search may be bold, as the blind prior stays in the mixture
-# and its own jobs correct it. Chosen on the sweeps that docs/search.md lists as used for tuning.
+# and its own jobs correct it. Chosen on the sweeps that docs/evidence.md lists as used for tuning.
 _NARROWING = 0.7
 _MOST_RESULTS = 160  # a fit's time grows with their cube
 
@@ -128,7 +128,7 @@ class Forecast:
 
     def _time_belief(self, history: History) -> tuple[Belief, Levels]:
         results = [
-            Reading(self.features.row[candidate], np.log(timing.step_time_s), timing.error)
+            Reading(self.features.row[candidate], np.log(timing.value), timing.error)
             for candidate, timing in timings_of(history).items()
         ]
         levels = {result.row: result.level for result in results}

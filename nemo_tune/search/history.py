@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
-from nemo_tune.outcomes import Outcome
+from nemo_tune.outcomes import Blame, Outcome
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.storage import Record
 
 
 @dataclass(frozen=True)
 class Observation:
-    """One launched job, finished or not. A candidate may have several."""
+    """A job as the search sees it: a trial, an old log, or a trial of one's own Optuna study."""
 
     candidate: Candidate
     outcome: Outcome
@@ -18,6 +20,19 @@ class Observation:
     step_times: Mapping[int, float] = field(default_factory=dict)  # as logged, warm-up included
     peak_memory_gb: float | None = None
     startup_s: float | None = None  # time on the GPUs that no logged step accounts for
+
+    @classmethod
+    def of(cls, record: Record, candidate: Candidate) -> Self:
+        is_not_its_own = record.blame in (Blame.CLUSTER, Blame.SETUP)
+        return cls(
+            candidate=candidate,
+            outcome=Outcome.FAILED if is_not_its_own else record.outcome,
+            values=record.values,
+            step_time_s=record.step_time_s,
+            step_times=record.step_times,
+            peak_memory_gb=record.peak_memory_gb,
+            startup_s=record.startup_s,
+        )
 
 
 History = Sequence[Observation]

@@ -3,13 +3,15 @@
 A past job keeps its estimates beside its result, since their error is what carries over.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from nemo_tune.estimate import estimate
+from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.history import History
+from nemo_tune.search.history import History, Observation
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space.candidate import Candidate
 
@@ -69,30 +71,32 @@ def past_jobs(history: History) -> tuple[PastJob, ...]:
     timings = timings_of(history)
     last_jobs = {job.candidate: job for job in history}
     told = [
-        (candidate, job)
+        job
         for candidate, job in last_jobs.items()
         if candidate in timings or job.outcome in (Outcome.OOM, Outcome.FAILED)
     ]
-    jobs = []
-    for candidate, job in told[:: -(-len(told) // _MOST_JOBS) or 1]:
-        if prior := estimate(candidate):
-            timing = timings.get(candidate)
-            hidden, seq_length = model_sizes(candidate)
-            jobs.append(
-                PastJob(
-                    settings=dict(candidate.resolved),
-                    gpus=candidate.gpus,
-                    hidden=hidden,
-                    seq_length=seq_length,
-                    estimated_s=_rounded(prior.time._asdict()),
-                    estimated_gb=_rounded(prior.memory._asdict()),
-                    outcome=str(Outcome.OK if timing else job.outcome),
-                    step_time_s=timing.step_time_s if timing else None,
-                    error=timing.error if timing else 0.0,
-                    peak_memory_gb=job.peak_memory_gb if timing else None,
-                )
-            )
-    return tuple(jobs)
+    stride = math.ceil(len(told) / _MOST_JOBS) or 1
+    jobs = [_past_job(job, timings.get(job.candidate)) for job in told[::stride]]
+    return tuple(filter(None, jobs))
+
+
+def _past_job(job: Observation, timing: Mean | None) -> PastJob | None:
+    prior = estimate(job.candidate)
+    if not prior:
+        return None
+    hidden, seq_length = model_sizes(job.candidate)
+    return PastJob(
+        settings=dict(job.candidate.resolved),
+        gpus=job.candidate.gpus,
+        hidden=hidden,
+        seq_length=seq_length,
+        estimated_s=_rounded(prior.time._asdict()),
+        estimated_gb=_rounded(prior.memory._asdict()),
+        outcome=str(Outcome.OK if timing else job.outcome),
+        step_time_s=timing.value if timing else None,
+        error=timing.error if timing else 0.0,
+        peak_memory_gb=job.peak_memory_gb if timing else None,
+    )
 
 
 def model_sizes(candidate: Candidate) -> tuple[int, int]:

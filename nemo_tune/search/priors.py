@@ -1,6 +1,6 @@
 """How far the estimates are trusted, before any job.
 
-A spread of 0.1 is about 10%. They are round figures, checked on the sweeps that docs/search.md
+A spread of 0.1 is about 10%. They are round figures, checked on the sweeps that docs/evidence.md
 lists as used for tuning. The belief scales them by the study's own results.
 """
 

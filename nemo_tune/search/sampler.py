@@ -131,9 +131,10 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             for name, distribution in trial.distributions.items():
                 if knob := self._knob(name):
                     self._offered.setdefault(knob, distribution)
-            job = self._observation(study, trial, custom)
-            history += [job] if job else []
-            if trial.state.is_finished() and (ran := self._settings_run(trial)):
+            if job := self._observation(study, trial, custom):
+                history.append(job)
+            ran = self._settings_run(trial)
+            if ran and trial.state.is_finished():
                 fixed = {knob: ran[knob] for knob in ran if knob not in self._offered}
                 if trial.user_attrs.get("outcome") != Outcome.CANCELLED:
                     spent.add(self._proposed.get(trial.number))
@@ -201,7 +202,8 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         )
 
     def _knob(self, name: str) -> str | None:
-        knob = known.name if (known := known_knob(name, self._space.scenario.paths)) else name
+        known = known_knob(name, self._space.scenario.paths)
+        knob = known.name if known else name
         return knob if knob in self._space.choices else None
 
     def _settings(self, params: dict[str, Any]) -> Settings:
@@ -218,9 +220,9 @@ class GuidedSampler(optuna.samplers.BaseSampler):
 
 
 def _parsed(knob: str, value: Any) -> Any:
-    return (
-        KNOBS[knob].parse(value) if knob in KNOBS else str(value) if knob[:4] == "env." else value
-    )
+    if knob in KNOBS:
+        return KNOBS[knob].parse(value)
+    return str(value) if knob.startswith("env.") else value
 
 
 def _spellings(knob: str, value: Any, distribution: BaseDistribution) -> list[Any]:

@@ -12,14 +12,16 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
 from nemo_tune.metrics import sign_of
+from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import Search
 from nemo_tune.search.goal import Goal
 from nemo_tune.search.history import Ended, History, Observation
-from nemo_tune.search.timings import Timing, timings_of
+from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
+from nemo_tune.storage.database import quiet_optuna
 
 _LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
 _POPULATION = 10  # Optuna's 50 would be a whole study's budget
@@ -77,9 +79,7 @@ class OptunaSearch(_ProductSearch):
         chance = random.Random(f"{self._spec.search.seed} {len(history)}")
         make_sampler, asks = _SAMPLERS[self._spec.search.sampler]
         space = self._distributions(history)
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        try:
+        with quiet_optuna():
             study = self._study(make_sampler(chance.getrandbits(32)), space, history)
             for _ in range(asks):
                 trial = study.ask(space)
@@ -89,8 +89,6 @@ class OptunaSearch(_ProductSearch):
                 if candidate is not None and candidate in untried:
                     return candidate
                 study.tell(trial, state=TrialState.FAIL if candidate else TrialState.PRUNED)
-        finally:
-            optuna.logging.set_verbosity(verbosity)
         shuffled = chance.sample(list(untried), len(untried))
         if self._spec.search.sampler == "random":
             return shuffled[0]
@@ -140,9 +138,9 @@ class OptunaSearch(_ProductSearch):
             complete += bool(values)
         return study
 
-    def _minimized(self, job: Observation, timing: Timing | None) -> list[float]:
+    def _minimized(self, job: Observation, timing: Mean | None) -> list[float]:
         if self._goal.by_time:
-            return [math.log(self._goal.cost(job.candidate, timing.step_time_s))] if timing else []
+            return [math.log(self._goal.cost(job.candidate, timing.value))] if timing else []
         return [
             sign_of(metric) * value
             for metric, value in zip(self._goal.metrics, job.values or (), strict=False)

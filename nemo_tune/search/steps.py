@@ -1,12 +1,14 @@
 """What the first steps of a job say about its window.
 
-The constants were fitted on 82 series of Megatron-LM's functional tests; see docs/search.md.
+The constants were fitted on 82 series of Megatron-LM's functional tests; see docs/evidence.md.
 """
 
 from collections.abc import Mapping
 from itertools import pairwise
 from math import log, sqrt
 from statistics import correlation, linear_regression, median
+
+from nemo_tune.noise import Mean
 
 SCREEN_STEPS = 6  # warm-up has been seen to last five
 _STRETCH = 9  # steps whose median no burst of spikes is likely to move
@@ -32,9 +34,16 @@ def screened_step_time_s(step_times: Mapping[int, float]) -> float | None:
     return times[-1] if still_warming else level
 
 
-def screen_error(step_times: Mapping[int, float]) -> float:
-    """How far the window's mean is likely to be from the screened time, as a share of it."""
-    return min(0.012 + _jitter(_after_first(step_times)), _MOST_ERROR)
+def screen_of(step_times: Mapping[int, float]) -> Mean | None:
+    """The screened step time, and how far from it the window's mean is likely to be."""
+    seen_s = screened_step_time_s(step_times)
+    if seen_s is None:
+        return None
+    return Mean(seen_s, min(0.012 + _jitter(_after_first(step_times)), _MOST_ERROR))
+
+
+def first_steps(step_times: Mapping[int, float], last_step: int) -> Mapping[int, float]:
+    return {step: time for step, time in step_times.items() if step <= last_step}
 
 
 def least_step_time_s(step_times: Mapping[int, float], window_start: int) -> float | None:

@@ -40,7 +40,7 @@ class Flip:
 
 @dataclass(frozen=True)
 class _Result:
-    excess: float | None  # log(measured ÷ estimated). None: the job did not train.
+    over_estimate: float | None  # log(measured ÷ estimated). None: the job did not train.
     error: float = 0.0
 
 
@@ -71,13 +71,13 @@ class Switches:
             return
         ours = {j.candidate.resolved: _Result(None) for j in history if j.outcome in _DEATHS}
         for candidate, timing in timings.items():
-            excess = log(timing.step_time_s / _estimated_s(candidate))
-            ours[candidate.resolved] = _Result(excess, timing.error)
+            over_estimate = log(timing.value / _estimated_s(candidate))
+            ours[candidate.resolved] = _Result(over_estimate, timing.error)
         for flip in flips:
             own = [*_pairs(ours, leader, flip)]
             past = [pair for results in self._past for pair in _pairs(results, leader, flip)]
             effect = _updated(_updated(_UNTRIED, past, _BETWEEN_STUDIES), own, _BETWEEN_LAYOUTS)
-            estimated_s = timings[leader].step_time_s * _estimated_s(flip) / _estimated_s(leader)
+            estimated_s = timings[leader].value * _estimated_s(flip) / _estimated_s(leader)
             survives = _SURVIVES
             if _only_crashed(own or past):
                 survives = _SURVIVES_OWN_CRASH if own else _SURVIVES_PAST_CRASH
@@ -94,7 +94,7 @@ def _pairs(results: dict[Settings, _Result], leader: Candidate, flip: Candidate)
     old, new = leader.resolved, flip.resolved
     changed = [knob for knob in {*old, *new} if old.get(knob) != new.get(knob)]
     for settings, before in results.items():
-        if before.excess is not None and all(settings.get(k) == old.get(k) for k in changed):
+        if before.over_estimate is not None and all(settings.get(k) == old.get(k) for k in changed):
             kept = {knob: value for knob, value in settings.items() if knob not in changed}
             if after := results.get(Settings(kept | {k: new[k] for k in changed if k in new})):
                 yield before, after
@@ -102,16 +102,16 @@ def _pairs(results: dict[Settings, _Result], leader: Candidate, flip: Candidate)
 
 def _updated(effect: NormalDist, pairs: Sequence[_Pair], between: float) -> NormalDist:
     for before, after in pairs:
-        if before.excess is not None and after.excess is not None:
+        if before.over_estimate is not None and after.over_estimate is not None:
             error = hypot(before.error, after.error, between)
             share = effect.variance / (effect.variance + error**2)
-            surprise = after.excess - before.excess - effect.mean
+            surprise = after.over_estimate - before.over_estimate - effect.mean
             effect = NormalDist(effect.mean + share * surprise, error * share**0.5)
     return effect
 
 
 def _only_crashed(pairs: Sequence[_Pair]) -> bool:
-    return bool(pairs) and all(after.excess is None for _, after in pairs)
+    return bool(pairs) and all(after.over_estimate is None for _, after in pairs)
 
 
 def _past_result(job: PastJob) -> _Result:

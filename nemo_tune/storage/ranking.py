@@ -1,4 +1,4 @@
-"""Which settings won, and whether the gap is more than noise."""
+"""Each candidate's result, from all its trials, and their order."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ from nemo_tune.storage.record import Record
 
 @dataclass(frozen=True)
 class Standing:
-    """One candidate's `ok` trials: one, or more where it was confirmed."""
+    """One candidate's measured trials or, if it has none, those that were screened."""
 
     records: tuple[Record, ...]
 
@@ -30,28 +30,52 @@ class Standing:
         return self.records[0].resolved
 
     @property
+    def gpus(self) -> int:
+        return self.records[0].gpus
+
+    @property
+    def is_measured(self) -> bool:
+        return self.records[0].outcome == Outcome.OK
+
+    @property
     def values(self) -> tuple[float, ...]:
         columns = zip(*(record.values or () for record in self.records), strict=True)
         return tuple(map(statistics.fmean, columns))
 
     @property
     def step_time_s(self) -> float:
-        return self.mean("step_time_s") or math.nan
+        return self.mean("step_time_s" if self.is_measured else "screened_step_time_s") or math.nan
 
     def mean(self, figure: str) -> float | None:
         """The mean of one of Record's figures."""
-        known = [value for r in self.records if (value := getattr(r, figure)) is not None]
+        values = [getattr(record, figure) for record in self.records]
+        known = [value for value in values if value is not None]
         return statistics.fmean(known) if known else None
 
 
-def ranked(records: Iterable[Record], metrics: Sequence[str]) -> list[Standing]:
-    """Best first, by the first metric."""
+def by_settings(records: Iterable[Record]) -> list[tuple[Record, ...]]:
     groups: dict[Settings, list[Record]] = {}
     for record in records:
-        if record.outcome == Outcome.OK:
-            groups.setdefault(record.resolved, []).append(record)
-    standings = [Standing(tuple(group)) for group in groups.values()]
-    return sorted(standings, key=lambda standing: _costs(standing, metrics))
+        groups.setdefault(record.resolved, []).append(record)
+    return list(map(tuple, groups.values()))
+
+
+def is_screen(record: Record) -> bool:
+    """It was stopped early, with an estimate of its step time."""
+    return record.outcome == Outcome.STOPPED and bool(record.screened_step_time_s)
+
+
+def ranked(records: Iterable[Record], metrics: Sequence[str]) -> list[Standing]:
+    """The measured candidates, the best first by the first metric."""
+    groups = by_settings(record for record in records if record.outcome == Outcome.OK)
+    return sorted(map(Standing, groups), key=lambda standing: _costs(standing, metrics))
+
+
+def only_screened(records: Sequence[Record]) -> list[Standing]:
+    """The candidates that were screened and never measured, the fastest first."""
+    measured = {record.resolved for record in records if record.outcome == Outcome.OK}
+    groups = by_settings(r for r in records if is_screen(r) and r.resolved not in measured)
+    return sorted(map(Standing, groups), key=lambda standing: standing.step_time_s)
 
 
 def pareto_front(standings: Sequence[Standing], metrics: Sequence[str]) -> list[Standing]:
@@ -60,30 +84,6 @@ def pareto_front(standings: Sequence[Standing], metrics: Sequence[str]) -> list[
         standing
         for standing, own in zip(standings, costs, strict=True)
         if not any(other != own and all(map(float.__le__, other, own)) for other in costs)
-    ]
-
-
-def tied_with_winner(standings: Sequence[Standing]) -> list[Standing]:
-    """Runners-up within two standard errors of the winner. It takes repeated runs to tell."""
-    repeated = [[r.values[0] for r in s.records if r.values] for s in standings if s.records[1:]]
-    if not repeated or not all(map(statistics.fmean, repeated)):
-        return []
-    between_runs = statistics.fmean(
-        statistics.variance(values) / statistics.fmean(values) ** 2 for values in repeated
-    )
-
-    def variance(standing: Standing) -> float:
-        within_run = ((standing.mean("spread_s") or 0) / standing.step_time_s) ** 2 / (
-            standing.mean("steps_counted") or 1
-        )
-        return max(between_runs, within_run) * standing.values[0] ** 2 / len(standing.records)
-
-    winner, *others = standings
-    return [
-        other
-        for other in others
-        if abs(other.values[0] - winner.values[0])
-        <= 2 * math.sqrt(variance(winner) + variance(other))
     ]
 
 

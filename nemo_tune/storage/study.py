@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypedDict
 
+from nemo_tune.findings import Finding
 from nemo_tune.metrics import STEP_TIME
 from nemo_tune.outcomes import Outcome
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage.lease import Lease
-from nemo_tune.storage.ranking import Standing, pareto_front, ranked, tied_with_winner
+from nemo_tune.storage.ranking import Standing, only_screened, pareto_front, ranked
 from nemo_tune.storage.record import Record
 
 FORMAT_VERSION = 2
@@ -72,8 +73,8 @@ class StudyState:
     retryable: list[int] = field(default_factory=list)  # failed trials that may run again
     placements: list[Placement] = field(default_factory=list)  # the present one last
     spoiled: list[int] = field(default_factory=list)  # by a slow node, a stall or other hardware
-    findings: list[str] = field(default_factory=list)  # what spoiled them, and what was done
-    doubts: list[str] = field(default_factory=list)  # why the winner may be the wrong one
+    findings: list[Finding] = field(default_factory=list)  # what spoiled them, and what was done
+    doubts: list[Finding] = field(default_factory=list)  # why the winner may be the wrong one
     ending: str = ""  # the sentence that says why the last run ended
     hours: float = 0.0  # with a driver running
     overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
@@ -96,11 +97,39 @@ class StoredStudy:
     state: StudyState
     records: list[Record]  # by number
 
+    # Which trials count is decided here alone. Each list narrows the one before it.
+
+    @property
+    def attempts(self) -> list[Record]:
+        """The launched trials, but for those that the user or the study's end cancelled."""
+        launched = (record for record in self.records if record.is_launched)
+        return [r for r in launched if r.outcome != Outcome.CANCELLED or r.blame]
+
+    @property
+    def counted(self) -> list[Record]:
+        """Those that speak for their settings: neither spoiled, nor failed of a mended cause."""
+        left_out = {*self.state.retryable, *self.state.spoiled}
+        return [record for record in self.attempts if record.number not in left_out]
+
+    @property
+    def contenders(self) -> list[Record]:
+        """Those that the study file still allows, and that may win."""
+        outside = set(self.state.outside)
+        return [record for record in self.counted if record.number not in outside]
+
     @property
     def standings(self) -> list[Standing]:
-        """The measured candidates that the study file still allows, best first."""
-        outside = {*self.state.outside, *self.state.spoiled}
-        return ranked((r for r in self.records if r.number not in outside), self.state.metrics)
+        """The measured candidates, best first."""
+        return ranked(self.contenders, self.state.metrics)
+
+    @property
+    def screened(self) -> list[Standing]:
+        """The candidates that have only a screen, the fastest first."""
+        return only_screened(self.contenders)
+
+    def with_spoiled(self, numbers: Iterable[int]) -> Self:
+        """A view of the study in which these trials are the spoiled ones."""
+        return replace(self, state=replace(self.state, spoiled=list(numbers)))
 
     @property
     def winner(self) -> Standing | None:
@@ -117,10 +146,6 @@ class StoredStudy:
     def group_of(self, resolved: Settings) -> Settings:
         knobs = self.state.spec.get("search", {}).get("best_for_each", ())
         return Settings({knob: resolved.get(knob) for knob in knobs})
-
-    @property
-    def ties(self) -> list[Standing]:
-        return tied_with_winner(self.standings)
 
     @property
     def front(self) -> list[Standing]:
@@ -209,9 +234,9 @@ class StoredStudy:
             self._change(placements=[*placements, Placement(since=since, where=where)])
 
     def set_review(
-        self, spoiled: Iterable[int], findings: Iterable[str], doubts: Iterable[str]
+        self, spoiled: Iterable[int], findings: Iterable[Finding], doubts: Iterable[Finding]
     ) -> None:
-        self._change(spoiled=sorted(spoiled), findings=list(findings), doubts=list(doubts))
+        self._change(spoiled=sorted(set(spoiled)), findings=list(findings), doubts=list(doubts))
 
     def allow_retry(self, numbers: Iterable[int]) -> None:
         self._change(retryable=list(dict.fromkeys([*self.state.retryable, *numbers])))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nemo_tune.report.sentences import sentence
 from tests.manual import JOB_PYTHON
 from tests.studies import script_study
 
@@ -120,15 +121,15 @@ def test_a_default_switch_that_crashes_is_named_and_the_study_goes_on_without(ov
     measured = {(s.resolved.micro_batch_size, s.resolved.tp_comm_overlap) for s in stored.standings}
     assert measured >= {(1, False), (2, False), (4, False)}
     assert stored.outcomes["failed"] == 2
-    assert "failed with tp_comm_overlap" in stored.state.findings[0]
+    assert "failed with tp_comm_overlap" in sentence(stored.state.findings[0])
     assert study.run().records == stored.records
 
 
 @pytest.mark.parametrize("fault", ["ecc", "import"])
 def test_a_candidate_that_is_lost_to_the_cluster_or_the_set_up_is_a_doubt(new_study, fault):
     stored = new_study(trainer={"fault": fault, "on": 1}, cluster={"max_retries": 0}).run()
-    assert (
-        stored.winner.settings.tp == 2 and "trial 0 were never measured" in stored.state.doubts[0]
+    assert stored.winner.settings.tp == 2 and "trial 0 were never measured" in sentence(
+        stored.state.doubts[0]
     )
 
 

@@ -7,6 +7,8 @@ import pytest
 from benchmarks import faults
 from benchmarks.search.sweeps import Sweep
 from nemo_tune import InputError
+from nemo_tune.findings import Kind
+from nemo_tune.report.cautions import doubts
 from tests import studies
 from tests.studies import ROOT
 
@@ -55,7 +57,7 @@ def test_a_stall_that_is_not_measured_again_is_a_doubt(new_study, tmp_path, sear
     )
     cluster = {"executor": "replay", "table": table}
     stored = new_study(workload={}, cluster=cluster, search=search).run()
-    assert stored.outcomes == {"ok": 2} and "seen once" in stored.state.doubts[0]
+    assert stored.outcomes == {"ok": 2} and "seen once" in doubts(stored)[0]
 
 
 @pytest.mark.parametrize(("slower", "jobs"), [("1.002", 4), ("1.2", 2)])
@@ -63,20 +65,29 @@ def test_leaders_within_the_noise_are_measured_again(new_study, slower, jobs):
     jitter = """steps $1 | awk '{ $NF *= NR % 2 ? 1.05 : 0.95; print }'"""
     stored = script_study(new_study, jitter, ["1.0", slower]).run()
     assert stored.outcomes == {"ok": jobs}
-    assert any("within the noise" in doubt for doubt in stored.state.doubts) == (jobs == 4)
+    assert any("within the noise" in doubt for doubt in doubts(stored)) == (jobs == 4)
+
+
+@pytest.mark.parametrize(("runner_up", "is_tie"), [("1.03", True), ("1.5", False)])
+def test_repeated_runs_show_a_tie_by_a_custom_objective(new_study, runner_up, is_tie):
+    """Each candidate's second run is 6% slower than its first."""
+    job = '[ -e ran$1 ] && steps $(awk "BEGIN { print 1.06 * $1 }") || steps $1; touch ran$1'
+    study = script_study(new_study, job, ["1.0", runner_up], search={"confirm": 2})
+    stored = study.run(objective=lambda result: result.step_time_s - 0.5)
+    assert [doubt["kind"] for doubt in stored.state.doubts] == [Kind.TIE] * is_tie
 
 
 def test_a_cluster_that_slows_down_is_said_to_drift(new_study):
     job = "echo >>jobs; steps $(( $1 * (9 + $(wc -l <jobs)) ))"
     stored = script_study(new_study, job, [1, 2], search={"confirm": 1}).run()
-    assert "drifted: trial 2 took 20% longer than trial 0" in stored.state.doubts[0]
+    assert "drifted: trial 2 took 20% longer than trial 0" in doubts(stored)[0]
 
 
 def test_an_impossible_mfu_is_a_doubt(new_study):
     study = script_study(new_study, "steps $1", ["0.001"], cluster={"gpu": "h100"})
     model = {"layers": 32, "hidden": 4096, "heads": 32}
     study.edit(workload={"model": model, "seq_length": 4096, "global_batch_size": 8})
-    assert "more than the GPUs can do" in study.run().state.doubts[0]
+    assert "more than the GPUs can do" in doubts(study.run())[0]
 
 
 def test_a_slow_node_is_found_named_and_avoided(new_study, slurm):
@@ -115,14 +126,14 @@ def test_results_on_equal_gpus_outlast_a_move(new_study):
     assert stored.outcomes == {"ok": 4} and not stored.state.spoiled
 
 
-@pytest.mark.parametrize(("strays", "winner", "doubts"), [(1, 1, 0), (2, 0.5, 1)])
-def test_a_job_that_gets_other_gpus_runs_again(new_study, strays, winner, doubts):
+@pytest.mark.parametrize(("strays", "winner", "doubted"), [(1, 1, 0), (2, 0.5, 1)])
+def test_a_job_that_gets_other_gpus_runs_again(new_study, strays, winner, doubted):
     job = f"""\
 gpu=H100
 [ $1 = 2 ] && echo >>jobs && (( $(wc -l <jobs) <= {strays} )) && gpu=B200 && set -- 0.5
 {GPU}; steps $1"""
     stored = script_study(new_study, job, [1, 2]).run()
-    assert (stored.winner.step_time_s, len(stored.state.doubts)) == (winner, doubts)
+    assert (stored.winner.step_time_s, len(stored.state.doubts)) == (winner, doubted)
     assert stored.outcomes == {"ok": 3}
 
 

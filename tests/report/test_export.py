@@ -75,9 +75,7 @@ def test_a_recipes_winner(study_of, trial):
     assert "num_nodes = 2" in recipe and "CUDA_DEVICE_MAX_CONNECTIONS=1" in recipe
     assert "# The winner changes the numerics" in recipe
     assert "trainer.strategy.tensor_model_parallel_size=4" in export(study, spec, "overrides")
-    assert "numactl" not in recipe  # it began without the expert's defaults
-    expert = study_of(winner, defaults=defaults, expert_defaults=True)
-    assert "# Bind each rank to its GPU's NUMA node" in export(expert, spec, "recipe")
+    assert "# Bind each rank to its GPU's NUMA node" in recipe
 
 
 def test_what_cannot_be_exported(study_of, trial, unruly, replayed):

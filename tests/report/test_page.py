@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nemo_tune.errors import StudyError
+from nemo_tune.findings import Kind, finding
 from nemo_tune.report.comparison import compare
 from nemo_tune.report.comparison_view import write_comparison
 from nemo_tune.report.page import write_report
@@ -150,7 +151,8 @@ def test_a_crowded_table_shows_its_reasons_whole_at_1280_pixels(show, page, stud
         trial(1.0 + n, {"cp": 7} | {f"model.config.option_{k}": n for k in range(12)}, **figures)
         for n in range(3)
     ]
-    show(study_of(*runs, spoiled=[0], doubts=["A stall decides the ranking."]))
+    stall = finding(Kind.STALL_SEEN_ONCE, trials=[1], calm_s=0.8)
+    show(study_of(*runs, spoiled=[0], doubts=[stall]))
     for box in page.locator(".scroll").all():
         assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
     assert page.locator("#trials").inner_text().count("cp=7") == 1

@@ -3,6 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
+from nemo_tune.findings import Kind, finding
 from nemo_tune.frameworks import build_space
 from nemo_tune.report.bill import priced
 from nemo_tune.report.summary import print_summary, summary_data
@@ -87,17 +88,12 @@ def test_changed_numerics_and_batch(study_of, trial):
     assert "(fp8_recipe delayed to current)" in text
 
 
-def test_a_tie(study_of, trial):
-    runs = [trial(s, {"tp": tp}) for tp, s in ((1, 2.0), (2, 2.02), (1, 2.1), (2, 2.1), (4, 3.0))]
-    assert "A tie with trial 1:" in said(study_of(*runs))
-
-
-def test_a_doubt_comes_last_and_a_tie_is_said_once(study_of, trial):
-    runs = [trial(s, {"tp": tp}) for tp, s in ((1, 2.0), (2, 2.02), (1, 2.1), (2, 2.1))]
-    doubt = "The winner's lead over trial 1 is within the noise of its steps."
-    text = said(study_of(*runs, doubts=[doubt], findings=["Node n3 is slow."]))
-    assert text.endswith(f"In doubt: {doubt}") and text.count("noise") == 1
-    assert "Note: Node n3 is slow." in text
+def test_a_doubt_comes_last(study_of, trial):
+    tie = finding(Kind.TIE, trials=[3, 1], share=0.031)
+    stored_as_words = finding(Kind.SENTENCE, text="Node {n3} is slow.")
+    text = said(study_of(trial(2.0), doubts=[tie], findings=[stored_as_words]))
+    assert text.endswith("trials 1, 3 is within the noise. That one may be up to 3% better.")
+    assert "Note: Node {n3} is slow." in text
 
 
 def test_each_start_has_its_speed_up_and_a_spoiled_run_is_left_out(study_of, trial):

@@ -1,60 +1,55 @@
-"""Look over a study's results: which are spoiled, which need another job, and what is in doubt.
+"""Review a study's results: which are spoiled, which need another job, and what is in doubt.
 
 All of it follows from the stored trials, so a new driver comes to the same view.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 
-from nemo_tune.policy.review import hardware, nodes, noise
-from nemo_tune.policy.review.runs import TrainedJob, run_of
+from nemo_tune.metrics import by_time
+from nemo_tune.outcomes import Outcome
+from nemo_tune.policy.costs import Costs
+from nemo_tune.policy.review import hardware, leaders, nodes
+from nemo_tune.policy.review.result import Review
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage import Record, StoredStudy
+from nemo_tune.storage.ranking import is_screen
 
-__all__ = ["Review", "TrainedJob", "review", "run_of"]
-
-
-@dataclass(frozen=True)
-class Review:
-    spoiled: frozenset[int] = frozenset()  # trials that the ranking and the search leave out
-    slowed: Mapping[int, float] = field(default_factory=dict)  # those a slow node had: its factor
-    slow_nodes: tuple[str, ...] = ()  # to be avoided, with those that have other GPUs
-    findings: tuple[str, ...] = ()  # sentences: what was found, and mended
-    doubts: tuple[str, ...] = ()  # sentences: why the winner may be the wrong one
-    # Trials whose settings should run again.
-    stalled: tuple[Record, ...] = ()  # each would lead but for a stall
-    unchecked: tuple[Record, ...] = ()  # each may have lost only to its nodes
-    close: tuple[Record, ...] = ()  # the leaders that the noise does not tell apart
+__all__ = ["Review", "review"]
 
 
-def review(study: StoredStudy, runs: Sequence[TrainedJob], by_time: bool) -> Review:
-    """`runs` are the jobs that trained. Without `by_time`, only their hardware is looked at."""
-    mixed = hardware.mixed(study)
-    runs = [run for run in runs if run.number not in mixed.spoiled]
-    if not by_time:
-        return Review(mixed.spoiled, {}, mixed.nodes, mixed.findings, mixed.doubts)
-    pairs = nodes.pairs_in(runs)
-    found = nodes.slow_nodes(pairs)
-    slow = nodes.finding_on(found, runs, slowed := nodes.slowed(runs, found))
-    runs = [run for run in runs if run.number not in slow.spoiled]
-    stalls = noise.passing_stalls(runs)
-    runs = [run for run in runs if run.number not in stalls.spoiled]
-    # With search.best_for_each, each group of candidates has a race of its own.
-    groups: dict[Settings, list[TrainedJob]] = {}
-    for run in (run for run in runs if run.may_win):
-        groups.setdefault(study.group_of(run.record.resolved), []).append(run)
-    races = list(groups.values())
-    unchecked = [run for race in races for run in nodes.unchecked_losers(race, pairs, found)]
-    looks = [mixed, slow, stalls, nodes.drift(pairs, found)]
-    looks += [noise.leaders(race, study.records) for race in races]
-    doubts = [sentence for each in looks for sentence in each.doubts]
-    return Review(
-        spoiled=mixed.spoiled | slow.spoiled | stalls.spoiled,
-        slowed=slowed,
-        slow_nodes=(*mixed.nodes, *slow.nodes),
-        findings=tuple(sentence for each in looks for sentence in each.findings),
-        doubts=(*doubts, *nodes.doubt_of(unchecked), *hardware.impossible(runs)),
-        stalled=tuple(run.record for race in races for run in noise.lost_to_stalls(race)[:1]),
-        unchecked=tuple(run.record for run in unchecked),
-        close=tuple(run.record for race in races for run in noise.close_leaders(race)),
-    )
+def review(study: StoredStudy, costs: Costs, candidate_of: Callable[[Record], Candidate]) -> Review:
+    """Each check sees only the trials that those before it have not spoiled."""
+    found = hardware.mixed(study.with_spoiled(()))
+    metrics = study.state.metrics
+    if not by_time(metrics):
+        for race in _races(study.with_spoiled(found.spoiled)):
+            found += leaders.tie_by_values(race, metrics)
+        return found
+
+    runs = _timed(study.with_spoiled(found.spoiled).counted)
+    pairs = nodes.pairs_in(runs, costs)
+    slow_nodes = nodes.slow_nodes(pairs)
+    found += nodes.slowed_by(slow_nodes, runs)
+    found += leaders.passing_stalls(study.with_spoiled(found.spoiled).counted, costs)
+    found += nodes.drift(pairs, slow_nodes)
+
+    study = study.with_spoiled(found.spoiled)
+    unchecked = []
+    for race in _races(study):
+        found += leaders.review_leaders(race, study, costs)
+        unchecked += nodes.unchecked_losers(race, pairs, slow_nodes, costs)
+    found += nodes.not_ruled_out(unchecked)
+    return found + hardware.impossible_mfu(study.counted, candidate_of)
+
+
+def _timed(records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if record.outcome == Outcome.OK or is_screen(record)]
+
+
+def _races(study: StoredStudy) -> list[list[Record]]:
+    """With search.best_for_each, each group of candidates has a race of its own."""
+    races: dict[Settings, list[Record]] = {}
+    for record in _timed(study.contenders):
+        races.setdefault(study.group_of(record.resolved), []).append(record)
+    return list(races.values())

@@ -1,72 +1,82 @@
 """Keep results from different hardware apart, and doubt those that the hardware cannot give."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from nemo_tune.findings import Kind, finding
 from nemo_tune.outcomes import Outcome
-from nemo_tune.policy.review.runs import Finding, TrainedJob, trials
+from nemo_tune.policy.review.result import Review, numbers
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
+from nemo_tune.storage.ranking import by_settings
 
 # Running out of memory is a result too, and as much the GPU's as a step time is.
 _RESULTS = (Outcome.OK, Outcome.STOPPED, Outcome.OOM)
 
 
-def mixed(study: StoredStudy) -> Finding:
+def mixed(study: StoredStudy) -> Review:
     """The study's hardware is that of the first job in its present partition."""
-    placements, retryable = study.state.placements, set(study.state.retryable)
-    results = [r for r in study.records if r.outcome in _RESULTS and r.number not in retryable]
-
-    def where(record: Record) -> str:
-        return next((p["where"] for p in reversed(placements) if p["since"] <= record.number), "")
-
-    now = placements[-1]["where"] if placements else ""
-    here, before = [r for r in results if where(r) == now], [r for r in results if where(r) != now]
+    results = [record for record in study.counted if record.outcome in _RESULTS]
+    now = _placement(study, len(study.records))
+    here = [record for record in results if _placement(study, record.number) == now]
+    before = [record for record in results if _placement(study, record.number) != now]
     gpu = next(filter(None, map(_gpu, here)), None)
-    moved = [record for record in before if not gpu or _gpu(record) != gpu]
-    odd = [record for record in here if _gpu(record) not in (None, gpu)]
-    # A candidate that got the other GPUs twice is not paid for a third time.
-    strays = list({record.resolved: record for record in reversed(odd)}.values())
-    kept = [record for record in odd if record not in strays]
-    findings, doubts = [], []
-    if moved:
-        findings.append(
-            f"The study has moved from {where(moved[-1])} to {now}, which may be other hardware. "
-            f"What ran before is left out ({trials(moved)})."
-        )
-    elif before:
-        findings.append(f"The study has moved from {where(before[-1])} to {now}, with equal GPUs.")
-    if strays:
-        findings.append(
-            f"The study's first job got {gpu}. What got {_gpu(strays[0])} is left out "
-            f"({trials(strays)}). Choose one kind with a constraint in cluster.sbatch."
-        )
-    if kept:
-        doubts.append(f"Other GPUs than {gpu} ran {trials(kept)}, which does not compare.")
-    nodes = tuple(sorted({node for record in strays for node in record.nodes}))
-    spoiled = frozenset(record.number for record in (*moved, *strays))
-    return Finding(spoiled, nodes, tuple(findings), tuple(doubts))
+    return _moved(study, before, now, gpu) + _strays(here, gpu)
 
 
-def impossible(runs: Sequence[TrainedJob]) -> list[str]:
-    beyond = [run for run in runs if (run.record.mfu or 0) > _most_mfu(run)]
+def impossible_mfu(
+    records: Sequence[Record], candidate_of: Callable[[Record], Candidate]
+) -> Review:
+    beyond = {r.number: r.mfu for r in records if r.mfu and r.mfu > _most_mfu(candidate_of(r))}
     if not beyond:
-        return []
-    return [
-        f"An MFU of {max(run.record.mfu or 0 for run in beyond):.0%} is more than the GPUs can do "
-        f"({trials(beyond)}). Check the model's sizes, the batch, cluster.gpu and the log's timer."
-    ]
+        return Review()
+    doubt = finding(Kind.IMPOSSIBLE_MFU, trials=list(beyond), mfu=max(beyond.values()))
+    return Review(doubts=(doubt,))
+
+
+def _moved(study: StoredStudy, before: Sequence[Record], now: str, gpu: str | None) -> Review:
+    """Results from an earlier partition count once a job in this one has shown equal GPUs."""
+    if not before:
+        return Review()
+    left_out = numbers(record for record in before if not gpu or _gpu(record) != gpu)
+    kind = Kind.MOVED if left_out else Kind.MOVED_TO_EQUAL_GPUS
+    last = left_out[-1] if left_out else before[-1].number
+    moved = finding(kind, before=_placement(study, last), now=now, trials=left_out)
+    return Review(spoiled=tuple(left_out), findings=(moved,))
+
+
+def _strays(records: Sequence[Record], gpu: str | None) -> Review:
+    """A candidate that got other GPUs runs again, but is not paid for a third time."""
+    groups = by_settings(record for record in records if _gpu(record) not in (None, gpu))
+    if not groups:
+        return Review()
+    strays = [runs[0] for runs in groups]
+    kept = [run.number for runs in groups for run in runs[1:]]
+    left_out = finding(Kind.OTHER_GPUS, gpu=gpu, other_gpu=_gpu(strays[-1]), trials=numbers(strays))
+    return Review(
+        spoiled=tuple(numbers(strays)),
+        bad_nodes=tuple(sorted({node for record in strays for node in record.nodes})),
+        findings=(left_out,),
+        doubts=(finding(Kind.OTHER_GPUS_KEPT, gpu=gpu, trials=kept),) if kept else (),
+    )
+
+
+def _placement(study: StoredStudy, trial: int) -> str:
+    so_far = [each["where"] for each in study.state.placements if each["since"] <= trial]
+    return so_far[-1] if so_far else ""
 
 
 def _gpu(record: Record) -> str | None:
-    found = record.environment
-    if not found.get("gpu"):
+    name, memory_gb = record.environment.get("gpu"), record.environment.get("gpu_memory_gb")
+    if not name:
         return None
-    memory_gb = found.get("gpu_memory_gb")
-    return str(found["gpu"]) + (f" ({memory_gb:.0f} GB)" if isinstance(memory_gb, float) else "")
+    return f"{name} ({memory_gb:.0f} GB)" if isinstance(memory_gb, float) else str(name)
 
 
-def _most_mfu(run: TrainedJob) -> float:
+def _most_mfu(candidate: Candidate) -> float:
     """MFU counts against the BF16 peak, which a narrower type may pass."""
-    if not (gpu := run.candidate.scenario.gpu):
+    gpu = candidate.scenario.gpu
+    if not gpu:
         return 1.0
     peaks = {"fp8": gpu.fp8_tflops, "nvfp4": gpu.fp4_tflops}
-    return (peaks.get(run.candidate.resolved.get("precision")) or gpu.bf16_tflops) / gpu.bf16_tflops
+    peak = peaks.get(candidate.resolved.get("precision")) or gpu.bf16_tflops
+    return peak / gpu.bf16_tflops

@@ -5,156 +5,155 @@ Only the same settings run twice can tell them apart. A job goes at its slowest 
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
+from nemo_tune.findings import Kind, finding
+from nemo_tune.noise import Gap, gap_between
 from nemo_tune.outcomes import Role
-from nemo_tune.policy.review.runs import Finding, TrainedJob, by_candidate, slowness, trials
+from nemo_tune.policy.costs import Costs
+from nemo_tune.policy.review.result import Review, numbers
+from nemo_tune.search.steps import first_steps, screen_of
+from nemo_tune.storage import Record
+from nemo_tune.storage.ranking import by_settings
 
-# Two healthy runs of one job differ by some 3%.
-_SLOW = 1.1
-_DRIFT = 1.05
-_SLOWEST = 2.0  # a loser this far behind is not explained by a throttled GPU
-# A loser is suspect if the estimates put it at most this far behind the leader, and it came out
-# this much further behind than they said.
-_HOPEFUL, _SURPRISE = 1.1, 1.15
+# As shares. Two healthy runs of one job differ by some 3%.
+_SLOW, _DRIFT = 0.1, 0.05
+# As factors. A loser is suspect if the estimates put it at most so far behind the leader, and it
+# came out so much further behind than they said. A throttled GPU explains no more than _SLOWEST.
+_HOPEFUL, _SURPRISE, _SLOWEST = 1.1, 1.15, 2.0
 
 
 @dataclass(frozen=True)
 class Pair:
     """Two runs of the same settings."""
 
-    slow: TrainedJob
-    fast: TrainedJob
-    ratio: float
-    error: float
-
-    def differs(self, least: float) -> bool:
-        return self.ratio > least + 2 * self.error
+    slow: Record
+    fast: Record
+    gap: Gap
 
     @property
-    def agrees(self) -> bool:
-        return self.ratio + self.error < _SLOW
+    def only_slow_had(self) -> set[str]:
+        return set(self.slow.nodes) - set(self.fast.nodes)
 
-    def explained_by(self, node: str) -> bool:
-        return node in self.slow.nodes and node not in self.fast.nodes
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"slow": self.slow.number, "fast": self.fast.number, "share": self.gap.size}
 
 
 @dataclass(frozen=True)
 class SlowNode:
-    nodes: frozenset[str]  # it is one of these
-    ratio: float
+    nodes: set[str]  # it is one of these
+    factor: float
     pair: Pair  # the first that showed it
 
 
-def pairs_in(runs: Sequence[TrainedJob]) -> list[Pair]:
+def pairs_in(runs: Sequence[Record], costs: Costs) -> list[Pair]:
     pairs = []
-    for group in by_candidate(runs):
+    for group in by_settings(runs):
         for one, other in itertools.combinations(group, 2):
-            ratio, error = slowness(one, other)
-            slow, fast = (one, other) if ratio > 1 else (other, one)
-            pairs.append(Pair(slow, fast, max(ratio, 1 / ratio), error))
+            is_slower = _gap(one, other, costs).size > 0
+            slow, fast = (one, other) if is_slower else (other, one)
+            pairs.append(Pair(slow, fast, _gap(slow, fast, costs)))
     return pairs
 
 
 def slow_nodes(pairs: Sequence[Pair]) -> list[SlowNode]:
     """The nodes that explain most of the gaps, and then those that explain the gaps left."""
-    gaps = [pair for pair in pairs if pair.differs(_SLOW) and pair.fast.nodes]
-    # A node is healthy if only one of two equal runs had it, or if the faster of two had it.
-    healthy = {node for p in pairs if p.agrees for node in p.slow.nodes ^ p.fast.nodes}
-    healthy |= {node for pair in gaps for node in pair.fast.nodes}
+    gaps = [pair for pair in pairs if pair.gap.least() > _SLOW and pair.fast.nodes]
+    healthy = _cleared(pairs) | {node for pair in gaps for node in pair.fast.nodes}
     found = []
-    while votes := Counter(node for pair in gaps for node in pair.slow.nodes - healthy):
+    while votes := Counter(node for pair in gaps for node in set(pair.slow.nodes) - healthy):
         likeliest = max(sorted(votes), key=votes.__getitem__)
         explained = [pair for pair in gaps if likeliest in pair.slow.nodes]
-        nodes = frozenset.intersection(*(pair.slow.nodes for pair in explained)) - healthy
-        found.append(SlowNode(nodes, median(pair.ratio for pair in explained), explained[0]))
+        suspects = _shared_nodes([pair.slow for pair in explained]) - healthy
+        factor = 1 + median(pair.gap.size for pair in explained)
+        found.append(SlowNode(suspects, factor, explained[0]))
         gaps = [pair for pair in gaps if pair not in explained]
     return found
 
 
-def slowed(runs: Sequence[TrainedJob], found: Sequence[SlowNode]) -> dict[int, float]:
-    """The trials that surely had a slow node, and by what factor it slowed them."""
-    factors: dict[int, float] = {}
+def slowed_by(found: Sequence[SlowNode], runs: Sequence[Record]) -> Review:
+    """Spoils the trials that surely had a slow node."""
+    review = Review()
     for slow in found:
-        for group in by_candidate(run for run in runs if slow.nodes <= run.nodes):
-            # A candidate that can get no other nodes is not paid for again and again.
-            known_at = max(slow.pair.slow.number, slow.pair.fast.number)
-            later = [run for run in group if run.number > known_at]
-            factors |= {run.number: slow.ratio for run in group if run not in later[1:]}
-    return factors
-
-
-def finding_on(
-    found: Sequence[SlowNode], runs: Sequence[TrainedJob], spoiled: Collection[int]
-) -> Finding:
-    findings, doubts = [], []
-    for slow in found:
-        hit = [run for run in runs if slow.nodes <= run.nodes]
-        findings.append(
-            f"{_named(slow.nodes)} is slow: trial {slow.pair.slow.number} took "
-            f"{slow.pair.ratio - 1:.0%} longer there than trial {slow.pair.fast.number}, with the "
-            "same settings, did elsewhere. Later jobs avoid it, and what ran there is left out "
-            f"({trials(run for run in hit if run.number in spoiled)}). Tell the administrators."
+        known_at = max(slow.pair.slow.number, slow.pair.fast.number)
+        hit = [run for run in runs if slow.nodes.issubset(run.nodes)]
+        # A candidate that can get no other nodes is not paid for again and again.
+        later = by_settings(run for run in hit if run.number > known_at)
+        kept = [run.number for group in later for run in group[1:]]
+        spoiled = [run.number for run in hit if run.number not in kept]
+        nodes = sorted(slow.nodes)
+        review += Review(
+            spoiled=tuple(spoiled),
+            slowed=tuple((number, slow.factor) for number in spoiled),
+            bad_nodes=tuple(nodes),
+            findings=(finding(Kind.SLOW_NODE, nodes=nodes, trials=spoiled, **slow.pair.facts),),
+            doubts=(finding(Kind.SLOW_NODE_KEPT, trials=kept),) if kept else (),
         )
-        if kept := [run for run in hit if run.number not in spoiled]:
-            doubts.append(f"The slow node could not be avoided for {trials(kept)}.")
-    nodes = tuple(sorted(node for slow in found for node in slow.nodes))
-    return Finding(frozenset(spoiled), nodes, tuple(findings), tuple(doubts))
+    return review
 
 
-def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Finding:
+def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Review:
     """The widest gap between two runs of the same settings that no slow node explains."""
-    suspects = [node for slow in found for node in slow.nodes]
-    gaps = [p for p in pairs if p.differs(_DRIFT) and not any(map(p.explained_by, suspects))]
-    if not (widest := max(gaps, key=lambda pair: pair.ratio, default=None)):
-        return Finding()
-    sentence = (
-        f"The cluster's speed drifted: trial {widest.slow.number} took {widest.ratio - 1:.0%} "
-        f"longer than trial {widest.fast.number}, with the same settings. A smaller gap between "
-        "trials may be the cluster's."
-    )
-    return Finding(doubts=(sentence,))
+    suspects = {node for slow in found for node in slow.nodes}
+    gaps = [p for p in pairs if p.gap.least() > _DRIFT and not p.only_slow_had & suspects]
+    if not gaps:
+        return Review()
+    widest = max(gaps, key=lambda pair: pair.gap.size)
+    return Review(doubts=(finding(Kind.DRIFT, **widest.facts),))
 
 
 def unchecked_losers(
-    race: Sequence[TrainedJob], pairs: Sequence[Pair], found: Sequence[SlowNode]
-) -> list[TrainedJob]:
+    race: Sequence[Record], pairs: Sequence[Pair], found: Sequence[SlowNode], costs: Costs
+) -> list[Record]:
     """The race's losers that a slow node would explain, the likeliest first."""
-    if not (leader := min(race, key=lambda run: run.calm_cost, default=None)):
-        return []
-    # The leader's nodes cannot have been unfair to a rival, nor those of settings that have had
-    # the same speed elsewhere.
-    cleared = leader.nodes.union(*(p.slow.nodes ^ p.fast.nodes for p in pairs if p.agrees))
-    odds = {}
-    for group in by_candidate(race):
-        run = min(group, key=lambda run: run.calm_cost)
-        shared = frozenset.intersection(*(each.nodes for each in group)) - cleared
-        if not shared or any(each.record.role == Role.RECHECK for each in group):
+
+    def cost(run: Record) -> float:
+        return costs.calm(run).value
+
+    def estimated_cost(run: Record) -> float:
+        return costs.per_second(run) * (run.estimated_step_time_s or 0)
+
+    leader = min(race, key=cost)
+    cleared = _cleared(pairs).union(leader.nodes)  # its nodes cannot have been unfair to a rival
+    suspects = []
+    for group in by_settings(race):
+        shared = _shared_nodes(group) - cleared
+        if not shared or any(run.role == Role.RECHECK for run in group):
             continue
-        behind = run.calm_cost / leader.calm_cost
-        expected = _estimated_cost(run) / (_estimated_cost(leader) or 1) or 1
+        best = min(group, key=cost)
+        behind = cost(best) / cost(leader)
+        expected = estimated_cost(best) / (estimated_cost(leader) or 1) or 1
         if found:
-            if any(slow.nodes & shared and 1 < behind < slow.ratio for slow in found):
-                odds[run.number] = (expected, run)
+            if any(slow.nodes & shared and 1 < behind < slow.factor for slow in found):
+                suspects.append((expected, best))
         elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind < _SLOWEST:
-            odds[run.number] = (behind * expected, run)
-    return [run for _, run in sorted(odds.values(), key=lambda pair: pair[0])]
+            suspects.append((behind * expected, best))
+    return [run for _, run in sorted(suspects, key=lambda pair: pair[0])]
 
 
-def doubt_of(unchecked: Sequence[TrainedJob]) -> list[str]:
-    if not unchecked:
-        return []
-    return [f"A slow node is not ruled out as the reason why {trials(unchecked)} lost."]
+def not_ruled_out(unchecked: Sequence[Record]) -> Review:
+    doubt = finding(Kind.SLOW_NODE_POSSIBLE, trials=numbers(unchecked))
+    return Review(unchecked=tuple(unchecked), doubts=(doubt,)) if unchecked else Review()
 
 
-def _estimated_cost(run: TrainedJob) -> float:
-    return run.scale * (run.record.estimated_step_time_s or 0)
+def _gap(run: Record, other: Record, costs: Costs) -> Gap:
+    """Over the steps that both have."""
+    if run.step_time_s and other.step_time_s:
+        return gap_between([costs.calm(run)], [costs.calm(other)])
+    last = min(max(each.step_times, default=0) for each in (run, other))
+    ours, theirs = (screen_of(first_steps(each.step_times, last)) for each in (run, other))
+    return gap_between([ours], [theirs]) if ours and theirs else Gap(size=0, error=1)
 
 
-def _named(nodes: frozenset[str]) -> str:
-    first, *others = sorted(nodes)
-    if not others:
-        return f"The node {first}"
-    return f"One of the nodes {', '.join([first, *others[:15]])}{', ...' * bool(others[15:])}"
+def _cleared(pairs: Sequence[Pair]) -> set[str]:
+    """The nodes that only one of two equally fast runs had."""
+    equal = [pair for pair in pairs if pair.gap.size + pair.gap.error < _SLOW]
+    return {node for pair in equal for node in set(pair.slow.nodes) ^ set(pair.fast.nodes)}
+
+
+def _shared_nodes(runs: Sequence[Record]) -> set[str]:
+    return set.intersection(*(set(run.nodes) for run in runs))

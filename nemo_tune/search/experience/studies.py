@@ -58,7 +58,7 @@ def as_run(study: StoredStudy) -> tuple[Spec, Scenario]:
         raise Unusable("it has not run yet")
     cluster = {key: stored["cluster"].get(key) for key in _MACHINE_KEYS}
     try:
-        spec = study.as_begun(read({"workload": stored["workload"], "cluster": cluster}))
+        spec = read({"workload": stored["workload"], "cluster": cluster})
         return spec, framework_of(spec).scenario(study.state.description)
     except InputError as error:
         raise Unusable(f"its workload cannot be understood here ({error})") from None
@@ -66,19 +66,11 @@ def as_run(study: StoredStudy) -> tuple[Spec, Scenario]:
 
 def history_of(study: StoredStudy, scenario: Scenario) -> list[Observation]:
     """The jobs that ended by their own settings' doing."""
-    left_out = {*study.state.retryable, *study.state.spoiled}
     return [
-        Observation(
-            candidate=candidate_of(record.resolved, scenario),
-            outcome=record.outcome,
-            step_time_s=record.step_time_s,
-            step_times=record.step_times,
-            peak_memory_gb=record.peak_memory_gb,
-        )
-        for record in study.records
+        Observation.of(record, candidate_of(record.resolved, scenario))
+        for record in study.counted
         if record.outcome in (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.FAILED)
-        and record.blame in (None, Blame.SETTINGS)
-        and record.number not in left_out
+        if record.blame in (None, Blame.SETTINGS)
     ]
 
 

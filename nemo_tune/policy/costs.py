@@ -1,0 +1,54 @@
+"""What a trial's step costs by the study's metric, with its stalls and without."""
+
+from collections.abc import Callable, Iterable
+from math import sqrt
+from statistics import fmean, median, pstdev
+
+from nemo_tune.metrics import cost_per_second
+from nemo_tune.noise import Mean
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.storage import Record, Standing
+
+_STALL = 1.5  # a step that takes this many times the window's median has stalled
+
+
+class Costs:
+    """Of trials that were measured or screened. The least cost is the best."""
+
+    def __init__(
+        self, metric: str, window_start: int, candidate_of: Callable[[Record], Candidate]
+    ) -> None:
+        self._metric, self._window_start, self._candidate_of = metric, window_start, candidate_of
+        self._calm: dict[int, Mean] = {}
+
+    def per_second(self, record: Record) -> float:
+        return cost_per_second(self._metric, self._candidate_of(record))
+
+    def of(self, standing: Standing) -> float:
+        return self.per_second(standing.records[0]) * standing.step_time_s
+
+    def whole(self, record: Record) -> Mean:
+        step_time_s = record.step_time_s or record.screened_step_time_s or 0
+        error = (record.spread_s or 0) / step_time_s / sqrt(record.steps_counted or 1)
+        return Mean(self.per_second(record) * step_time_s, error)
+
+    def calm(self, record: Record) -> Mean:
+        if record.number not in self._calm:
+            self._calm[record.number] = self._without_stalls(record)
+        return self._calm[record.number]
+
+    def mean_calm(self, records: Iterable[Record]) -> float:
+        return fmean(self.calm(record).value for record in records)
+
+    def has_stall(self, record: Record) -> bool:
+        return self.whole(record).value > 1.01 * self.calm(record).value
+
+    def _without_stalls(self, record: Record) -> Mean:
+        if not record.step_time_s:  # a screen has left them out already
+            return self.whole(record)
+        window = [time for step, time in record.step_times.items() if step >= self._window_start]
+        window = window[-record.steps_counted :] or [record.step_time_s]
+        limit_s = _STALL * median(window)
+        calm = [time for time in window if time <= limit_s]
+        calm_s = fmean(calm) if len(calm) < len(window) else record.step_time_s
+        return Mean(self.per_second(record) * calm_s, pstdev(calm) / calm_s / sqrt(len(calm)))
