@@ -1,7 +1,7 @@
 """The long run's bill: the days, GPU-hours and cost of `workload.tokens` at a measured speed."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nemo_tune.estimate import LongRun, long_run
 from nemo_tune.report import findings
@@ -13,15 +13,14 @@ from nemo_tune.storage import Standing, StoredStudy
 
 def priced(study: StoredStudy, spec: Spec) -> StoredStudy:
     """With the tokens and the price that the study file has now. They change no result."""
-    if not (stored := study.state.spec):
+    stored = study.state.spec
+    if not stored:
         return study
     sections = {
         "workload": stored["workload"] | {"tokens": spec.workload.tokens},
         "cluster": stored["cluster"] | {"price_per_gpu_hour": spec.cluster.price_per_gpu_hour},
     }
-    return dataclasses.replace(
-        study, state=dataclasses.replace(study.state, spec=stored | sections)
-    )
+    return replace(study, state=replace(study.state, spec=stored | sections))
 
 
 def long_run_of(study: StoredStudy, standing: Standing) -> LongRun | None:
@@ -51,9 +50,10 @@ def basis(study: StoredStudy) -> str:
 
 def sentences(study: StoredStudy, winner: Standing) -> list[str]:
     """The winner's long run, and what it saves beside what the study cost."""
-    if not (tokens := _tokens(study)):
+    tokens, run = _tokens(study), long_run_of(study, winner)
+    if not tokens:
         return []
-    if not (run := long_run_of(study, winner)):
+    if not run:
         return ["The long run's days need workload.seq_length and workload.global_batch_size."]
     lines = [
         f"Long run: {short_count(tokens)} tokens take {amount(run.days)} days on "

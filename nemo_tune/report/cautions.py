@@ -1,12 +1,13 @@
 """What to know before training with the winner."""
 
+from nemo_tune.knobs import ROWS
 from nemo_tune.report import findings
 from nemo_tune.report.figures import STEP_TIME, metrics_of
 from nemo_tune.report.sentences import sentence
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Standing, StoredStudy
 
-_NUMERICS = ("precision", "fp8_recipe", "fp8_params", "lora_rank", "lora_targets")
+_NUMERICS = [name for name, row in ROWS.items() if row.affects == "numerics"]
 
 
 def doubts(study: StoredStudy) -> list[str]:

@@ -134,13 +134,10 @@ def _csv(study: StoredStudy, _: Spec) -> str:
 
 
 def _json(study: StoredStudy, _: Spec) -> str:
+    timings = findings.timings(study)
     trials = [
         {"number": r.number, "settings": dict(r.settings), **_results(r)}
-        | {
-            "resolved": dict(r.resolved),
-            "step_times": r.step_times,
-            "timings": findings.timings(study),
-        }
+        | {"resolved": dict(r.resolved), "step_times": r.step_times, "timings": timings}
         for r in study.records
     ]
     return json.dumps(trials, indent=2)

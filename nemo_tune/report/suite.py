@@ -36,10 +36,12 @@ def suite_table(turns: Sequence[Turn]) -> Table:
 
 
 def _row(turn: Turn) -> dict[str, str]:
-    if not (study := turn.study):
+    study = turn.study
+    if not study:
         return {"study": turn.name, "winner": f"None. {turn.problem}"}
     row = {"study": turn.name, "spent": amount(study.gpu_hours)}
-    if not (winner := study.winner):
+    winner = study.winner
+    if not winner:
         why = [f"The commonest failure: {failure.summary}." for failure in failures_of(study)[:1]]
         return row | {"winner": " ".join(["None.", findings.no_winner(study), *why])}
     row["GPUs"] = f"{winner.gpus:,}"

@@ -80,13 +80,13 @@ def summary_data(study: StoredStudy) -> dict[str, Any]:
 
 
 def _standing_data(study: StoredStudy, standing: Standing) -> dict[str, Any]:
-    run, first = bill.long_run_of(study, standing), standing.records[0]
+    run = bill.long_run_of(study, standing)
     return {
         "trial": standing.number,
-        "role": first.role,
+        "role": standing.records[0].role,
         "settings": dict(standing.settings),
         "values": standing.values,
-        "gpus": first.gpus,
+        "gpus": standing.gpus,
         "runs": len(standing.records),
         **{name: standing.mean(name) for name in _MEANS},
         "tflops_per_gpu": tflops_of(study).value_of(standing),

@@ -69,12 +69,14 @@ def _stacked(
     parts: Mapping[int, Mapping[str, float]], title: str, colours: tuple[str, ...]
 ) -> list[Chart]:
     trials = [f"trial {number}" for number in parts]
-    traces = [
-        {"type": "bar", "orientation": "h", "name": name.replace("_", " "), "x": sizes, "y": trials}
-        | {"marker": {"color": colour}, "hovertemplate": "%{x:.3~r}"}
-        for name, colour in zip(next(iter(parts.values()), ()), colours, strict=False)
-        if any(sizes := [own[name] for own in parts.values()])
-    ]
+    names = next(iter(parts.values()), {})
+    traces = []
+    for name, colour in zip(names, colours, strict=False):
+        sizes = [own[name] for own in parts.values()]
+        if any(sizes):
+            bar = {"type": "bar", "orientation": "h", "name": name.replace("_", " ")}
+            style = {"marker": {"color": colour}, "hovertemplate": "%{x:.3~r}"}
+            traces.append(bar | style | {"x": sizes, "y": trials})
     layout = axes(title, "", y={"autorange": "reversed"})
     layout |= {"barmode": "stack", "legend": {"traceorder": "normal"}}
     return [Chart("", traces, layout)] if traces else []

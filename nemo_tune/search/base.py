@@ -106,14 +106,20 @@ class Search(ABC):
 
     def _may_stop(self, running: Observation, history: History) -> bool:
         """A log that reaches the window's last step but one is a whole measurement."""
-        return (
-            self._goal.by_time
-            and self._spec.search.early_stop
-            and max(running.step_times, default=0) < self._spec.objective.steps[1] - 1
-            and not any(
-                j.candidate == running.candidate for j in history if j.outcome != Outcome.RUNNING
-            )
+        if not (self._goal.by_time and self._spec.search.early_stop):
+            return False
+        has_run_before = any(
+            job.candidate == running.candidate for job in history if job.outcome != Outcome.RUNNING
         )
+        step = max(running.step_times, default=0)
+        return step < self._spec.objective.steps[1] - 1 and not has_run_before
+
+    def _judged(self, settings: Settings) -> Candidate | None:
+        """For a point of the product of the knobs' values, which may be invalid."""
+        candidate = self._space.judge(settings)
+        if candidate is None:
+            self.refused.append(settings)
+        return candidate
 
     def _all_tried(self) -> Ended:
         if len(self._candidates) == 1:

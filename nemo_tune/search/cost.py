@@ -32,7 +32,8 @@ def expected_cost_gpu_hours(
     spec: Spec, candidates: Sequence[Candidate]
 ) -> tuple[float, float] | None:
     """The study with its sampler, and the grid run in full. None without estimates."""
-    rows = [(candidate, prior) for candidate in candidates if (prior := estimate(candidate))]
+    priors = zip(candidates, map(estimate, candidates), strict=True)
+    rows = [(candidate, prior) for candidate, prior in priors if prior]
     if not rows:
         return None
     search, metrics = spec.search, spec.objective.metric

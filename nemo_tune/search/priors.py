@@ -107,7 +107,8 @@ def knob_trends(features: Features) -> Array:
 
 def _by_size(trends: Array, gpus: Array) -> Array:
     """Where the number of GPUs varies, each number has a level and half the trends of its own."""
-    if len(sizes := np.unique(gpus)) == 1:
+    sizes = np.unique(gpus)
+    if len(sizes) == 1:
         return trends
     shared = trends * 0.5**0.5
     own = np.column_stack([shared, np.full(len(gpus), _LEVEL / 2)])

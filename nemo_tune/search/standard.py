@@ -25,7 +25,7 @@ from nemo_tune.storage.database import quiet_optuna
 
 _LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
 _POPULATION = 10  # Optuna's 50 would be a whole study's budget
-# Each sampler, and how often it is asked before the untried candidate nearest its wish is taken.
+# Each sampler, and how often it is params before the untried candidate nearest its answer is taken.
 _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] = {
     "random": (lambda seed: optuna.samplers.RandomSampler(seed), 5),
     "tpe": (lambda seed: optuna.samplers.TPESampler(seed=seed), 5),
@@ -37,16 +37,7 @@ _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] =
 }
 
 
-class _ProductSearch(Search):
-    """Proposes points of the product of the knobs' values, which may be invalid."""
-
-    def _judged(self, settings: Settings) -> Candidate | None:
-        if (candidate := self._space.judge(settings)) is None:
-            self.refused.append(settings)
-        return candidate
-
-
-class GridSearch(_ProductSearch):
+class GridSearch(Search):
     _order: list[Candidate] | None = None
 
     def _explore(self, history: History) -> Candidate | Ended:
@@ -59,7 +50,7 @@ class GridSearch(_ProductSearch):
         return next((c for c in self._order if c not in tried), self._all_tried())
 
 
-class OptunaSearch(_ProductSearch):
+class OptunaSearch(Search):
     """Asks a study in memory, rebuilt each time: a stored one cannot change its choices."""
 
     def __init__(self, space: Space, goal: Goal) -> None:
@@ -83,16 +74,18 @@ class OptunaSearch(_ProductSearch):
             study = self._study(make_sampler(chance.getrandbits(32)), space, history)
             for _ in range(asks):
                 trial = study.ask(space)
-                wish = trial.params
-                in_space = all(wish[knob] in values for knob, values in self._space.choices.items())
-                candidate = self._judged(Settings(wish)) if in_space else None
+                params = trial.params
+                in_space = all(
+                    params[knob] in values for knob, values in self._space.choices.items()
+                )
+                candidate = self._judged(Settings(params)) if in_space else None
                 if candidate is not None and candidate in untried:
                     return candidate
                 study.tell(trial, state=TrialState.FAIL if candidate else TrialState.PRUNED)
         shuffled = chance.sample(list(untried), len(untried))
         if self._spec.search.sampler == "random":
             return shuffled[0]
-        return max(shuffled, key=lambda c: len(self._params(c).items() & wish.items()))
+        return max(shuffled, key=lambda c: len(self._params(c).items() & params.items()))
 
     def _params(self, candidate: Candidate) -> dict[str, Any]:
         """A knob that is idle in this candidate takes its first value."""

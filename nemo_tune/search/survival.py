@@ -55,7 +55,8 @@ class Survival:
         model, self._capacity_factors = np.exp(far_off * draw.normal(size=(2, _DRAWS)))
         self._factors *= np.sqrt(model)[:, None]
         self._log_weights = np.zeros(_DRAWS)
-        if len((seen := _seen_before(past)).peak_gb):
+        seen = _seen_before(past)
+        if len(seen.peak_gb):
             evidence = self._evidence(seen) * min(1, _PAST_JOBS / len(seen.peak_gb))
             self._log_weights = np.log(TRUST * softmax(evidence) + (1 - TRUST) / _DRAWS)
         crashed = _only_crashed(past)
@@ -103,7 +104,8 @@ class Survival:
         need_gb = self._factors @ seen.parts_gb.T
         fits = _chance_within(need_gb, self._capacity_factors[:, None] * seen.capacity_gb)
         evidence = np.log(np.where(seen.overflowed, 0.02 + 1 - fits, 1e-3 + fits)).sum(axis=1)
-        if (has_peak := np.isfinite(seen.peak_gb) & ~seen.overflowed).any():
+        has_peak = np.isfinite(seen.peak_gb) & ~seen.overflowed
+        if has_peak.any():
             fullest = (seen.peak_gb / seen.capacity_gb)[has_peak].max()
             evidence += np.log(1e-3 + _chance_within(fullest, self._capacity_factors))
             # Heavy tails: a log's peak may be one rank's, or allocated and not reserved.

@@ -67,7 +67,8 @@ class Switches:
     def untried(self, leader: Candidate, history: History) -> Iterator[Flip]:
         """The flips of a timed candidate that have had no job."""
         timings, tried = timings_of(history), {job.candidate for job in history}
-        if not (flips := [flip for flip in self._flips(leader) if flip not in tried]):
+        flips = [flip for flip in self._flips(leader) if flip not in tried]
+        if not flips:
             return
         ours = {j.candidate.resolved: _Result(None) for j in history if j.outcome in _DEATHS}
         for candidate, timing in timings.items():

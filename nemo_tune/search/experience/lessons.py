@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from nemo_tune.search import Experience, History
+from nemo_tune.search import Experience
 from nemo_tune.search.corrected import Corrected, corrected, hindsight_of
 from nemo_tune.search.experience.sources import gather, source_of
 from nemo_tune.search.experience.studies import Unusable, as_run, history_of
@@ -65,8 +65,8 @@ def learned_lines(experience: Experience, study: StoredStudy | None = None) -> l
 
 def _how_it_held(experience: Experience, study: StoredStudy) -> list[str]:
     spec, scenario = as_run(study)
-    history: History = history_of(study, scenario)
-    if not (hindsight := hindsight_of(experience.sources, spec, history)):
+    hindsight = hindsight_of(experience.sources, spec, history_of(study, scenario))
+    if not hindsight:
         return []
     return [
         f"That foretold this study's step times with a median error of {hindsight.error:.0%}, "

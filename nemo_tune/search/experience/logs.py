@@ -19,7 +19,8 @@ def job_in_log(path: Path, cluster: Cluster) -> tuple[Observation, str]:
     """The job, and its framework. A log names no GPU, so it is taken to be of this cluster."""
     log, head = _read(path)
     try:
-        if not (arguments := log.arguments or bridge_log.arguments_in(head)):
+        arguments = log.arguments or bridge_log.arguments_in(head)
+        if not arguments:
             raise ValueError("it does not state its settings, as Megatron-LM's and Bridge's do")
         if any(arguments.get(name, "None") != "None" for name in _GROWING_BATCH):
             raise ValueError("its batch grows during the run")

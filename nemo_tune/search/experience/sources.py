@@ -98,8 +98,8 @@ def _stored_for(folder: Path, spec: Spec) -> tuple[str, str | None]:
 def _source(history: History, framework: str, uid: str, name: str, entry: str) -> PastStudy:
     if not history:
         raise Unusable("it has no job that trained or ran out of memory")
-    gpu = history[0].candidate.scenario.gpu
-    if not (gpu and (jobs := past_jobs(history))):
+    gpu, jobs = history[0].candidate.scenario.gpu, past_jobs(history)
+    if not (gpu and jobs):
         raise Unusable(
             "its jobs have no estimates to correct, which need the model's shape, "
             "the sequence length, the global batch and cluster.gpu"
