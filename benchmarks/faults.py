@@ -1,4 +1,4 @@
-"""The replayed sweeps on a cluster with faults. Prints the table of docs/faults.md."""
+"""The replayed sweeps on a cluster with faults. Prints the table of docs/evidence.md."""
 
 import argparse
 import logging
@@ -90,7 +90,7 @@ def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
     with tempfile.TemporaryDirectory() as output:
         spec = read(sweep.study, [f"search.seed={cluster.seed}", f"output={output}", *changes])
         launcher = FaultyLauncher(spec, sweep.rows, cluster)
-        with mock.patch("nemo_tune.run.study.launcher_for", return_value=launcher):
+        with mock.patch("nemo_tune.run.trials.launcher_for", return_value=launcher):
             study = run_study(spec, storage=optuna.storages.InMemoryStorage())
     over_best = sweep.over_best[study.winner.resolved] if study.winner else float("inf")
     return Ending(over_best, study.gpu_hours, bool(study.state.doubts))

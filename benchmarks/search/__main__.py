@@ -1,4 +1,4 @@
-"""Prints the tables of docs/search.md, and draws its plot."""
+"""Prints the tables of docs/evidence.md, and draws its plot."""
 
 import argparse
 import importlib.util

@@ -77,7 +77,7 @@ def repeated_startup_error(study: StoredStudy) -> Record | None:
 
 def mended_failures(study: StoredStudy, retry_key: str) -> list[int]:
     """At a run's start: the failures whose possible cause the user has changed since the last."""
-    if study.state.circumstances in ("", retry_key):
+    if study.state.retry_key in ("", retry_key):
         return []
     return [r.number for r in study.counted if r.blame and r.outcome != Outcome.OOM]
 

@@ -18,7 +18,6 @@ from nemo_tune.report.cautions import cautions, doubts
 from nemo_tune.report.figures import printable
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
-from nemo_tune.spec.gpus import Gpu
 from nemo_tune.storage import Record, Standing, StoredStudy
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ def _recipe(study: StoredStudy, spec: Spec) -> str:
     winner, framework = findings.winner_of(study), _framework(study, spec)
     recipe = None
     if not findings.is_replay(study):
-        recipe = framework.export_recipe(_job(study, winner, framework), study.state.description)
+        recipe = framework.export_recipe(_job(study, winner), study.state.description)
     if recipe is None:
         kind = "replay" if findings.is_replay(study) else framework.title
         raise StudyError(
@@ -102,8 +101,7 @@ def _overrides(study: StoredStudy, spec: Spec) -> str:
     winner = findings.winner_of(study)
     if findings.is_replay(study):
         return shlex.join(f"{knob}={spell(value)}" for knob, value in winner.settings.items())
-    framework = _framework(study, spec)
-    return framework.export_overrides(_job(study, winner, framework), study.state.description)
+    return _framework(study, spec).export_overrides(_job(study, winner), study.state.description)
 
 
 def _framework(study: StoredStudy, spec: Spec) -> Framework:
@@ -111,11 +109,10 @@ def _framework(study: StoredStudy, spec: Spec) -> Framework:
     return framework_class(findings.section(study, "workload"))(spec)
 
 
-def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
+def _job(study: StoredStudy, winner: Standing) -> JobSpec:
+    """What the winner's job was given, from its record."""
     cluster = findings.section(study, "cluster")
-    gpu = Gpu(**cluster["gpu"]) if cluster["gpu"] else None
-    implied = framework.environment(winner.resolved, gpu)
-    variables = {f"env.{name}": cluster["env"].get(name, value) for name, value in implied.items()}
+    variables = {f"env.{name}": value for name, value in winner.records[0].variables.items()}
     return JobSpec(
         workload=study.state.spec["workload"],
         settings=variables | dict(winner.resolved),
@@ -124,7 +121,7 @@ def _job(study: StoredStudy, winner: Standing, framework: Framework) -> JobSpec:
         cpu=findings.is_cpu(study),
         steps=findings.window(study)[1] + 1,
         prepared=study.state.prepared,
-        blackwell=bool(gpu and gpu.mxfp8),
+        blackwell=bool(cluster["gpu"] and cluster["gpu"]["mxfp8"]),
     )
 
 

@@ -66,13 +66,14 @@ def test_a_tables_winner_is_its_settings(replayed):
 
 def test_a_recipes_winner(study_of, trial):
     defaults = description_of("llama3_8b", "pretrain")["defaults"]
-    winner = trial(1.0, defaults | {"tp": 4, "precision": "fp8", "nodes": 2})
+    given = {"CUDA_DEVICE_MAX_CONNECTIONS": "7"}  # not what the framework would choose today
+    winner = trial(1.0, defaults | {"tp": 4, "precision": "fp8", "nodes": 2}, variables=given)
     study = study_of(trial(2.0, defaults), winner, name="coding: x\nraise", defaults=defaults)
     spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": study.state.spec["cluster"]})
     recipe = export(study, spec, "recipe")
     compile(recipe.encode(), "winner.py", "exec")
     assert "tensor_model_parallel_size = 4" in recipe
-    assert "num_nodes = 2" in recipe and "CUDA_DEVICE_MAX_CONNECTIONS=1" in recipe
+    assert "num_nodes = 2" in recipe and "CUDA_DEVICE_MAX_CONNECTIONS=7" in recipe
     assert "# The winner changes the numerics" in recipe
     assert "trainer.strategy.tensor_model_parallel_size=4" in export(study, spec, "overrides")
     assert "# Bind each rank to its GPU's NUMA node" in recipe
