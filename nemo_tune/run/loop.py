@@ -9,7 +9,7 @@ from nemo_tune.policy.evidence import Running
 from nemo_tune.policy.scheduler import Launch, Scheduler
 from nemo_tune.report.sentences import sentence
 from nemo_tune.run.heartbeat import Heartbeat
-from nemo_tune.run.monitor import CancelKind, Cancellation, Monitor, Watch
+from nemo_tune.run.monitor import CancelKind, Cancellation, Watch
 from nemo_tune.run.progress import Progress
 from nemo_tune.run.rejections import Rejections
 from nemo_tune.run.trials import Trials
@@ -23,16 +23,10 @@ logger = logging.getLogger(__name__)
 
 class Loop:
     def __init__(
-        self,
-        space: Space,
-        store: Store,
-        scheduler: Scheduler,
-        monitor: Monitor,
-        trials: Trials,
-        heartbeat: Heartbeat,
+        self, space: Space, store: Store, scheduler: Scheduler, trials: Trials, heartbeat: Heartbeat
     ) -> None:
         self._space, self._study = space, store.study
-        self._monitor, self._trials, self._heartbeat = monitor, trials, heartbeat
+        self._monitor, self._trials, self._heartbeat = trials.monitor, trials, heartbeat
         self._rejections = Rejections(space, store)
         self._scheduler = scheduler
         self._has_news = True  # the scheduler's answer may have changed

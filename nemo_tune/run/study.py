@@ -99,7 +99,7 @@ def run_study(
             trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
             scheduler = Scheduler(space, study, trials.monitor.launcher.queues_jobs, foresee)
-            Loop(space, store, scheduler, trials.monitor, trials, heartbeat).run(on_progress)
+            Loop(space, store, scheduler, trials, heartbeat).run(on_progress)
             study.allow_retry(reruns.setup_failures(study))
     if retry.interrupt.by_ctrl_c:
         raise Interrupted(store.study)

@@ -83,7 +83,7 @@ class Trials:
                 job = self._trial_job(record, record.candidate_in(space))
                 self.running[record.number] = self.monitor.add(job, adopt=True)
 
-    def start(self, launch: Launch, space: Space, slow_nodes: Iterable[str]) -> None:
+    def start(self, launch: Launch, space: Space, bad_nodes: Iterable[str]) -> None:
         """The trial is stored before its job is submitted, so no job is ever unknown."""
         record = self._planned(launch.candidate, launch.role, launch.time_limit_s)
         if launch.waiting_number is None:
@@ -94,7 +94,7 @@ class Trials:
         varied = {k: v for k, v in record.settings.items() if space.choices.get(k) != (v,)}
         role = "" if record.role == Role.SEARCH else f" ({record.role})"
         logger.info(f"Trial {record.number} launched{role}: {Settings(varied or record.settings)}")
-        job = self._trial_job(record, launch.candidate, slow_nodes)
+        job = self._trial_job(record, launch.candidate, bad_nodes)
         self.running[record.number] = self.monitor.add(job)
 
     def submit(self) -> bool:

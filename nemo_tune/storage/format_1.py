@@ -12,6 +12,7 @@ from typing import Any
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import framework_of
 from nemo_tune.spec import Spec
+from nemo_tune.spec.gpus import table_name
 from nemo_tune.spec.secrets import is_secret
 from nemo_tune.spec.study import SearchOptions
 from nemo_tune.storage.study import placement_of, spec_as_run
@@ -48,13 +49,15 @@ def upgraded(
     study["spec"]["search"] = SearchOptions().model_dump(mode="json") | study["spec"]["search"]
     study["placements"] = study.get("placements") or [{"since": 0, "where": placement_of(cluster)}]
     study["is_finished"] = _is_finished(study, trials)
+    if gpu := study.get("fingerprint", {}).get("cluster.gpu"):  # the table has gained rows
+        study["fingerprint"]["cluster.gpu"] = table_name(gpu) or gpu
     if is_first_release:
         _mend_env(study, env)
     jobs = [trial for trial in trials if "details" in trial]
     if jobs and not cluster["table"]:
         for job in jobs:
             _name_switches(job)
-        study |= _beginning(study["spec"], jobs, is_first_release)
+        study |= _beginning(study["spec"], trials, is_first_release)
         with suppress(InputError):  # a workload that cannot be read here cannot be exported either
             _add_variables(spec_as_run(study["spec"]), jobs, is_first_release)
     return study, trials
@@ -81,7 +84,9 @@ def _mend_env(study: Attributes, env: Mapping[str, str]) -> None:
     }
 
 
-def _beginning(spec: Attributes, jobs: Sequence[Attributes], is_first_release: bool) -> Attributes:
+def _beginning(
+    spec: Attributes, trials: Sequence[Attributes], is_first_release: bool
+) -> Attributes:
     """What its study file left unsaid, or said in a word that now means something else."""
     space, gpu = spec["space"], spec["cluster"]["gpu"] or {}
     sections = [space or {}, *spec["search"]["start_with"]]
@@ -89,12 +94,15 @@ def _beginning(spec: Attributes, jobs: Sequence[Attributes], is_first_release: b
     has_layout_space = space is None and (is_first_release or gpu.get("name") == "cpu")
     has_nvidias = "nvidia" in named[0] or (space is None and not has_layout_space)
     is_command = spec["workload"]["command"] and spec["workload"].get("framework") != "megatron"
-    swept = {knob: "auto" for knob in _LAYOUT_SPACE if any(knob in j["settings"] for j in jobs)}
-    starts = [job["settings"] for job in jobs if job["details"].get("role") == "recommended"]
+    chosen = {knob for trial in trials for knob in trial.get("settings", ())}
+    swept = {knob: "auto" for knob in _LAYOUT_SPACE if knob in chosen}
+    # `recipe` no longer proposes NVIDIA's starting point.
+    roles = [trial.get("details", {}).get("role") for trial in trials]
+    starts = [number for number, role in enumerate(roles) if role == "recommended"]
     return {
         "kept_settings": {"switches": "benchmark" if has_nvidias else "recipe"},
         "kept_space": swept if has_layout_space and not is_command else None,
-        "kept_starts": [] if has_nvidias else starts[:1],  # `recipe` no longer proposes NVIDIA's
+        "kept_trials": [] if has_nvidias else starts,
         "switch_words": SWITCH_WORDS if any("nvidia" in word for word in named) else {},
     }
 

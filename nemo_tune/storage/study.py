@@ -57,7 +57,7 @@ class StudyState:
     # What it began with, and goes on with unless its file says otherwise.
     kept_settings: dict[str, Any] = field(default_factory=dict)  # see Spec.kept_settings
     kept_space: dict[str, Any] | None = None  # in place of the default space
-    kept_starts: list[dict[str, Any]] = field(default_factory=list)  # beside search.start_with
+    kept_trials: list[int] = field(default_factory=list)  # they may win, though no space lists them
     switch_words: dict[str, str] = field(default_factory=dict)  # a word of its file: its meaning
     is_finished: bool = False  # it launches nothing more until its file asks for something else
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
@@ -79,10 +79,6 @@ class StudyState:
     hours: float = 0.0  # with a driver running
     overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
     lease: Lease | None = None  # the driver that runs it
-
-    @property
-    def circumstances(self) -> str:
-        return self.retry_key
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any]) -> Self:
@@ -167,10 +163,8 @@ class StoredStudy:
         """With the switches that the study began with, unless the file names others."""
         state = self.state
         space = self._respelt(state.kept_space if spec.space is None else spec.space)
-        starts = [*map(self._respelt, spec.search.start_with)]
-        if (space or {}).get("switches", "recipe") == "recipe":
-            starts += [start for start in state.kept_starts if start not in starts]
-        search = spec.search.model_copy(update={"start_with": tuple(starts)})
+        starts = tuple(map(self._respelt, spec.search.start_with))
+        search = spec.search.model_copy(update={"start_with": starts})
         spec = spec.model_copy(update={"space": space, "search": search})
         return spec.keeping(state.kept_settings)
 
@@ -197,9 +191,6 @@ class StoredStudy:
         self._change(fingerprint=fingerprint, retry_key=retry_key, ending="", is_finished=False)
         self._change(uid=self.state.uid or secrets.token_hex(3))
         self._place(placement_of(self.state.spec["cluster"]))
-
-    def as_begun(self, spec: Spec) -> Spec:
-        return self.resumed(spec)
 
     def end_run(self, ending: str) -> None:
         self._change(ending=ending)

@@ -93,7 +93,7 @@ def test_finalists_are_measured_again_even_one_that_was_stopped(replay):
     )
     stored = study.run()
     assert [r.settings.tp for r in stored.records if r.role == "confirm"] == [1, 2]
-    assert len(stored.winner.records) == 2 and not stored.ties
+    assert len(stored.winner.records) == 2 and not stored.state.doubts
     assert len(study.run().records) == len(stored.records)
 
 
