@@ -189,7 +189,7 @@ _ROWS = (
     _row("precision_aware_optimizer", "switch", "checkpoint",
          _field("optimizer", "use_precision_aware_optimizer"),
          aliases=("use_precision_aware_optimizer",), needs_gpu=True),
-    _row("tp_comm_overlap", "switch", "nothing", _field("model", "tp_comm_overlap"), nemo=None,
+    _row("tp_comm_overlap", "switch", "nothing", _field("model", "tp_comm_overlap"),
          needs_gpu=True),
     _row("defer_embedding_wgrad_compute", "switch", "nothing",
          _field("model", "defer_embedding_wgrad_compute"), needs_gpu=True),
@@ -198,7 +198,7 @@ _ROWS = (
     _row("moe_dispatcher", "choice", "nothing", _field("model", "moe_token_dispatcher_type"),
          aliases=("moe_token_dispatcher_type",), choices=("allgather", "alltoall", "flex")),
     _row("deepep", "switch", "nothing", _field("model", "moe_enable_deepep"),
-         aliases=("moe_enable_deepep",), needs_gpu=True),
+         flag=Place("moe_token_dispatcher_type"), aliases=("moe_enable_deepep",), needs_gpu=True),
     _row("experimental_kernels", "switch", "nothing", optional=True, needs_gpu=True,
          about="multi-latent attention's fused RoPE, in a recipe"),
     _row("gc_interval", "count", "nothing", aliases=("gc_interval_train",), nullable=True,
@@ -213,10 +213,17 @@ _ROWS = (
          flag=None, aliases=("target_modules",), about="such as `linear_qkv,linear_proj`"),
 )  # fmt: skip
 ROWS = {row.name: row for row in _ROWS}
+OPTIONAL = {row.name: row.default for row in _ROWS if row.optional}
 
 
 def places_in(framework: Literal["nemo", "bridge", "flag", "live"]) -> dict[str, Place]:
     return {row.name: place for row in ROWS.values() if (place := getattr(row, framework))}
+
+
+def has_bf16_ends(knob: Get) -> bool:
+    """Whether a job keeps its end layers in BF16. Megatron has none under delayed scaling."""
+    is_scaled_now = knob("precision") == "fp8" and knob("fp8_recipe") != "delayed"
+    return bool(knob("bf16_end_layers") and (is_scaled_now or knob("precision") == "nvfp4"))
 
 
 def values_at(places: Mapping[str, Place], get: Get) -> dict[str, Any]:

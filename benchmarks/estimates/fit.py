@@ -65,7 +65,7 @@ _CHOICE = 1.5  # the weight of such a choice, beside a measured time
 
 def fit(runs: Sequence[Run], contests: Sequence[list[Layout]]) -> dict[tuple[str, str], float]:
     """Times alone say little of what a layout costs, as each job was published with only one."""
-    candidates = (run.candidate("nvidia" if run.is_nvidias else "recipe") for run in runs)
+    candidates = (run.candidate("benchmark" if run.is_nvidias else "recipe") for run in runs)
     layouts = [layout for candidate in candidates if (layout := layout_of(candidate))]
     measured = np.log([run.step_time_s for run in runs])
     repeats = Counter((run.layout, run.row["precision"]) for run in runs)

@@ -66,7 +66,7 @@ def runs_in(folder: Path) -> list[Run]:
         return [Run(row) for row in csv.DictReader(file)]
 
 
-def time_errors(runs: Iterable[Run], switches: str = "nvidia") -> list[float]:
+def time_errors(runs: Iterable[Run], switches: str = "benchmark") -> list[float]:
     """Each as a share of the measured time, above 0 where the estimate is too slow."""
     return [run.estimate(switches).step_time_s / run.step_time_s - 1 for run in runs]
 

@@ -63,7 +63,6 @@ def layout_of(candidate: Candidate) -> Layout | None:
         recomputed = min(1.0, (knob("recompute_layers") or layers) * candidate.vp / layers)
     elif recompute == "selective":
         modules = (candidate.value("recompute_modules") or "core_attn").split(",")
-    is_nvidias = candidate.settings.get("switches") == "nvidia" and not gpu.is_cpu
     expert_split = candidate.ep * candidate.etp
     return Layout(
         candidate=candidate,
@@ -87,7 +86,7 @@ def layout_of(candidate: Candidate) -> Layout | None:
         offloaded=min(1.0, (candidate.value("offload_layers") or 0) / layers),
         sequence_split=tp if knob("sequence_parallel") else 1,
         matmul_bytes=_matmul_bytes(knob("precision"), gpu),
-        gradient_bytes=2 if is_nvidias and scenario.task == "pretrain" else 4,
+        gradient_bytes=2 if candidate.value("bf16_gradients") else 4,
         fsdp=fsdp,
         sharded_optimizer=fsdp or bool(knob("distributed_optimizer", True)),
     )

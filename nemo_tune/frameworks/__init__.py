@@ -51,6 +51,6 @@ def build_space(
         section = {} if spec.cluster.table else framework.default_space(scenario)
     choices = choices_of(spec, scenario, section)
     framework.check_choices(choices, scenario)
-    notes = framework.notes(choices)
+    notes = framework.notes(choices, scenario)
     automatic = [knob_named(n, scenario.paths).name for n, v in section.items() if is_auto(v)]
     return Space(spec, scenario, choices, framework.rules, Nvidia(), constraints, notes, automatic)

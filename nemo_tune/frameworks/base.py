@@ -44,7 +44,7 @@ class Framework(ABC):
     def check_choices(self, choices: Choices, scenario: Scenario) -> None:  # noqa: B027
         """Raise InputError if the workload cannot run with these knobs."""
 
-    def notes(self, choices: Choices) -> list[str]:
+    def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
         """What the user should know before the study runs."""
         return []
 

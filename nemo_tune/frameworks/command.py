@@ -49,7 +49,7 @@ class Command(Framework):
             is_swept = len(choices.get(meant, ())) > 1
             is_near = difflib.SequenceMatcher(None, name, meant).ratio() >= _SURE_LIKENESS
             is_sure = (is_swept or is_near) and meant not in (*placeholders, "nodes", *_DERIVED)
-            if is_sure and self.spec.expert_defaults:  # a study that has begun so goes on
+            if is_sure:
                 problem = f"has {{{name}}}, which is not a knob. Did you mean {{{meant}}}?"
                 raise self.spec.error(("workload", "command"), problem)
         for name in placeholders:
@@ -61,7 +61,7 @@ class Command(Framework):
                     problem = f'has no words for {name} {value}. Add them, or {value}: "" for none.'
                     raise self.spec.error(("workload", "words"), problem)
 
-    def notes(self, choices: Choices) -> list[str]:
+    def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
         if not self.spec.workload.command:
             return []
         used = {*self._placeholders(), "nodes"}
@@ -82,7 +82,7 @@ class Command(Framework):
     def export_overrides(self, job: JobSpec, description: Description | None) -> str:
         variables = [f"{k}={shlex.quote(v)}" for k, v in variables_in(job.settings).items()]
         candidate = candidate_of(Settings(job.settings), self.scenario())
-        stored: Mapping[str, Any] = job.workload  # an earlier release stored no words
+        stored: Mapping[str, Any] = job.workload
         words = {
             _knob(name): _spelled(name, given) for name, given in stored.get("words", {}).items()
         }

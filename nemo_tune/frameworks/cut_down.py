@@ -28,8 +28,7 @@ def cut_down(spec: Spec, scenario: Scenario, choices: Choices) -> Spec:
 
     def is_kept(key: str) -> bool:
         path = key.removeprefix("recipe.")
-        name = paths.knobs.get(path) or paths.sizes.get(path) or path
-        return name not in _DROPPED and path != paths.of_option("pipeline_model_parallel_layout")
+        return (paths.knob_at(path) or paths.sizes.get(path) or path) not in _DROPPED
 
     def most(knob: str) -> int:
         return int(max(filter(None, choices.get(knob, ())), default=scenario.defaults.get(knob, 1)))

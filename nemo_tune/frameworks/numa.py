@@ -5,9 +5,8 @@ from nemo_tune.spec import Spec
 
 def binds_to_numa(spec: Spec) -> bool:
     """A command is left as the user runs it, unless the study says otherwise."""
-    by_default = spec.expert_defaults and bool(spec.workload.recipe)
     wanted = spec.cluster.numa_binding
-    return not spec.cluster.is_cpu and (by_default if wanted is None else wanted)
+    return not spec.cluster.is_cpu and (bool(spec.workload.recipe) if wanted is None else wanted)
 
 
 def binding_note(spec: Spec) -> str | None:

@@ -65,8 +65,6 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         output=job.output,
         profile=job.profile,
         train=job.train,
-        expert_defaults=spec.expert_defaults,
-        nvidia_switches=bool(job.candidate and job.candidate.settings.get("switches") == "nvidia"),
         blackwell=bool(spec.cluster.gpu and spec.cluster.gpu.mxfp8),
     )
 

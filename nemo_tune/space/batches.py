@@ -1,31 +1,31 @@
 """Say which global batch would open more layouts, where the study's leaves few."""
 
 import itertools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.choices import Choices
 from nemo_tune.space.settings import Settings
-
-if TYPE_CHECKING:
-    from nemo_tune.space.listing import ListedSpace
 
 _SIZES = ("tp", "pp", "cp")
 _WORTHWHILE = 1.5  # times as many layouts
 
 
-def batch_advice(space: "ListedSpace") -> list[str]:
-    fixed = space.fixed_settings()
-    swept = {knob for knob, values in space.choices.items() if len(values) > 1}
-    whole = space.candidate(Settings(fixed))
-    batch, gpus = whole.global_batch_size, whole.gpus
-    if not batch or batch % gpus == 0 or space.rows is not None:
+def batch_advice(
+    choices: Choices, usual: Candidate, runs: Callable[[Settings], object]
+) -> list[str]:
+    """`usual` has the study's GPUs and batch, and `runs` says whether settings are valid."""
+    swept = {knob for knob, values in choices.items() if len(values) > 1}
+    batch, gpus = usual.global_batch_size, usual.gpus
+    if not batch or batch % gpus == 0:
         return []
     if swept.isdisjoint(_SIZES) or not swept.isdisjoint(("nodes", "global_batch_size")):
         return []
-    now = _layouts(space, batch)
+    now = _layouts(choices, runs, batch)
     # The nearest multiples of the GPUs' count, and of its half, quarter and eighth.
     steps = [gpus // part for part in (1, 2, 4, 8) if gpus % part == 0]
     counts = {
-        other: _layouts(space, other)
+        other: _layouts(choices, runs, other)
         for other in {max(1, round(batch / step)) * step for step in steps}
     }
     enough = max(_WORTHWHILE * now, max(counts.values()) / _WORTHWHILE, now + 2)
@@ -38,9 +38,9 @@ def batch_advice(space: "ListedSpace") -> list[str]:
     ]
 
 
-def _layouts(space: "ListedSpace", batch: int) -> int:
+def _layouts(choices: Choices, runs: Callable[[Settings], object], batch: int) -> int:
     """With every other knob at its first value, which for `auto` asks the least."""
-    first = {knob: values[0] for knob, values in space.choices.items()}
-    sizes = {knob: space.choices[knob] for knob in _SIZES if knob in space.choices}
+    first = {knob: values[0] for knob, values in choices.items()}
+    sizes = {knob: choices[knob] for knob in _SIZES if knob in choices}
     points = (dict(zip(sizes, point, strict=True)) for point in itertools.product(*sizes.values()))
-    return sum(bool(space.runnable(Settings(first | p, global_batch_size=batch))) for p in points)
+    return sum(bool(runs(Settings(first | p, global_batch_size=batch))) for p in points)

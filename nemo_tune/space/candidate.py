@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nemo_tune.space.scenario import OPTION_KNOBS, Options, Scenario
+from nemo_tune.knobs import OPTIONAL
+from nemo_tune.space.scenario import Options, Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.space.stages import Stages
 
@@ -13,7 +14,7 @@ class Candidate:
     """Two candidates are equal when they would run the same job."""
 
     settings: Settings = field(compare=False)  # what the space chose
-    resolved: Settings  # those, and every other knob whose value is known
+    resolved: Settings  # those, and every other knob whose value is known. See KnobRow.optional
     scenario: Scenario = field(compare=False, repr=False)
     tp: int = field(compare=False)
     pp: int = field(compare=False)
@@ -56,10 +57,9 @@ class Candidate:
         return self.scenario.options
 
     def value(self, knob: str) -> Any:
-        """What the job runs with, even if only the recipe or a path sets it. None if unknown."""
-        if knob in OPTION_KNOBS and knob not in self.resolved:
-            return self.options.of_knob(knob)
-        return self.resolved.get(knob)
+        """What the job runs with, even for an optional knob. None if unknown."""
+        own = self.scenario.defaults.get(knob) if knob in OPTIONAL else None
+        return self.resolved.get(knob, own)
 
 
 def candidate_of(settings: Settings, scenario: Scenario) -> Candidate:
@@ -67,7 +67,10 @@ def candidate_of(settings: Settings, scenario: Scenario) -> Candidate:
     values = {"nodes": scenario.nodes, **scenario.defaults, **settings}
     if scenario.settle:
         scenario.settle(values, settings, scenario)
-        scenario = scenario.under(values)
+    for knob in OPTIONAL:
+        is_stated = knob in settings or knob in scenario.overridden
+        if not is_stated and values.get(knob) == scenario.defaults.get(knob):
+            values.pop(knob, None)
     tp = values.get("tp", 1)
     chosen = {knob: values[knob] for knob in settings if knob in values}
     values.pop("switches", None)  # the job sees only the switches that it stands for

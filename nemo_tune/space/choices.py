@@ -27,11 +27,18 @@ def choices_of(spec: Spec, scenario: Scenario, section: Mapping[str, Any]) -> Ch
         except ValueError as error:
             raise spec.error(("space", name), str(error)) from None
     for path in choices:
-        if both := scenario.paths.knobs_under({path: None}) & choices.keys():
-            raise spec.error(("space", path), f"sets {both.pop()}, which is given too. Keep one.")
+        knob_name = scenario.paths.knob_at(path)
+        if knob_name in choices and knob_name != "precision":  # whose path also names a format
+            raise spec.error(("space", path), f"sets {knob_name}, which is given too. Keep one.")
     if "switches" in choices and not (scenario.runs_worker or spec.cluster.table):
         raise spec.error(("space", "switches"), "cannot be set on a command. Remove it.")
-    return choices
+    unstated = {"switches": "nvidia", **spec.kept_settings} if scenario.runs_worker else {}
+    return {knob: (value,) for knob, value in unstated.items() if knob not in choices} | choices
+
+
+def nvidias_switches(choices: Choices) -> Value:
+    """The first value of `switches` that stands for NVIDIA's. None if there is none."""
+    return next((value for value in choices.get("switches", ()) if value != "recipe"), None)
 
 
 def settings_of(

@@ -23,7 +23,7 @@ ORDER = (
     *("switches", "nodes", "global_batch_size", "tp", "pp", "cp", "micro_batch_size"),
     *("pipeline_layout", *STAGE_KNOBS, "vp", "ep", "etp"),
     *("fsdp", "distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather"),
-    *("sequence_parallel", "precision", "fp8_recipe"),
+    *("sequence_parallel", "precision", "fp8_recipe", "bf16_end_layers"),
     *("offload_layers", "cuda_graphs", "recompute", "recompute_layers", "recompute_modules"),
     *("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute"),
 )
@@ -103,8 +103,7 @@ class _Grid:
         return [k for k in self.choices if k not in candidate.settings and self.digit(point, k)]
 
     def place(self, knob: str | None) -> int:
-        paths = self.scenario.paths
-        if knob in paths.sizes or knob in paths.options:
+        if knob in self.scenario.paths.meaningful:
             return -1
         return ORDER.index(knob) if knob in ORDER else len(ORDER)
 

@@ -100,7 +100,7 @@ class ListedSpace:
             if len(values) == 1 or knob in WORKLOAD_KNOBS:
                 fixed[knob] = own if own in values else values[0]
             elif knob == "offload_layers" and 0 in values:
-                fixed[knob] = 0  # left out, it would make the same job a second candidate
+                fixed[knob] = 0  # a starting point offloads only if it says so
         return fixed
 
     def require_candidates(self) -> None:
@@ -112,7 +112,7 @@ class ListedSpace:
                 for rule, count in self.rejected.most_common()
             )
             fix = "Widen the lists, loosen a constraint, or name a rule in rules_off."
-            fix = " ".join([fix, *batch_advice(self)])
+            fix = " ".join([fix, *self._batch_advice()])
             raise self.spec.error(("space",), f"has no valid candidate. {fix} Rejected:{causes}")
         counts_tokens = any(METRICS[name].counts_tokens for name in self.spec.objective.metric)
         if counts_tokens and not self.valid[0].tokens_per_step:
@@ -130,14 +130,13 @@ class ListedSpace:
                 f"The study sweeps {' and '.join(sizes)}, so its step times don't compare. "
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
-        gpu = self.scenario.gpu
-        has_expert = self.scenario.expert_defaults and gpu and not gpu.is_cpu
-        if has_expert and "switches" not in self.choices:
-            notes.append(
-                "Switches left out of space keep the recipe's values. Add switches: nvidia "
-                "there to give each layout NVIDIA's overlaps."
-            )
-        return [*notes, *batch_advice(self), *self._notes]
+        return [*notes, *self._batch_advice(), *self._notes]
+
+    def _batch_advice(self) -> list[str]:
+        if self.rows is not None:
+            return []
+        usual = self.candidate(Settings(self.fixed_settings()))
+        return batch_advice(self.choices, usual, self.runnable)
 
     def _take_rows(self, rows: list[Row]) -> None:
         """A table's rows are the space. A `space` section narrows it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from nemo_tune.space.settings import Settings, Value
@@ -44,47 +45,17 @@ class Options:
     """Megatron's options that a rule or an estimate reads, as the recipe or a path sets them."""
 
     add_bias_linear: bool | None = None
-    cp_comm_type: str | list[str] | None = None
-    cpu_offloading: bool | None = None
-    cpu_offloading_num_layers: int | None = None
     distribute_saved_activations: bool | None = None
     gradient_accumulation_fusion: bool | None = None
     hierarchical_context_parallel_sizes: str | list[int] | None = None
     hybrid_override_pattern: str | None = None
     microbatch_group_size_per_vp_stage: int | None = None
-    moe_enable_deepep: bool | None = None
     moe_expert_capacity_factor: float | None = None
     moe_grouped_gemm: bool | None = None
     moe_pad_expert_input_to_capacity: bool | None = None
     moe_shared_expert_overlap: bool | None = None
-    moe_token_dispatcher_type: str | None = None
     num_distributed_optimizer_instances: int | None = None
     overlap_moe_expert_parallel_comm: bool | None = None
-    pipeline_model_parallel_layout: str | list[Any] | None = None
-    recompute_modules: str | list[str] | None = None
-    use_precision_aware_optimizer: bool | None = None
-
-    def of_knob(self, knob: str) -> Any:
-        """The value of one of OPTION_KNOBS, in the knob's own spelling."""
-        value = getattr(self, OPTION_KNOBS[knob])
-        if knob == "offload_layers":
-            return (self.cpu_offloading_num_layers or 1) if value else 0
-        if knob == "recompute_modules" and isinstance(value, list):
-            return ",".join(value)
-        return value
-
-
-# Knobs that a recipe path can set too, and the option that the path sets. Stored trials name such
-# a path, so it stays a setting of its own and is no alias of the knob.
-OPTION_KNOBS = {
-    "pipeline_layout": "pipeline_model_parallel_layout",
-    "moe_dispatcher": "moe_token_dispatcher_type",
-    "deepep": "moe_enable_deepep",
-    "recompute_modules": "recompute_modules",
-    "offload_layers": "cpu_offloading",
-    "cp_comm_type": "cp_comm_type",
-    "precision_aware_optimizer": "use_precision_aware_optimizer",
-}
 
 
 @dataclass(frozen=True)
@@ -96,6 +67,7 @@ class Release:
     lacks: frozenset[str] = frozenset()  # knobs that must stay off, and values: precision=nvfp4
     # MXFP8 parameters share the gradients' buffer, which the training loop must fill again.
     refills_mxfp8_params: bool = False
+    overlaps_bf16_ends: bool = False  # TP's overlap has buffers for an FP8 model's BF16 layers
 
     def has(self, knob: str, value: Value) -> bool:
         return not (value and (knob in self.lacks or f"{knob}={value}" in self.lacks))
@@ -106,20 +78,34 @@ class RecipePaths:
     """What a framework's dotted paths mean. Any other path only passes through to the job."""
 
     knobs: Mapping[str, str] = field(default_factory=dict)  # path: the knob's name
+    # The paths that hold other words than their knob: the knob, and the way to its value.
+    translations: Mapping[str, tuple[str, Callable[[Any], Any]]] = field(default_factory=dict)
     sizes: Mapping[str, str] = field(default_factory=dict)  # path: a field of Shape, or seq_length
     options: Mapping[str, str] = field(default_factory=dict)  # path: a field of Options
     own: frozenset[str] = frozenset()  # a command's names in braces that are no knob of the table
 
+    @cached_property
+    def meaningful(self) -> frozenset[str]:
+        """The paths that change a candidate's scenario."""
+        return frozenset((*self.sizes, *self.options, *self.translations))
+
     def options_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {self.options[path]: values[path] for path in values if path in self.options}
 
-    def knobs_under(self, values: Mapping[str, Any]) -> set[str]:
-        """Those of OPTION_KNOBS that the paths among these values set."""
-        options = self.options_in(values)
-        return {knob for knob, option in OPTION_KNOBS.items() if option in options}
+    def knob_at(self, path: str) -> str | None:
+        return self.translations[path][0] if path in self.translations else self.knobs.get(path)
 
-    def of_option(self, name: str) -> str | None:
-        return next((path for path, option in self.options.items() if option == name), None)
+    def translated(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The knobs that these values set through a path with other words."""
+        knobs: dict[str, Any] = {}
+        for path, given in values.items():
+            if path in self.translations:
+                knob, translate = self.translations[path]
+                if given is not True or not knobs.get(knob):  # a count says more than its switch
+                    knobs[knob] = translate(given)
+        if any(p.endswith(".recompute_method") and v == "uniform" for p, v in values.items()):
+            knobs.pop("recompute_layers", None)  # it then counts the layers of a group
+        return knobs
 
 
 # Changes the values of the knobs that the chosen settings leave out, in place, so that they agree.
@@ -140,7 +126,7 @@ class Scenario:
     gpus_per_node: int = 8
     runs_worker: bool = False  # our worker applies the settings, not a command or a table
     fused_kernels: bool = False  # the job is known to run Megatron's fused kernels
-    expert_defaults: bool = False  # false for a study that began without the experts' knobs
+    has_recipe: bool = False  # NeMo's or Bridge's, for which NVIDIA has benchmarks
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
     options: Options = field(default=Options(), hash=False)
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set
@@ -165,9 +151,9 @@ class Scenario:
         return self.shape.experts if self.shape else 0
 
     def under(self, values: Mapping[str, Any]) -> "Scenario":
-        """The scenario of a candidate, whose dotted knobs may change sizes and options."""
+        """The scenario of a candidate, whose dotted knobs may change sizes, options and knobs."""
         paths = self.paths
-        if paths.sizes.keys().isdisjoint(values) and paths.options.keys().isdisjoint(values):
+        if paths.meaningful.isdisjoint(values):
             return self
         sizes: dict[str, Any] = {
             name: size
@@ -175,11 +161,11 @@ class Scenario:
             if isinstance(size := values.get(path), int) and size > 0
         }
         seq_length = sizes.pop("seq_length", self.seq_length)
-        stated = paths.knobs_under(values)
+        stated = paths.translated(values)
         return replace(
             self,
-            defaults=Settings({k: v for k, v in self.defaults.items() if k not in stated}),
-            overridden=self.overridden | stated,
+            defaults=Settings(self.defaults, **stated),
+            overridden=self.overridden.union(stated),
             shape=self.shape and replace(self.shape, **sizes),
             seq_length=seq_length,
             options=replace(self.options, **paths.options_in(values)),

@@ -8,7 +8,7 @@ from typing import Any
 from nemo_tune.errors import suggestion
 from nemo_tune.metrics import STEP_TIME
 from nemo_tune.space.candidate import Candidate
-from nemo_tune.space.choices import Choices, settings_of
+from nemo_tune.space.choices import Choices, nvidias_switches, settings_of
 from nemo_tune.space.expert import Expert
 from nemo_tune.space.knobs import KNOBS
 from nemo_tune.space.listing import WORKLOAD_KNOBS, ListedSpace
@@ -35,7 +35,8 @@ class Space(ListedSpace):
 
         `automatic` names the knobs whose values are `auto`, which the expert may thin out.
         """
-        thinning = expert.thinning(automatic) if choices.get("switches") == ("nvidia",) else []
+        is_thinned = "recipe" not in choices.get("switches", ("recipe",))
+        thinning = expert.thinning(automatic) if is_thinned else []
         super().__init__(spec, scenario, choices, rules, thinning, constraints, notes)
         self.rule_names = [rule.name for rule in (*rules, *expert.thinning(KNOBS))]
         self._expert = expert
@@ -135,8 +136,8 @@ class Space(ListedSpace):
                         f"{entry} changes {knob}, so its step time doesn't compare. "
                         "Set objective.metric to tokens_per_second_per_gpu."
                     )
-        is_missed = "nvidia" in self.choices.get("switches", ()) and not self._recommended
-        if is_missed and (refused := next(map(self.rejection, self._proposals()), None)):
+        refused = next(map(self.rejection, self._proposals()), None)
+        if refused and nvidias_switches(self.choices) and not self._recommended:
             yield f"NVIDIA's settings for this model cannot run first: {refused.message}."
 
     def _is_open(self, knob: str) -> bool:
@@ -161,8 +162,13 @@ class Space(ListedSpace):
         return next((c for c in self._proposals() if not self.rejection(c)), None)
 
     def _proposals(self) -> Iterable[Candidate]:
-        wanted = self.spec.search.baseline or "nvidia" in self.choices.get("switches", ())
-        return self._expert.proposals(self) if wanted and self.spec.expert_defaults else ()
+        spec = self.spec
+        if self.rows is not None:
+            is_wanted = spec.search.baseline
+        else:
+            is_asked = spec.search.baseline or spec.space is None or "switches" in spec.space
+            is_wanted = is_asked and nvidias_switches(self.choices) is not None
+        return self._expert.proposals(self) if is_wanted else ()
 
     def _start_with(self) -> Iterator[Candidate]:
         for index, given in enumerate(self.spec.search.start_with):

@@ -25,7 +25,7 @@ def test_most_out_of_memory_rows_are_marked_and_few_others(shared):
 
 def test_few_of_nvidias_settings_are_marked(shared):
     candidates = [
-        candidate_of(Settings(candidate.settings, switches="nvidia"), candidate.scenario)
+        candidate_of(Settings(candidate.settings, switches="benchmark"), candidate.scenario)
         for candidate in recommended(shared / "recommended" / "h100.csv")
     ]
     assert fmean(marked(candidates)) <= 0.10

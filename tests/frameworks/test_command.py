@@ -136,8 +136,3 @@ def test_a_mistyped_placeholder(command, space, meant):
 def test_a_scripts_own_braces_only_get_a_note():
     space = space_of("run {tp} ckpt-{step} {rank} ${TP} ${MICRO_BATCH_SIZE}", "space.tp=[1, 2]")
     assert space.notes() == ["The command's {step} stays as it is. Did you mean {steps}?"]
-
-
-def test_a_study_that_began_with_a_slip_goes_on():
-    study = {"workload": {"command": "run {micro_batch_sise}"}, "space": {"mbs": [1, 2]}}
-    assert len(build_space(read(study).with_plain_defaults()).valid) == 2

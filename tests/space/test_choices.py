@@ -36,7 +36,7 @@ def choices(tmp_path):
     ],
 )
 def test_spellings(choices, line, knob, values):
-    assert choices(line) == {knob: values}
+    assert choices(line) == {"switches": ("nvidia",), knob: values}
 
 
 def test_with_no_section_the_usual_knobs_are_auto(choices):
@@ -44,7 +44,7 @@ def test_with_no_section_the_usual_knobs_are_auto(choices):
     assert choices(changes=["cluster.gpu=a100"])["precision"] == ("bf16",)
     assert "ep" not in choices()
     assert choices(changes=["workload.recipe=mixtral_8x7b"])["ep"] == (1, 2, 4, 8)
-    assert choices("{}") == {}
+    assert choices("{}") == {"switches": ("nvidia",)}
 
 
 @pytest.mark.parametrize(

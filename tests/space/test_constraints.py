@@ -9,7 +9,8 @@ from nemo_tune.spec import read
 STUDY = {
     "workload": {"recipe": "llama3_8b", "global_batch_size": 16},
     "cluster": {"gpus_per_node": 8, "gpu": "h100"},
-    "space": {"tp": [1, 2, 4], "precision": "fp8", "env.MODE": "1", "optim.config.lr": 0.1},
+    "space": {"tp": [1, 2, 4], "precision": "fp8", "env.MODE": "1", "optim.config.lr": 0.1}
+    | {"switches": "recipe"},
 }
 
 

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy
 import pytest
@@ -9,8 +8,7 @@ from nemo_tune.frameworks.megatron.rules import RULES, practice
 from nemo_tune.frameworks.nemo.paths import PATHS
 from nemo_tune.space.knobs import KNOBS, knob_named
 from nemo_tune.spec import read
-
-PAGE = Path(__file__).parents[2] / "docs" / "knobs.md"
+from tests.space.knobs_page import PAGE, current_page
 
 
 @pytest.mark.parametrize(
@@ -97,20 +95,11 @@ def test_automatic_values_on_three_nodes(knob, recipe, gpu, values):
     assert build_space(read(study)).choices[knob] == values
 
 
-def rows_under(heading):
-    section = PAGE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return [row.split("|")[1:-1] for row in section.splitlines() if row.startswith("| `")]
-
-
-def names_in(cell):
-    return re.findall(r"`([^`]+)`", cell)
-
-
-def test_the_page_lists_every_knob_with_its_aliases():
-    listed = {names_in(row[0])[0]: tuple(names_in(row[1])) for row in rows_under("Knobs")}
-    assert listed == {name: tuple(dict.fromkeys(knob.aliases)) for name, knob in KNOBS.items()}
+def test_the_pages_tables_are_those_of_the_rows():
+    assert PAGE.read_text() == current_page(), "Run: python -m tests.space.knobs_page"
 
 
 def test_the_page_lists_every_rule_and_marks_ours():
-    listed = [(names_in(row[0])[0], row[2].strip() == "ours") for row in rows_under("Rules")]
-    assert listed == [(rule.name, rule.ours) for rule in (*RULES, *practice.RULES)]
+    section = PAGE.read_text().partition("\n## Rules\n")[2]
+    listed = re.findall(r"^\| `(\w+)`(†?)", section, re.M)
+    assert listed == [(rule.name, "†" * rule.ours) for rule in (*RULES, *practice.RULES)]

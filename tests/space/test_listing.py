@@ -32,7 +32,7 @@ def test_an_emptied_space_names_its_rules():
     space = space_of({"tp": [1, 2, 3], "precision": ["bf16", "fp8"]}, "constraints=tp > 4")
     with pytest.raises(InputError, match="space: has no valid candidate") as raised:
         space.require_candidates()
-    for cause in ("2 by gpus, such as tp=3", "2 by fp8_gpu", "2 by tp > 4"):
+    for cause in ("2 by gpus, such as switches=nvidia tp=3", "2 by fp8_gpu", "2 by tp > 4"):
         assert cause in str(raised.value)
 
 
@@ -66,12 +66,6 @@ def test_a_winner_for_each_needs_a_knob_of_the_space():
         space_of({"nodes": [1, 2]}, "search.best_for_each=node")
 
 
-def test_a_space_with_the_recipes_switches_is_told_of_nvidias():
-    [note] = space_of({"tp": [1, 2]}).notes()
-    assert "switches: nvidia" in note
-    assert not space_of({"tp": [1, 2]}, "cluster.gpu=cpu").notes()
-
-
 def test_a_rack_of_72_is_told_which_batch_opens_more_layouts():
     def layouts(space):
         return len({(c.tp, c.pp, c.cp) for c in space.valid})
@@ -96,7 +90,7 @@ def test_the_users_starting_points_are_completed_from_the_space():
     starts = "search.start_with=[{TP: 4, pp: 2}, {tensor_parallel_size: 2}, {tp: 2.0}]"
     space = space_of(knobs, starts)
     outside, inside = space.requested()
-    assert outside.settings == {"micro_batch_size": 2, "nodes": 2, "tp": 4, "pp": 2}
+    assert str(outside.settings) == "switches=nvidia micro_batch_size=2 nodes=2 tp=4 pp=2"
     assert outside not in space.valid
     assert inside in space.valid
     assert space.holds(outside)

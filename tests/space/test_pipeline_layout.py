@@ -55,7 +55,6 @@ def test_a_layout_sets_vp():
     assert candidate.vp == 2
 
 
-def test_none_is_chosen_against_the_study_or_in_one_that_began_without():
+def test_none_is_chosen_against_the_study():
     knobs = {"pp": 4, "vp": 4}
     assert build_space(deepseek(knobs | {"pipeline_layout": None})).rejected == {"layers": 1}
-    assert build_space(deepseek(knobs).with_plain_defaults()).rejected == {"layers": 1}

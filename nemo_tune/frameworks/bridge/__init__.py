@@ -2,38 +2,39 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
-from nemo_tune.frameworks.archive import worker_command, worker_files
-from nemo_tune.frameworks.base import Description, Framework
-from nemo_tune.frameworks.bridge import preparation
+from nemo_tune.digest import digest
+from nemo_tune.frameworks.base import Description
 from nemo_tune.frameworks.bridge.catalogue import catalogued, description_of
-from nemo_tune.frameworks.bridge.paths import PATHS, overridden_knobs
 from nemo_tune.frameworks.bridge.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.bridge.worker.job import BridgeJob
 from nemo_tune.frameworks.bridge.worker.names import BENCHMARKS, model_and_task
-from nemo_tune.frameworks.megatron.defaults import usual_space
-from nemo_tune.frameworks.megatron.environment import job_environment
-from nemo_tune.frameworks.megatron.notes import BALANCED_ROUTER
-from nemo_tune.frameworks.megatron.rules import RULES
-from nemo_tune.frameworks.megatron.scenario import scenario_of
-from nemo_tune.frameworks.worker.job import Action, JobSpec
-from nemo_tune.space.candidate import Candidate
+from nemo_tune.frameworks.bridge.worker.paths import BRIDGE
+from nemo_tune.frameworks.megatron.scenario import BALANCED_ROUTER
+from nemo_tune.frameworks.recipe_framework import RecipeFramework
+from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.space.choices import Choices
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
 
 # No rule of ours tells Bridge 0.8's Megatron Core from 0.19, which Bridge 0.6 has.
-RELEASE = Release("Megatron-Bridge", core=(0, 21), refills_mxfp8_params=True)
+RELEASE = Release(
+    "Megatron-Bridge", core=(0, 21), refills_mxfp8_params=True, overlaps_bf16_ends=True
+)
 # The knobs that a benchmark recipe's variables were chosen for.
 _VARIABLES_FOLLOW = ("tp", "pp", "cp", "ep", "fsdp", "cuda_graphs", "moe_dispatcher", "deepep")
 
 
-class Bridge(Framework):
+class Bridge(RecipeFramework):
     title = "Megatron-Bridge"
-    rules = RULES
-    actions = frozenset(Action)
     package = "megatron.bridge"
+    paths = BRIDGE
+    refused_paths = dict.fromkeys(
+        ("mixed_precision", "mixed_precision.fp8", "mixed_precision.fp4"),
+        "is set by knobs. Give precision and fp8_recipe under space instead.",
+    )
 
     @property
     def needs_probe(self) -> bool:
@@ -41,37 +42,12 @@ class Bridge(Framework):
         return bool(workload.arguments or workload.model.config or not self._catalogued())
 
     def scenario(self, description: Description | None = None) -> Scenario:
-        spec, recipe = self.spec, self.spec.workload.recipe
-        known = description or catalogued(spec) or {}
-        patterns = known.get("parts", {}).get("per_layer", {})
-        options = {f"model.{name}": pattern for name, pattern in patterns.items()}
-        known = known | {"options": options | known.get("options", {})}
-        parts = model_and_task((recipe or "").rpartition(".")[2])
-        overridden, model = overridden_knobs(spec), parts[0] if parts else None
-        return scenario_of(
-            spec, PATHS, known, overridden, has_worker=True, release=RELEASE, model=model
-        )
+        known = description or catalogued(self.spec) or {}
+        parts = model_and_task((self.spec.workload.recipe or "").rpartition(".")[2])
+        return self.scenario_from(known, RELEASE, model=parts[0] if parts else None)
 
-    def default_space(self, scenario: Scenario) -> dict[str, Any]:
-        return usual_space(scenario)
-
-    def notes(self, choices: Choices) -> list[str]:
-        spec, shape, notes = self.spec, self.scenario().shape, []
-        if shape and shape.experts and not spec.workload.checkpoint:
-            notes.append(BALANCED_ROUTER)
-        is_nvidias = "nvidia" in choices.get("switches", ()) and not spec.cluster.is_cpu
-        if is_nvidias and spec.workload.task == "pretrain":
-            notes.append(
-                "NVIDIA's switches sum gradients in BF16. To keep FP32, set "
-                "mixed_precision.grad_reduce_in_fp32 to true in workload.overrides."
-            )
-        return notes
-
-    def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
-        return worker_command(job, python)
-
-    def files(self) -> dict[str, bytes]:
-        return worker_files("bridge")
+    def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
+        return [BALANCED_ROUTER] if scenario.experts and not self.spec.workload.checkpoint else []
 
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
         """The recipe's own `env_vars` fill in what these leave unset."""
@@ -80,7 +56,7 @@ class Bridge(Framework):
             own = known["defaults"]
             if all(settings.get(knob) == own.get(knob) for knob in _VARIABLES_FOLLOW):
                 return {}
-        variables = job_environment(settings, gpu, expert_defaults=True)
+        variables = super().environment(settings, gpu)
         if gpu and settings.get("moe_dispatcher") == "flex" and not settings.get("deepep"):
             # HybridEP must be told how many of the experts' ranks share a fast link.
             domain = gpu.link_domain or self.spec.cluster.gpus_per_node
@@ -92,12 +68,16 @@ class Bridge(Framework):
         return variables
 
     def cache_folders(self, variables: Mapping[str, str]) -> dict[str, str]:
-        return preparation.cache_folders(variables)
+        return {"HF_HOME": variables.get("HF_HOME") or f"{variables['HOME']}/.cache/huggingface"}
 
-    def prepared_folders(
-        self, caches: Mapping[str, str], root: str, stamp: Callable[[str], str]
-    ) -> dict[str, str]:
-        return preparation.prepared_folders(self.spec, caches, root, stamp)
+    def checkpoint_folder(
+        self, name: str, caches: Mapping[str, str], identity: Callable[[str], str | None]
+    ) -> str | None:
+        fetched = f"{caches['HF_HOME']}/nemo-tune/models/{PurePosixPath(name).name}-{digest(name)}"
+        return None if name.startswith("/") else fetched
+
+    def data_cache(self, caches: Mapping[str, str]) -> str:
+        return f"{caches['HF_HOME']}/nemo-tune/data"
 
     def export_recipe(self, job: JobSpec, description: Description | None) -> str:
         return as_recipe(_described(job, description))

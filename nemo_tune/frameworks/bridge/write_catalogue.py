@@ -14,9 +14,9 @@ from nemo_tune.frameworks.archive import worker_files
 # That Python may lack what nemo-tune needs, so it gets the worker as a job does.
 _CODE = """\
 import sys
-from nemo_tune_worker.bridge.worker.main import load_bridge
+from nemo_tune_worker.frameworks.bridge.worker.main import load_bridge
 load_bridge(cpu=True)
-from nemo_tune_worker.bridge.worker.catalogue import write
+from nemo_tune_worker.frameworks.bridge.worker.catalogue import write
 write(sys.argv[1])
 """
 

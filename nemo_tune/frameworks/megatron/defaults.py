@@ -4,17 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nemo_tune.frameworks.megatron.pipeline import settle_pipeline
-from nemo_tune.frameworks.megatron.switches import nvidia_switches
+from nemo_tune.frameworks.megatron.switches import may_switch, nvidia_switches
+from nemo_tune.knobs import ROWS, Get, has_bf16_ends
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
 
 FSDP_NEEDS = ("distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
-# These need CUDA, Transformer Engine or Apex. Each has the value that leaves it off.
-GPU_ONLY = {
-    **dict.fromkeys(("tp_comm_overlap", "cuda_graphs", "fsdp", "deepep"), False),
-    **dict.fromkeys(("defer_embedding_wgrad_compute", "precision_aware_optimizer"), False),
-    "offload_layers": 0,
-}
+GPU_ONLY = {row.name: row.default for row in ROWS.values() if row.needs_gpu}
 # Releases of Megatron Core. From the first, a CUDA graph may cover only a part of a layer. From
 # the second, the flex dispatcher has kernels other than DeepEP's.
 SCOPED_GRAPHS = HYBRID_EP = (0, 16)
@@ -28,17 +24,17 @@ Follow = Callable[[str, Any], None]
 def usual_space(scenario: Scenario) -> dict[str, Any]:
     """The space of a study that has none: layouts, recompute, FSDP and precision."""
     shape, gpu, release = scenario.shape, scenario.gpu, scenario.release
-    layout = {name: "auto" for name in _LAYOUT if name != "ep" or (shape and shape.experts)}
-    if not scenario.expert_defaults or (gpu and gpu.is_cpu):
+    layout = {name: "auto" for name in _LAYOUT if name != "ep" or scenario.experts}
+    if not scenario.runs_worker or scenario.is_cpu:
         return layout | dict.fromkeys(("sequence_parallel", "recompute", "precision"), "auto")
-    space: dict[str, Any] = {"switches": "nvidia", **layout}
+    space: dict[str, Any] = dict(layout)
     if shape and shape.experts and release.has("etp", 1):
         is_wide = (shape.expert_ffn_hidden or shape.ffn_hidden) >= _WIDE_EXPERT
         space["etp"] = [1, None] if is_wide else 1
     space["recompute"] = "auto"
     # NVIDIA fits a dense model by recomputing some of its layers, or by offloading them where
     # the link to the CPU is a fast one.
-    if not (shape and shape.experts):
+    if not scenario.experts:
         space["recompute_layers"] = "auto"
         if gpu and gpu.link_domain and release.has("offload_layers", True):
             space["offload_layers"] = "auto"
@@ -59,26 +55,35 @@ def settle(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None
         follow("vp", 1)
     if scenario.runs_worker and scenario.shape:
         settle_pipeline(values, chosen, scenario, scenario.shape)
-    if scenario.expert_defaults and "etp" in scenario.release.lacks:
+    if "etp" in scenario.release.lacks:
         follow("etp", None)
     if "etp" in values and values["etp"] is None:
         values["etp"] = values.get("tp", 1)  # as Megatron takes it
     _follow_memory(values, chosen, scenario, follow)
-    if values.get("switches") == "nvidia" and scenario.runs_worker:
-        for knob, value in nvidia_switches(values, scenario):
-            is_open = knob not in chosen and knob not in scenario.overridden
-            if is_open and scenario.release.has(knob, value):
-                values[knob] = value
+    if scenario.runs_worker and "switches" in values:
+        _set_switches(values, chosen, scenario)
     _follow_overlap(values, chosen, scenario, follow)
     _follow_experts(values, chosen, scenario)
     _follow_precision(values, scenario, follow)
-    if scenario.gpu and scenario.gpu.is_cpu:
+    _follow_end_layers(values, chosen, scenario, follow)
+    if scenario.is_cpu:
         follow("precision", "bf16")
         for knob, off in GPU_ONLY.items():
             follow(knob, off)
         if values.get("moe_dispatcher") == "flex":
             follow("moe_dispatcher", "alltoall")
     _drop_idle(values, scenario)
+
+
+def _is_open(knob: str, chosen: Settings, scenario: Scenario) -> bool:
+    return knob not in chosen and knob not in scenario.overridden
+
+
+def _set_switches(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
+    for knob, value in nvidia_switches(values, scenario):
+        is_covered = may_switch(knob, values["switches"], values.get("precision"), scenario)
+        if is_covered and _is_open(knob, chosen, scenario) and scenario.release.has(knob, value):
+            values[knob] = value
 
 
 def _follow_memory(
@@ -94,7 +99,7 @@ def _follow_memory(
         follow("recompute", "none")
     if values.get("pp", 1) > 1 or values.get("recompute", "none") != "none":
         follow("offload_layers", 0)
-    moves_memory = values.get("offload_layers") or (values.get("fsdp") and scenario.expert_defaults)
+    moves_memory = values.get("offload_layers") or (values.get("fsdp") and scenario.runs_worker)
     if moves_memory or graphs_refuse(values.get("recompute"), scenario):
         follow("cuda_graphs", False)
 
@@ -104,7 +109,7 @@ def _follow_overlap(
 ) -> None:
     if values.get("tp", 1) == 1:
         follow("sequence_parallel", False)
-    elif scenario.shape and scenario.shape.experts:
+    elif scenario.experts:
         follow("sequence_parallel", True)  # Megatron trains experts under TP only with it
     if not values.get("sequence_parallel"):
         follow("tp_comm_overlap", False)
@@ -127,11 +132,10 @@ def _follow_overlap(
 
 
 def _follow_experts(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
-    """The dispatcher and DeepEP are set together, though a recipe's defaults may name neither."""
-    if not (scenario.expert_defaults and scenario.shape and scenario.shape.experts):
+    """The dispatcher and DeepEP are set together, though a recipe may leave both to its job."""
+    if not (scenario.runs_worker and scenario.experts):
         return
-    dispatcher = values.get("moe_dispatcher", scenario.options.moe_token_dispatcher_type)
-    deepep = values.get("deepep", scenario.options.moe_enable_deepep)
+    dispatcher, deepep = values.get("moe_dispatcher"), values.get("deepep")
     needs_deepep = scenario.release.core < HYBRID_EP
     if "moe_dispatcher" in chosen:
         pair = dispatcher, dispatcher == "flex" and bool(deepep or needs_deepep)
@@ -146,20 +150,18 @@ def _follow_experts(values: dict[str, Any], chosen: Settings, scenario: Scenario
     else:
         pair = "alltoall" if needs_deepep else dispatcher, False
     for knob, value in zip(("moe_dispatcher", "deepep"), pair, strict=True):
-        if knob not in chosen and knob not in scenario.overridden:
+        if _is_open(knob, chosen, scenario):
             values[knob] = value
 
 
 def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow) -> None:
     if values.get("precision") != "fp8":
         return
-    if values.get("fp8_recipe") == "delayed" and recomputes_norms(values, scenario):
+    if values.get("fp8_recipe") == "delayed" and recomputes_norms(values):
         follow("fp8_recipe", "current")
     unsharded = not values.get("distributed_optimizer") and scenario.task != "lora"
     if unsharded or values.get("fp8_recipe") == "blockwise":
         follow("fp8_params", False)
-    if not scenario.expert_defaults:
-        return
     if values.get("fp8_recipe") == "blockwise":
         follow("tp_comm_overlap", False)
     if "mxfp8_params" in scenario.release.lacks and has_mxfp8_params(values):
@@ -168,6 +170,37 @@ def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow
         follow("overlap_param_gather", False)  # as NVIDIA does
     if loses_mxfp8_params(values, scenario):
         follow("fp8_params", False)
+
+
+def _follow_end_layers(
+    values: dict[str, Any], chosen: Settings, scenario: Scenario, follow: Follow
+) -> None:
+    """The presets for current scaling keep the end layers in BF16. NVIDIA's benchmarks do not."""
+    precision, own = values.get("precision"), scenario.defaults
+    if precision in ("bf16", None):
+        return
+    recipe = values.get("fp8_recipe") if precision == "fp8" else own.get("fp8_recipe")
+    is_new = (precision, recipe) != (own.get("precision"), own.get("fp8_recipe"))
+    if _is_open("bf16_end_layers", chosen, scenario):
+        lacks_buffers = values.get("tp_comm_overlap") and not scenario.release.overlaps_bf16_ends
+        if values.get("switches") == "benchmark" and (is_new or lacks_buffers):
+            follow("bf16_end_layers", False)
+        elif is_new and (precision, recipe) == ("fp8", "current"):
+            follow("bf16_end_layers", True)
+    if ends_lack_buffers(values.get, scenario):
+        if "tp_comm_overlap" not in chosen:
+            values["tp_comm_overlap"] = False
+        elif own.get("precision") != "fp8" and not recomputes_norms(values):
+            follow("fp8_recipe", "delayed")  # whose preset has no such layers
+
+
+def ends_lack_buffers(knob: Get, scenario: Scenario) -> bool:
+    """Whether TP's overlap has no buffers for the BF16 end layers. A recipe's own pair stands."""
+    has_pair, had_pair = (
+        get("tp_comm_overlap") and has_bf16_ends(get) for get in (knob, scenario.defaults.get)
+    )
+    is_known = scenario.runs_worker and not scenario.release.overlaps_bf16_ends
+    return bool(is_known and has_pair and not had_pair)
 
 
 def graphs_refuse(recompute: str | None, scenario: Scenario) -> bool:
@@ -196,11 +229,11 @@ def loses_mxfp8_params(values: Mapping[str, Any], scenario: Scenario) -> bool:
     )
 
 
-def recomputes_norms(values: Mapping[str, Any], scenario: Scenario) -> bool:
+def recomputes_norms(values: Mapping[str, Any]) -> bool:
     """Whether a norm or an activation is recomputed, which FP8's delayed scaling cannot follow."""
     if values.get("recompute") != "selective":
         return False
-    modules = str(values.get("recompute_modules", scenario.options.recompute_modules))
+    modules = str(values.get("recompute_modules"))
     return "layernorm" in modules or "moe_act" in modules
 
 
@@ -209,6 +242,8 @@ def _drop_idle(values: dict[str, Any], scenario: Scenario) -> None:
     if values.get("precision") in ("bf16", "nvfp4"):
         values.pop("fp8_recipe", None)
         values.pop("fp8_params", None)
+    if values.get("precision") == "bf16" or values.get("fp8_recipe") == "delayed":
+        values.pop("bf16_end_layers", None)
     if values.get("recompute") == "full" and (count := values.get("recompute_layers")) is not None:
         chunks = values.get("pp", 1) * values.get("vp", 1)
         if count == 0:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nemo_tune.spec.gpus import Gpu
 
+CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"  # the GPU's work queues
 _EVERY_JOB = {
     "NCCL_NVLS_ENABLE": "0",  # reductions in the NVLink switch take GPU memory
     "TORCH_NCCL_AVOID_RECORD_STREAMS": "1",  # a collective's buffers are freed sooner
@@ -19,17 +20,11 @@ _BY_GPU = {"gb200": _GRACE_BLACKWELL, "gb300": _GRACE_BLACKWELL}
 _NO_EXPANDABLE_SEGMENTS = ("b200", "b300")  # NVIDIA met errors with them
 
 
-def job_environment(
-    settings: Mapping[str, Any], gpu: Gpu | None, *, expert_defaults: bool
-) -> dict[str, str]:
-    """Without `expert_defaults`, only what the overlap of TP's and CP's traffic needs."""
+def job_environment(settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
     if not gpu or gpu.is_cpu:
         return {}
-    variables = {}
-    if connections := _connections(settings, gpu, expert_defaults):
-        variables["CUDA_DEVICE_MAX_CONNECTIONS"] = str(connections)
-    if not expert_defaults:
-        return variables
+    variables = {CONNECTIONS: "32"} if gpu.mxfp8 or settings.get("deepep") else {}
+    variables |= overlap_environment(settings, gpu)
     # Norms leave this many of the GPU's multiprocessors free for the traffic that overlaps them.
     margin = "20" if settings.get("deepep") else "16"
     variables |= {"NVTE_FWD_LAYERNORM_SM_MARGIN": margin, "NVTE_BWD_LAYERNORM_SM_MARGIN": margin}
@@ -40,10 +35,12 @@ def job_environment(
     return variables | _EVERY_JOB | _BY_GPU.get(gpu.name, {})
 
 
-def _connections(settings: Mapping[str, Any], gpu: Gpu, expert_defaults: bool) -> int | None:
-    """The GPU's work queues. Before Blackwell, traffic overlaps a matrix product only if a single
-    queue keeps their order, which FSDP forbids."""
-    is_blackwell = gpu.mxfp8
-    if settings.get("tp", 1) * settings.get("cp", 1) > 1 and not settings.get("fsdp"):
-        return 32 if is_blackwell else 1
-    return 32 if expert_defaults and (is_blackwell or settings.get("deepep")) else None
+def overlap_environment(settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
+    """All that TP's and CP's traffic needs to overlap a matrix product.
+
+    Before Blackwell that is a single queue, which keeps their order, and which FSDP forbids.
+    """
+    is_split = settings.get("tp", 1) * settings.get("cp", 1) > 1
+    if not gpu or gpu.is_cpu or not is_split or settings.get("fsdp"):
+        return {}
+    return {CONNECTIONS: "32" if gpu.mxfp8 else "1"}

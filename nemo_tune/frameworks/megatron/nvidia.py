@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from nemo_tune.frameworks.megatron.recommended import proposed_candidates
 from nemo_tune.frameworks.megatron.rules import practice
+from nemo_tune.frameworks.megatron.switches import may_switch
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.rule import Rule
@@ -31,7 +32,8 @@ class Nvidia:
         return [r for r in practice.RULES if set(practice.THINNED[r.name]) <= set(automatic)]
 
     def knobs(self, candidate: Candidate) -> Iterable[str]:
-        return _OFF if candidate.settings.get("switches") == "nvidia" else ()
+        switches, precision = candidate.settings.get("switches"), candidate.value("precision")
+        return [k for k in _OFF if may_switch(k, switches, precision, candidate.scenario)]
 
     def flips(self, candidate: Candidate) -> Iterator[tuple[str, Value]]:
         for knob in self.knobs(candidate):

@@ -25,13 +25,11 @@ def settle_pipeline(
         for place, knob in enumerate(STAGE_KNOBS)
         if knob in chosen or (pp > 1 and knob in scenario.overridden)
     )
-    if scenario.expert_defaults:  # those that the release lacks stay off
-        off = zip(STAGE_KNOBS, Stages(), strict=True)
-        fixed += tuple(
-            (place, value)
-            for place, (knob, value) in enumerate(off)
-            if knob in scenario.release.lacks and knob not in chosen
-        )
+    fixed += tuple(  # those that the release lacks stay off
+        (place, Stages()[place])
+        for place, knob in enumerate(STAGE_KNOBS)
+        if knob in scenario.release.lacks and knob not in chosen
+    )
     preferred = Stages.of(defaults) if recipes_pipeline else Stages()
     stages = fitting_stages(shape.layers, pp, vp, preferred, fixed)
     values.update(zip(STAGE_KNOBS, stages, strict=True))
@@ -50,27 +48,22 @@ def _keeps_layout(
     values: dict[str, Any], chosen: Settings, scenario: Scenario, shape: Shape, is_recipes: bool
 ) -> bool:
     """Whether the study's or the recipe's layout stands. One that does not is cleared."""
-    layout = values.get("pipeline_layout", scenario.options.pipeline_model_parallel_layout)
+    layout = values.get("pipeline_layout")
     if not layout:
         return False
     if "pipeline_layout" in chosen or "pipeline_layout" in scenario.overridden:
         return True
-    if "pipeline_layout" in values:  # the study may have changed the model's depth
-        pp, vp = values.get("pp", 1), values.get("vp", 1)
-        is_recipes = is_recipes and not layout_misfit(
-            layout, pp, vp, shape.layers, shape.mtp_layers
-        )
-    if not is_recipes:
-        path = scenario.paths.of_option("pipeline_model_parallel_layout")
-        # A study that began without the knob cleared the recipe's layout by its path.
-        values[path if path and not scenario.expert_defaults else "pipeline_layout"] = None
-    return is_recipes
+    pp, vp = values.get("pp", 1), values.get("vp", 1)
+    # The study may have changed the model's depth.
+    if is_recipes and not layout_misfit(layout, pp, vp, shape.layers, shape.mtp_layers):
+        return True
+    values["pipeline_layout"] = None
+    return False
 
 
 def _may_choose_layout(chosen: Settings, scenario: Scenario) -> bool:
     return (
-        scenario.expert_defaults
-        and scenario.release.has("pipeline_layout", True)
+        scenario.release.has("pipeline_layout", True)
         and family_of(scenario).is_gpt
         and "pipeline_layout" not in chosen
         and "pipeline_layout" not in scenario.overridden

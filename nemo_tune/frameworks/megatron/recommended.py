@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from nemo_tune.frameworks.megatron.recommended_settings import BENCHMARKED, Benchmarked
+from nemo_tune.frameworks.megatron.switches import may_switch
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.choices import nvidias_switches
 from nemo_tune.space.knobs import knob_named
 from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.scenario import RecipePaths, Scenario
@@ -30,7 +32,7 @@ def proposed_candidates(space: ListedSpace) -> Iterator[Candidate]:
         return
     own = scenario.defaults.get("precision", "bf16")
     precisions = [p for p in ("fp8", "bf16") if p in space.choices.get("precision", (own,))]
-    fixed = space.fixed_settings()
+    fixed = space.fixed_settings() | {"switches": nvidias_switches(space.choices)}
     for published in _published(model, scenario, precisions):
         for settings in _scaled(published, model, scenario):
             if space.rows is None:
@@ -99,11 +101,18 @@ def _halvings(size: int) -> list[int]:
 
 def _merged(fixed: dict[str, Any], settings: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
     """NVIDIA's layout, with the study's own workload and the switches that it fixes."""
-    merged = fixed | {"switches": "nvidia"} | settings
+    merged = fixed | settings
     for knob in settings.keys() & {"fp8_recipe", "cuda_graphs", "etp", "recompute_modules"}:
         if knob in fixed and knob != "etp":
             merged[knob] = fixed[knob]
-        elif knob in scenario.overridden or not scenario.release.has(knob, settings[knob]):
+        elif (
+            knob in scenario.overridden
+            or not scenario.release.has(knob, settings[knob])
+            or (
+                knob != "etp"
+                and not may_switch(knob, fixed["switches"], merged["precision"], scenario)
+            )
+        ):
             del merged[knob]
     return merged
 

@@ -4,10 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from nemo_tune.frameworks.megatron.defaults import settle
-from nemo_tune.space.scenario import OPTION_KNOBS, Options, RecipePaths, Release, Scenario, Shape
+from nemo_tune.knobs import OPTIONAL
+from nemo_tune.space.scenario import Options, RecipePaths, Release, Scenario, Shape
 from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Spec
 
+BALANCED_ROUTER = (
+    "Trials route tokens to experts at random, which is as even as a trained router. "
+    "What you export or train uses the real router."
+)
 _GPT2_VOCAB = 50257  # for a stated model that leaves its vocabulary out
 _SWITCH_FIELDS = ("gated_mlp", "tied_embeddings")
 _NULLABLE_FIELDS = ("ffn_hidden", "kv_heads", "vocab", "experts", "head_size", "expert_ffn_hidden")
@@ -34,10 +39,8 @@ def scenario_of(
     defaults = dict(known.get("defaults", {}))
     if has_worker and cluster.table:  # a table's rows did not run with the recipe's values
         defaults = {knob: defaults[knob] for knob in defaults.keys() & {"global_batch_size"}}
-    stated = paths.knobs_under(overrides)
-    # A study that began without the experts' knobs has trials that do not name them.
-    for knob in stated if spec.expert_defaults else OPTION_KNOBS:
-        defaults.pop(knob, None)
+    elif defaults:
+        defaults = OPTIONAL | defaults
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
     sizes = _sizes(spec, paths.sizes)
@@ -54,10 +57,10 @@ def scenario_of(
         gpus_per_node=cluster.gpus_per_node,
         runs_worker=runs_worker,
         fused_kernels=runs_worker or workload.framework == "megatron",
-        expert_defaults=runs_worker and spec.expert_defaults,
+        has_recipe=runs_worker and workload.framework != "megatron",
         defaults=Settings({**defaults, **overridden}),
         options=Options(**paths.options_in(known.get("options", {}) | overrides)),
-        overridden=frozenset((*overridden, *overrides, *stated)),
+        overridden=frozenset((*overridden, *overrides)),
         paths=paths,
         settle=settle,
     )

@@ -8,34 +8,64 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nemo_tune.frameworks.megatron.families import family_of
-from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES
+from nemo_tune.frameworks.megatron.worker.knobs import BUCKET_SIZE, DEFERRED_MICRO_BATCHES
+from nemo_tune.knobs import ROWS
 from nemo_tune.space.scenario import Scenario, Shape
 from nemo_tune.space.settings import Value
 from nemo_tune.spec import Gpu
 
-_GC_INTERVAL = 100
 _DEFERRED_SHARE = 1 / 6  # of a GPU's memory: the most that deferred logits take in NVIDIA's runs
 _SWITCHED_LINK_GB_PER_S = 200  # TP's buffers multicast, which needs an NVSwitch
+
+_CONSTANTS = {row.name: row.nvidia for row in ROWS.values() if row.nvidia}
+_FP8_KNOBS = ("fp8_recipe", "fp8_params")
 
 Switches = Iterator[tuple[str, Value]]
 
 
+def may_switch(knob: str, switches: Value, precision: Value, scenario: Scenario) -> bool:
+    """Whether this value of `switches` covers the knob, in a job of this precision.
+
+    `nvidia` changes only the speed. But a job that the study takes to FP8 has no FP8 knobs to keep.
+    """
+    if switches != "nvidia":
+        return switches == "benchmark"
+    is_new_fp8 = knob in _FP8_KNOBS and precision != scenario.defaults.get("precision")
+    return ROWS[knob].affects == "nothing" or is_new_fp8
+
+
 def nvidia_switches(values: Mapping[str, Any], scenario: Scenario) -> Switches:
-    """Each is set in `values` before the next is asked for, unless the study decides it."""
+    """All that its benchmarks set.
+
+    Each is set in `values` before the next is asked for, unless the study decides it.
+    """
     tp, length = values.get("tp", 1), scenario.seq_length or 0
     yield "sequence_parallel", tp > 1 and length % (tp * values.get("cp", 1)) == 0
     yield "overlap_p2p_comm", values.get("vp", 1) > 1
-    if not values.get("gc_interval"):
-        yield "gc_interval", _GC_INTERVAL
+    yield from ((knob, value) for knob, value in _CONSTANTS.items() if not values.get(knob))
     if scenario.task == "pretrain":
         yield "distributed_optimizer", True
         yield "overlap_grad_reduce", True
         yield "overlap_param_gather", True
-    if (gpu := scenario.gpu) and not gpu.is_cpu and (shape := scenario.shape):
-        yield from _for_precision(values, scenario, gpu)
-        yield from _for_experts(values, scenario, gpu, shape)
-        if scenario.task == "pretrain":  # fine-tuning's sequences may differ in length
-            yield from _for_fixed_shapes(values, scenario, gpu, shape)
+    gpu, shape = scenario.gpu, scenario.shape
+    if not (gpu and shape) or gpu.is_cpu:
+        return
+    yield from _for_precision(values, scenario, gpu)
+    yield from _for_experts(values, scenario, gpu, shape)
+    if scenario.task == "pretrain":  # fine-tuning's sequences may differ in length
+        yield from _for_fixed_shapes(values, scenario, gpu, shape)
+    if scenario.has_recipe:
+        yield from _for_recipes(values, scenario, shape)
+
+
+def _for_recipes(values: Mapping[str, Any], scenario: Scenario, shape: Shape) -> Switches:
+    yield "te_cross_entropy", True
+    if not values.get("bucket_size"):
+        yield "bucket_size", BUCKET_SIZE
+    if scenario.task == "pretrain" and values.get("precision"):
+        yield "bf16_gradients", True
+    if scenario.task == "pretrain" and shape.kv_lora_rank:
+        yield "experimental_kernels", True
 
 
 def _for_precision(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu) -> Switches:
@@ -46,15 +76,15 @@ def _for_precision(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu) -> S
         if gpu.mxfp8 and not values.get("fsdp"):
             yield "fp8_recipe", "mxfp8"
         yield "fp8_params", True
-    is_wanted = values.get("precision") == "bf16" and scenario.task != "lora"
-    yield from _on_where(is_wanted, "precision_aware_optimizer", values, scenario)
+    if values.get("precision") == "bf16" and scenario.task != "lora":
+        yield "precision_aware_optimizer", True
 
 
 def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape: Shape) -> Switches:
     if not shape.experts:
         return
-    own_modules = values.get("recompute_modules", scenario.options.of_knob("recompute_modules"))
-    if own_modules in (None, "core_attn"):  # fused attention leaves nothing to save there
+    # Fused attention leaves nothing to save by recomputing it.
+    if values.get("recompute_modules") in (None, "core_attn"):
         is_grouped = shape.experts > 8 and scenario.options.moe_grouped_gemm is not False
         if shape.kv_lora_rank:
             yield "recompute_modules", "mla_up_proj"
@@ -62,15 +92,7 @@ def _for_experts(values: Mapping[str, Any], scenario: Scenario, gpu: Gpu, shape:
             yield "recompute_modules", "layernorm,moe_act"
     is_hopper = gpu.fp8_tflops and not gpu.mxfp8
     is_wanted = is_hopper and shape.kv_lora_rank and values.get("ep", 1) % 8 == 0
-    yield from _on_where(is_wanted, "deepep", values, scenario)
-
-
-def _on_where(
-    is_wanted: object, knob: str, values: Mapping[str, Any], scenario: Scenario
-) -> Switches:
-    """Else the recipe's value is spelt out, so that flipping it twice gives the same candidate."""
-    if scenario.release.has(knob, True):
-        yield knob, bool(is_wanted or values.get(knob, scenario.options.of_knob(knob)))
+    yield "deepep", bool(is_wanted or values.get("deepep"))
 
 
 def _for_fixed_shapes(

@@ -7,9 +7,9 @@ from typing import Any
 
 from nemo_tune.frameworks.base import Description, Framework
 from nemo_tune.frameworks.megatron.defaults import usual_space
-from nemo_tune.frameworks.megatron.environment import job_environment
-from nemo_tune.frameworks.megatron.notes import BALANCED_ROUTER
+from nemo_tune.frameworks.megatron.environment import CONNECTIONS, overlap_environment
 from nemo_tune.frameworks.megatron.rules import RULES
+from nemo_tune.frameworks.megatron.scenario import BALANCED_ROUTER
 from nemo_tune.frameworks.megatron_lm.arguments import (
     KNOB_READERS,
     Arguments,
@@ -34,7 +34,6 @@ from nemo_tune.spec import Gpu
 __all__ = ["MegatronLm", "candidate_in_log"]
 
 _COMMAND = ("workload", "command")
-_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 
 
 def _interleaving(c: Candidate) -> str | None:
@@ -76,17 +75,20 @@ class MegatronLm(Framework):
         space = usual_space(scenario)
         if not scenario.release.has("tp_comm_overlap", True):  # CP needs Transformer Engine too
             space.pop("cp", None)
-        if self.spec.cluster.env.get(_CONNECTIONS) == "1":  # which FSDP refuses
+        if self.spec.cluster.env.get(CONNECTIONS) == "1":  # which FSDP refuses
             space.pop("fsdp", None)
         return space
 
     def check_choices(self, choices: Choices, scenario: Scenario) -> None:
         for name in choices:
+            if name == "experimental_kernels":
+                problem = "is for recipes. Give --enable-experimental in the command instead."
+                raise self.spec.error(("space", name), problem)
             if name not in KNOBS and not name.startswith("env."):
                 problem = "is a recipe's path, and a Megatron-LM command has none. Remove it."
                 raise self.spec.error(("space", name), problem)
 
-    def notes(self, choices: Choices) -> list[str]:
+    def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
         arguments, cluster = Arguments.of(Flags(self._line.flags)), self.spec.cluster
         notes = []
         if self._line.srun[1:]:
@@ -106,8 +108,8 @@ class MegatronLm(Framework):
                 "Trials run at the full batch. So that the winner can also run the ramp-up, add "
                 f"the constraint {unit} % (micro_batch_size * dp) == 0."
             )
-        if cluster.env.get(_CONNECTIONS) == "1" and True in choices.get("fsdp", ()):
-            notes.append(f"FSDP refuses {_CONNECTIONS}=1. Remove that from cluster.env.")
+        if cluster.env.get(CONNECTIONS) == "1" and True in choices.get("fsdp", ()):
+            notes.append(f"FSDP refuses {CONNECTIONS}=1. Remove that from cluster.env.")
         return notes
 
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
@@ -121,13 +123,13 @@ class MegatronLm(Framework):
         return [*folder, *self._program, *flags.words()]
 
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
-        variables = job_environment(settings, gpu, expert_defaults=False) | self._line.variables
+        variables = overlap_environment(settings, gpu) | self._line.variables
         # Megatron stops at start-up without these.
         if settings.get("fsdp"):
-            if variables.get(_CONNECTIONS) == "1":
-                variables[_CONNECTIONS] = "8"  # CUDA's default
+            if variables.get(CONNECTIONS) == "1":
+                variables[CONNECTIONS] = "8"  # CUDA's default
         elif settings.get("tp", 1) * settings.get("cp", 1) > 1 and not (gpu and gpu.mxfp8):
-            variables[_CONNECTIONS] = "1"
+            variables[CONNECTIONS] = "1"
         if settings.get("cuda_graphs"):
             variables.setdefault("NCCL_GRAPH_REGISTER", "0")
         return variables

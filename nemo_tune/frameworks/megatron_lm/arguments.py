@@ -8,11 +8,17 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
+from nemo_tune.frameworks.megatron.worker.describe import (
+    fp8_recipe_named,
+    has_graphs,
+)
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.knobs import ROWS, KnobRow, Place, places_in
 from nemo_tune.space.pipeline_layout import chunks_of
 from nemo_tune.space.scenario import Options
 
@@ -86,17 +92,11 @@ TP, PP, CP = "tensor_model_parallel_size", "pipeline_model_parallel_size", "cont
 _Reader = Callable[[Arguments], Any]
 
 
-def _count(name: str, default: int | None = 1) -> tuple[str, _Reader]:
-    return name, lambda a: a.count(name) or default
-
-
-def _switch(name: str) -> tuple[str, _Reader]:
-    return name, lambda a: bool(a[name])
-
-
-def _overlap(name: str) -> tuple[str, _Reader]:
-    """PyTorch's FSDP does this by itself, and refuses the flag."""
-    return name, lambda a: bool(a[name] or a["use_torch_fsdp2"])
+def _from_row(row: KnobRow, place: Place, a: Arguments) -> Any:
+    found = a[place.path]
+    if row.kind != "switch":
+        found = a.count(place.path) if row.kind == "count" else a.text(place.path)
+    return row.value_at(place, {place.switch: a[place.switch], place.path: found}.get)
 
 
 def _precision(a: Arguments) -> str:
@@ -119,67 +119,32 @@ def _has_fsdp(a: Arguments) -> bool:
     return bool(a["use_megatron_fsdp"] or a["use_custom_fsdp"] or a["use_torch_fsdp2"])
 
 
-def _has_graphs(a: Arguments) -> bool:
-    is_named = a["cuda_graph_impl"] not in (None, "none")
-    return bool(is_named or a["enable_cuda_graph"] or a["external_cuda_graph"])
-
-
 def _has_deepep(a: Arguments) -> bool:
     backend = a.text("moe_flex_dispatcher_backend") or "deepep"
     return a["moe_token_dispatcher_type"] == "flex" and backend.startswith("deepep")
 
 
+# The knobs that take more than reading the argument in their row.
+_READERS: dict[str, _Reader] = {
+    "recompute": _recompute,
+    "recompute_layers": lambda a: (
+        a.count("recompute_num_layers") if a["recompute_method"] == "block" else None
+    ),
+    "recompute_modules": _recompute_modules,
+    "precision": _precision,
+    "fp8_recipe": lambda a: fp8_recipe_named(a.text("fp8_recipe")),
+    "fsdp": _has_fsdp,
+    "distributed_optimizer": lambda a: bool(a["use_distributed_optimizer"]) or _has_fsdp(a),
+    # PyTorch's FSDP overlaps by itself, and refuses these flags.
+    "overlap_grad_reduce": lambda a: bool(a["overlap_grad_reduce"] or a["use_torch_fsdp2"]),
+    "overlap_param_gather": lambda a: bool(a["overlap_param_gather"] or a["use_torch_fsdp2"]),
+    "deepep": _has_deepep,
+    "cuda_graphs": lambda a: has_graphs(a.get),
+}
 # Knob: the argument that shows it, and how to read it.
 KNOB_READERS: dict[str, tuple[str, _Reader]] = {
-    "tp": _count(TP),
-    "pp": _count(PP),
-    "cp": _count(CP),
-    "vp": _count("virtual_pipeline_model_parallel_size"),
-    "ep": _count("expert_model_parallel_size"),
-    "etp": _count("expert_tensor_parallel_size", None),
-    "micro_batch_size": _count("micro_batch_size"),
-    "global_batch_size": _count("global_batch_size", None),
-    "sequence_parallel": _switch("sequence_parallel"),
-    "first_stage_layers": _count("decoder_first_pipeline_num_layers", None),
-    "last_stage_layers": _count("decoder_last_pipeline_num_layers", None),
-    "embedding_as_layer": _switch("account_for_embedding_in_pipeline_split"),
-    "loss_as_layer": _switch("account_for_loss_in_pipeline_split"),
-    "pipeline_layout": (
-        "pipeline_model_parallel_layout",
-        lambda a: a.text("pipeline_model_parallel_layout"),
-    ),
-    "recompute": ("recompute_granularity", _recompute),
-    "recompute_layers": (
-        "recompute_num_layers",
-        lambda a: a.count("recompute_num_layers") if a["recompute_method"] == "block" else None,
-    ),
-    "recompute_modules": ("recompute_modules", _recompute_modules),
-    "offload_layers": _count("cpu_offloading_num_layers", 0),
-    "precision": ("fp8", _precision),
-    "fp8_recipe": (
-        "fp8_recipe",
-        lambda a: (a.text("fp8_recipe") or "delayed").replace("tensorwise", "current"),
-    ),
-    "fp8_params": _switch("fp8_param_gather"),
-    "fsdp": ("use_torch_fsdp2", _has_fsdp),
-    "distributed_optimizer": (
-        "use_distributed_optimizer",
-        lambda a: bool(a["use_distributed_optimizer"]) or _has_fsdp(a),
-    ),
-    "overlap_grad_reduce": _overlap("overlap_grad_reduce"),
-    "overlap_param_gather": _overlap("overlap_param_gather"),
-    "precision_aware_optimizer": _switch("use_precision_aware_optimizer"),
-    "tp_comm_overlap": _switch("tp_comm_overlap"),
-    "overlap_p2p_comm": _switch("overlap_p2p_comm"),
-    "defer_embedding_wgrad_compute": _switch("defer_embedding_wgrad_compute"),
-    "cp_comm_type": ("cp_comm_type", lambda a: a.text("cp_comm_type") or "p2p"),
-    "moe_dispatcher": ("moe_token_dispatcher_type", lambda a: a.text("moe_token_dispatcher_type")),
-    "deepep": ("moe_token_dispatcher_type", _has_deepep),
-    "gc_interval": (
-        "manual_gc_interval",
-        lambda a: (a["manual_gc"] and a.count("manual_gc_interval")) or None,
-    ),
-    "cuda_graphs": ("external_cuda_graph", _has_graphs),
+    knob: (place.path, _READERS.get(knob, partial(_from_row, ROWS[knob], place)))
+    for knob, place in places_in("flag").items()
 }
 
 
@@ -198,8 +163,6 @@ def description_of(a: Arguments, gpus: int) -> dict[str, Any]:
     if not defaults["moe_dispatcher"]:  # the default differs between releases
         del defaults["moe_dispatcher"]
     options = {option.name: a[option.name] for option in dataclasses.fields(Options)}
-    options["cpu_offloading"] = bool(defaults["offload_layers"])
-    options["moe_enable_deepep"] = defaults["deepep"]
     data = {"seq_length": a.count("seq_length") or None}
     return {"shape": _shape(a), "data": data, "defaults": defaults, "options": options}
 

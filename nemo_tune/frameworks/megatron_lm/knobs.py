@@ -8,6 +8,7 @@ from typing import Any
 from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES
 from nemo_tune.frameworks.megatron_lm.arguments import Arguments, setting, split_layers
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.knobs import Place, has_bf16_ends, places_in
 
 _LAYOUT = "--pipeline-model-parallel-layout"
 _LAYERS_PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
@@ -17,24 +18,26 @@ _SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
 
 def apply_settings(flags: Flags, settings: Mapping[str, Any]) -> None:
     """A knob that the settings lack keeps its flags."""
-    for knob, write in _WRITERS.items():
+    for knob, place in places_in("flag").items():
         arguments = Arguments.of(flags)
         now = setting(arguments, knob) or (setting(arguments, "tp") if knob == "etp" else None)
         if knob in settings and (settings[knob] or None) != now:
+            write = _WRITERS.get(knob, partial(_from_row, place))
             write(flags, settings[knob])
     _remove_dependents(flags)
 
 
+def _from_row(place: Place, flags: Flags, value: Any) -> None:
+    for name, held in place.fields(value).items():
+        _value(f"--{name.replace('_', '-')}", flags, held)
+
+
 def _value(flag: str, flags: Flags, value: Any) -> None:
-    if value:
-        flags.set(flag, value)
-    else:
-        flags.remove(flag)
-
-
-def _switch(flag: str, flags: Flags, on: bool) -> None:
-    if on:
+    """True is the flag alone, and a false value takes it out."""
+    if value is True:
         flags.set(flag)
+    elif value:
+        flags.set(flag, value)
     else:
         flags.remove(flag)
 
@@ -90,7 +93,7 @@ def _recompute_modules(flags: Flags, modules: str | None) -> None:
 
 def _precision(flags: Flags, precision: str) -> None:
     flags.remove("--fp8-*", "--no-fp8-*", "--fp4-*", "--moe-router-padding-for-fp8", _SHARED_BUFFER)
-    flags.remove("--first-last-layers-bf16", "--fp16", "--fp16-lm-cross-entropy")
+    flags.remove("--fp16", "--fp16-lm-cross-entropy")
     flags.set("--bf16")
     if precision == "fp8":
         _fp8_recipe(flags, "delayed")
@@ -101,7 +104,7 @@ def _precision(flags: Flags, precision: str) -> None:
 def _fp8_recipe(flags: Flags, recipe: str) -> None:
     flags.set("--fp8-format", "e4m3" if recipe == "mxfp8" else "hybrid")
     if recipe == "delayed":  # Megatron's default, and all that early releases have
-        flags.remove("--fp8-recipe", "--first-last-layers-bf16")
+        flags.remove("--fp8-recipe")
         flags.set_default("--fp8-amax-history-len", 1024)
         flags.set_default("--fp8-amax-compute-algo", "max")
     else:
@@ -111,8 +114,8 @@ def _fp8_recipe(flags: Flags, recipe: str) -> None:
 
 
 def _fp8_params(flags: Flags, on: bool) -> None:
-    _switch("--fp8-param-gather", flags, on)
-    _switch(_SHARED_BUFFER, flags, on and Arguments.of(flags)["fp8_recipe"] == "mxfp8")
+    _value("--fp8-param-gather", flags, on)
+    _value(_SHARED_BUFFER, flags, on and Arguments.of(flags)["fp8_recipe"] == "mxfp8")
 
 
 def _in_fp8(write: Callable[[Flags, Any], None], flags: Flags, value: Any) -> None:
@@ -134,19 +137,19 @@ def _fsdp(flags: Flags, on: bool) -> None:
 
 
 def _precision_aware_optimizer(flags: Flags, on: bool) -> None:
-    _switch("--use-precision-aware-optimizer", flags, on)
+    _value("--use-precision-aware-optimizer", flags, on)
     if not on:
         flags.remove("--main-grads-dtype", "--main-params-dtype", "--exp-avg-*")
 
 
 def _deferred_wgrad(flags: Flags, on: bool) -> None:
-    _switch("--defer-embedding-wgrad-compute", flags, on)
+    _value("--defer-embedding-wgrad-compute", flags, on)
     _value("--wgrad-deferral-limit", flags, on and DEFERRED_MICRO_BATCHES)
 
 
 def _dispatcher(flags: Flags, kind: str) -> None:
     flags.set("--moe-token-dispatcher-type", kind)
-    _switch("--moe-enable-deepep", flags, kind == "flex")
+    _value("--moe-enable-deepep", flags, kind == "flex")
     flags.remove("--moe-flex-dispatcher-backend")
     if kind != "alltoall":
         flags.remove("--moe-shared-expert-overlap")
@@ -160,9 +163,10 @@ def _deepep(flags: Flags, on: bool) -> None:
         flags.set("--moe-flex-dispatcher-backend", "hybridep")
 
 
-def _gc_interval(flags: Flags, steps: int | None) -> None:
-    _switch("--manual-gc", flags, bool(steps))
-    _value("--manual-gc-interval", flags, steps)
+def _te_cross_entropy(flags: Flags, on: bool) -> None:
+    _value("--cross-entropy-fusion-impl", flags, on and "te")
+    if on:
+        flags.set("--cross-entropy-loss-fusion")
 
 
 def _cuda_graphs(flags: Flags, on: bool) -> None:
@@ -176,41 +180,25 @@ def _cuda_graphs(flags: Flags, on: bool) -> None:
             flags.set("--cuda-graph-scope", "attn", "moe_router", "moe_preprocess")
 
 
-# In this order: a later writer reads what the earlier ones wrote.
+# The knobs that take more than setting the flag in their row.
 _WRITERS: dict[str, Callable[[Flags, Any], None]] = {
-    "tp": partial(_value, "--tensor-model-parallel-size"),
-    "pp": partial(_value, "--pipeline-model-parallel-size"),
-    "cp": partial(_value, "--context-parallel-size"),
-    "ep": partial(_value, "--expert-model-parallel-size"),
-    "etp": partial(_value, "--expert-tensor-parallel-size"),
-    "micro_batch_size": partial(_value, "--micro-batch-size"),
     "global_batch_size": _global_batch,
-    "sequence_parallel": partial(_switch, "--sequence-parallel"),
-    "first_stage_layers": partial(_value, "--decoder-first-pipeline-num-layers"),
-    "last_stage_layers": partial(_value, "--decoder-last-pipeline-num-layers"),
-    "embedding_as_layer": partial(_switch, "--account-for-embedding-in-pipeline-split"),
-    "loss_as_layer": partial(_switch, "--account-for-loss-in-pipeline-split"),
     "pipeline_layout": _layout,
     "vp": _vp,
-    "overlap_p2p_comm": lambda flags, on: _switch("--no-overlap-p2p-communication", flags, not on),
+    "overlap_p2p_comm": lambda flags, on: _value("--no-overlap-p2p-communication", flags, not on),
     "recompute": _recompute,
     "recompute_layers": _recompute_layers,
     "recompute_modules": _recompute_modules,
-    "offload_layers": partial(_value, "--cpu-offloading-num-layers"),
     "precision": _precision,
     "fp8_recipe": partial(_in_fp8, _fp8_recipe),
     "fp8_params": partial(_in_fp8, _fp8_params),
+    "te_cross_entropy": _te_cross_entropy,
     "fsdp": _fsdp,
-    "distributed_optimizer": partial(_switch, "--use-distributed-optimizer"),
-    "overlap_grad_reduce": partial(_switch, "--overlap-grad-reduce"),
-    "overlap_param_gather": partial(_switch, "--overlap-param-gather"),
     "precision_aware_optimizer": _precision_aware_optimizer,
-    "tp_comm_overlap": partial(_switch, "--tp-comm-overlap"),
     "defer_embedding_wgrad_compute": _deferred_wgrad,
     "cp_comm_type": lambda flags, kinds: flags.set("--cp-comm-type", *kinds.split(",")),
     "moe_dispatcher": _dispatcher,
     "deepep": _deepep,
-    "gc_interval": _gc_interval,
     "cuda_graphs": _cuda_graphs,
 }
 
@@ -229,6 +217,7 @@ def _remove_dependents(flags: Flags) -> None:
     recomputed = has("recompute_modules").split(",") if has("recompute") == "selective" else ()
     needs = {
         "--moe-shared-expert-overlap": "shared_experts" not in recomputed,
+        "--first-last-layers-bf16": has_bf16_ends(has),
         "--sequence-parallel": has("tp") > 1,
         "--distribute-saved-activations": has("tp") > 1 and has("recompute") == "full",
         "--overlap-p2p-communication-warmup-flush": has("overlap_p2p_comm"),

@@ -9,6 +9,7 @@ from nemo_tune.frameworks.megatron.defaults import settle
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.megatron_lm.arguments import Arguments, description_of
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.knobs import OPTIONAL
 from nemo_tune.space.candidate import Candidate, candidate_of
 from nemo_tune.space.scenario import Options, RecipePaths, Release, Scenario
 from nemo_tune.space.settings import Settings
@@ -19,7 +20,7 @@ _PATHS = RecipePaths(options={option.name: option.name for option in dataclasses
 _SIZE_FLAGS = {"layers": "num-layers", "hidden": "hidden-size", "heads": "num-attention-heads"}
 _NEEDS_TRANSFORMER_ENGINE = (
     *("precision=fp8", "precision=nvfp4", "tp_comm_overlap", "cuda_graphs", "offload_layers"),
-    "precision_aware_optimizer",
+    *("precision_aware_optimizer", "te_cross_entropy"),
 )
 _FLAGS_SINCE_0_16 = (
     *("--cuda-graph-scope", "--cuda-graph-modules", "--moe-flex-dispatcher-backend"),
@@ -69,6 +70,7 @@ def _release(flags: Flags, description: Mapping[str, Any]) -> Release:
         core=(0, 16) if is_later else (0, 15),
         lacks=frozenset(_NEEDS_TRANSFORMER_ENGINE if is_local else ()),
         refills_mxfp8_params=True,
+        overlaps_bf16_ends=True,
     )
 
 
@@ -87,4 +89,5 @@ def candidate_in_log(arguments: Mapping[str, str], cluster: Cluster) -> Candidat
     )
     spec = Spec.model_construct(name="log", cluster=machines)
     scenario = scenario_of(spec, _PATHS, description_of(printed, gpus), has_worker=True)
-    return candidate_of(scenario.defaults, scenario)
+    stated = {k: v for k, v in scenario.defaults.items() if (k, v) not in OPTIONAL.items()}
+    return candidate_of(Settings(stated), scenario)

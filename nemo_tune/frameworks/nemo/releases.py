@@ -13,9 +13,10 @@ _IMAGES = {
     "25.11": ("2.6", 15, "cp_comm_type=a2a+p2p"),
     "25.09": ("2.5", 14, "precision=nvfp4"),
     "25.07": ("2.4", 13, "mxfp8_params"),
-    "25.04": ("2.3", 12, "pipeline_layout fp8_recipe=blockwise"),
+    "25.04": ("2.3", 12, "pipeline_layout fp8_recipe=blockwise experimental_kernels"),
     "25.02": ("2.2", 11, "first_stage_layers last_stage_layers fsdp recompute_modules deepep "
-                         "moe_dispatcher=flex fp8_recipe=current fp8_recipe=mxfp8"),
+                         "moe_dispatcher=flex fp8_recipe=current fp8_recipe=mxfp8 "
+                         "te_cross_entropy"),
     "24.12": ("2.1", 10, "etp embedding_as_layer loss_as_layer cuda_graphs "
                          "precision_aware_optimizer"),
 }  # fmt: skip

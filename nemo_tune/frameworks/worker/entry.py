@@ -1,10 +1,12 @@
 """The frame of a worker's `main`, which runs once for each GPU with torchrun's variables set."""
 
+import contextlib
+import gc
 import io
 import json
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,3 +34,15 @@ def run_job(kind: type[_Job], arguments: Sequence[str], do: Callable[[_Job], Non
         if error.args:
             say("void", str(error))
         raise SystemExit(VOID) from None
+
+
+@contextlib.contextmanager
+def importing(what: str, fix: str) -> Iterator[None]:
+    """For the import of a framework, which makes millions of objects, none of them garbage."""
+    gc.disable()
+    try:
+        yield
+    except ImportError as error:
+        raise SetupError(f"{sys.executable} has no {what} ({error}). {fix}") from error
+    finally:
+        gc.enable()

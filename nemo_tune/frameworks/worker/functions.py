@@ -36,3 +36,11 @@ def function_in(module: Any, name: str, arguments: Mapping[str, Any]) -> Callabl
     except TypeError as error:
         raise SetupError(f"{name} cannot be called: {error}. Correct workload.arguments.") from None
     return function
+
+
+def require_task(workload: Mapping[str, Any], has_adapter: bool) -> None:
+    if (workload["task"] == "lora") != has_adapter:
+        raise SetupError(
+            f"{workload['recipe']} has {'an' if has_adapter else 'no'} adapter, and the task is "
+            f"{workload['task']}. Set workload.task to what the recipe does."
+        )

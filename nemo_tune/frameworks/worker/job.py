@@ -70,9 +70,7 @@ class JobSpec:
     cpu: bool = False
     steps: int = 101
     seed: int = 0
-    expert_defaults: bool = False  # time the job as NVIDIA's benchmark scripts do
-    nvidia_switches: bool = False  # also make their changes that no knob stands for
-    blackwell: bool = False  # the GPU's generation, which they tune apart
+    blackwell: bool = False  # the GPU's generation, for which NVIDIA tunes TP's overlap apart
     folder: str = "."
     prepared: Mapping[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     output: str = ""  # the folder that a preparation job fills

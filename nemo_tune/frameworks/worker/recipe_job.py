@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from ...knobs import OPTIONAL
+from .edits import Change, with_dtypes
 from .job import JobSpec
+from .paths import Paths
 
 
 @dataclass(frozen=True)
 class RecipeJob(JobSpec):
-    """Each framework's subclass says where its recipes keep the model's sizes and the length."""
-
-    model_path: ClassVar[str]
-    seq_length_paths: ClassVar[tuple[str, ...]]
+    paths: ClassVar[Paths]  # of each framework's subclass
 
     description: Mapping[str, Any] = field(default_factory=dict)
 
@@ -20,6 +20,11 @@ class RecipeJob(JobSpec):
     def parts(self) -> Mapping[str, Any]:
         """Where the recipe keeps the things that recipes keep in different places."""
         return dict(self.description["parts"])
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """The recipe's value of each knob."""
+        return {**OPTIONAL, **self.description["defaults"]}
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -32,12 +37,11 @@ class RecipeJob(JobSpec):
 
     def knob(self, name: str) -> Any:
         """A knob's value: the settings', else the recipe's."""
-        return self.settings.get(name, self.description["defaults"].get(name))
+        return self.settings.get(name, self.defaults.get(name))
 
     def changes(self, *knobs: str) -> bool:
         """Whether the settings move any of these knobs off the recipe's value."""
-        defaults = self.description["defaults"]
-        return any(self.knob(knob) != defaults.get(knob) for knob in knobs)
+        return any(self.knob(knob) != self.defaults.get(knob) for knob in knobs)
 
     def stated(self, path: str) -> Any:
         """What a dotted knob or an override sets a path to, or None."""
@@ -45,7 +49,28 @@ class RecipeJob(JobSpec):
 
     @property
     def seq_length(self) -> int:
-        paths = self.seq_length_paths
+        paths = self.paths.seq_length
         lengths = [given.get(p) for given in (self.settings, self.overrides) for p in paths]
         lengths += [self.workload["seq_length"], self.description["data"]["seq_length"]]
         return int(next(filter(None, lengths)))
+
+    def located(self, path: str) -> str:
+        """Where this recipe has a path of the knobs' rows."""
+        return path
+
+    def stated_changes(self) -> list[Change]:
+        """The overrides and the dotted knobs, but for the sizes which the workload sets."""
+        sizes = (*self.paths.seq_length, f"{self.paths.model}.vocab_size")
+        overrides = {path: v for path, v in self.overrides.items() if self._holds(path, v)}
+        stated = overrides | self.dotted_knobs
+        return [Change(path, with_dtypes(v)) for path, v in stated.items() if path not in sizes]
+
+    def _holds(self, path: str, value: Any) -> bool:
+        """An override of a knob's path gave the knob its default. The settings may have another."""
+        if path not in self.paths.translations:
+            return path not in self.paths.aliases
+        knob, translate = self.paths.translations[path]
+        is_uniform = self.overrides.get(f"{self.paths.model}.recompute_method") == "uniform"
+        if knob == "recompute_layers" and is_uniform:  # it then counts the layers of a group
+            return bool(self.knob("recompute") == "full")
+        return bool(translate(value) == self.knob(knob))

@@ -24,7 +24,11 @@ def examples_of(source: str) -> list[Example]:
 
 def examples_in(file: Path) -> Iterator[Example]:
     """From JSON lines, a JSON list, or SQuAD's own file of articles."""
-    for place, record in _records(file):
+    try:
+        records = list(_records(file))
+    except RecursionError:
+        raise SetupError(f"{file} is nested too deep. {_SHAPES}") from None
+    for place, record in records:
         try:
             yield from _examples(record)
         except (KeyError, IndexError, TypeError, AttributeError):

@@ -9,12 +9,21 @@ from importlib import resources
 from typing import Any
 
 from .edits import FRAMEWORKS_PACKAGE, Change, New, Symbol, steps_of
+from .job import JobSpec
 
 _WIDTH = 100
 
 
-def docstring(lines: Iterable[str]) -> str:
-    text = "\n".join(lines).replace("\\", "\\\\").replace('"', '\\"')
+def docstring(job: JobSpec, title: str, shim: str, notes: Iterable[str]) -> str:
+    """`shim` is what torchrun starts the file under on a CPU."""
+    words = ["torchrun"]
+    if job.nodes > 1:
+        words.append(f"--nnodes {job.nodes} --rdzv-backend c10d --rdzv-endpoint HOST")
+    words.append(f"--nproc-per-node {job.gpus_per_node}")
+    if job.cpu:
+        words.append(shim)
+    text = "\n\n".join([f"{title}. To train:", f"    {' '.join(words)} THIS_FILE", *notes])
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
     return f'"""{text}\n"""'
 
 

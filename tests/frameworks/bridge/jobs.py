@@ -9,6 +9,7 @@ from nemo_tune.frameworks.bridge.catalogue import description_of, function_names
 from nemo_tune.spec import read
 from tests.frameworks.forking import ForkingServer
 from tests.frameworks.nemo.worker import jobs, samples
+from tests.frameworks.nemo.worker.jobs import job_of
 from tests.studies import ROOT
 
 TINY = {
@@ -55,11 +56,6 @@ def benchmark_specs():
             yield spec_on(found[3], int(found[2]), {"recipe": name, "task": task})
 
 
-def job_of(spec, chosen, **more):
-    own = {"nvidia_switches": "switches" in chosen, "blackwell": spec.cluster.gpu.mxfp8}
-    return jobs.job_of(spec, chosen, expert_defaults=True, **own) | more
-
-
 def tiny_job(settings=None, ranks=1, workload=None, **more):
     """With no parallelism but what the settings say: the recipes' own would need more ranks."""
     flat = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "micro_batch_size": 1}
@@ -87,6 +83,7 @@ def run_job(server, job, parent, by=(), **options):
     """`by` is a function of live.py that runs the job, and its further arguments."""
     file = jobs.write_job(job, parent)
     ranks = job["gpus_per_node"] if job["action"] in ("benchmark", "train") else 1
-    call = (by[0], file, *by[1:]) if by else ("nemo_tune_worker.bridge.worker.main:main", [file])
+    main = "nemo_tune_worker.frameworks.bridge.worker.main:main"
+    call = (by[0], file, *by[1:]) if by else (main, [file])
     ended = server.run(*call, ranks=ranks, **options)
     return Ran(ended.status, ended.log, file.parent)

@@ -7,11 +7,13 @@ import pytest
 from nemo_tune.frameworks import framework_of
 from nemo_tune.frameworks.worker.job import JobSpec
 from tests.frameworks.nemo.worker.jobs import spec_of
+from tests.frameworks.whole_configs import other_differences
 
 from .jobs import LEARNS, TINY, job_of, losses_in, spec_on
 
 AWKWARD = 'it\'s "x", ${y} \\ {z}: 1\\'
 PACKED = {"source": "/examples.jsonl", "packed": True}
+NOT_TRAINING = set()
 CASES = {
     "fp8 and overlap": (
         {"recipe": "llama3_8b"},
@@ -68,6 +70,15 @@ def test_the_recipe_and_the_overrides_are_the_jobs(bridge, tmp_path, case):
     words = shlex.split(framework_of(spec).export_overrides(JobSpec.of(job), None))
     overridden = bridge.value("live:overridden", job["workload"], words)
     assert different(bridge.value("live:tuned", job | {"action": "overrides"}), overridden) == {}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "gpu", "gpus"),
+    [("llama3_8b", "gb200", 8), ("llama3_70b", "h100", 32), ("qwen3_30b_a3b", "h100", 8)],
+)
+def test_the_default_studys_export_changes_only_the_speed(bridge, tmp_path, recipe, gpu, gpus):
+    spec = spec_on(gpu, gpus, {"recipe": recipe})
+    assert other_differences(bridge, "live:base_and_exports", spec, tmp_path) <= NOT_TRAINING
 
 
 def test_overrides_keep_the_models_real_vocabulary():

@@ -85,7 +85,7 @@ def case_on_gpus(chance):
     settings["global_batch_size"] = pick([256] * 9 + [100])
     sometimes = {
         **dict.fromkeys(SWITCHES, (False, True)),
-        "switches": ["nvidia"],
+        "switches": ["nvidia", "benchmark"],
         "precision": ["bf16", "fp8", "fp8", "nvfp4"],
         "fp8_recipe": ["delayed", "current", "blockwise", "mxfp8"],
         "recompute": ["none", "selective", "full"],

@@ -1,13 +1,13 @@
 import pytest
 
-from nemo_tune.frameworks.megatron.environment import job_environment
+from nemo_tune.frameworks.megatron.environment import job_environment, overlap_environment
 from nemo_tune.spec import Gpu
 
 CONNECTIONS, ALLOCATOR = "CUDA_DEVICE_MAX_CONNECTIONS", "PYTORCH_CUDA_ALLOC_CONF"
 
 
-def variables(gpu, expert_defaults=True, **settings):
-    return job_environment(settings, Gpu.model_validate(gpu), expert_defaults=expert_defaults)
+def variables(gpu, **settings):
+    return job_environment(settings, Gpu.model_validate(gpu))
 
 
 def test_a_pipeline_on_h100_gets_nvidias_variables():
@@ -41,7 +41,8 @@ def test_what_depends_on_the_gpu_and_the_settings(gpu, settings, name, value):
     assert variables(gpu, **settings).get(name) == value
 
 
-def test_a_plain_study_and_a_cpu_get_none_of_it():
-    assert variables("h100", False, cp=2, pp=2) == {CONNECTIONS: "1"}
-    assert variables("gb200", False, tp=2) == {CONNECTIONS: "32"}
-    assert variables("gb200", False) == variables("cpu", tp=2) == {}
+def test_overlap_alone_needs_only_its_queues_and_a_cpu_nothing():
+    h100, gb200 = map(Gpu.model_validate, ("h100", "gb200"))
+    assert overlap_environment({"cp": 2, "pp": 2}, h100) == {CONNECTIONS: "1"}
+    assert overlap_environment({"tp": 2}, gb200) == {CONNECTIONS: "32"}
+    assert overlap_environment({}, gb200) == variables("cpu", tp=2) == {}

@@ -9,6 +9,7 @@ MIXTRAL = {"recipe": "mixtral_8x7b"}
 BRIDGE = {"framework": "bridge"}
 MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8"}
 TP_OVERLAP = {"tp": 2, "sequence_parallel": True, "tp_comm_overlap": True}
+AWARE = "optim.config.use_precision_aware_optimizer"
 LORA = {"task": "lora"}
 PACKED = LORA | {"tokenizer": "some/model", "data": {"source": "squad", "packed": True}}
 
@@ -21,7 +22,7 @@ def space_of(settings, gpus=8, gpu="h100", rules_off=(), image=None, **workload)
         "name": "test",
         "workload": {"recipe": "llama3_8b", "global_batch_size": 64, **workload},
         "cluster": {"executor": "slurm", **cluster},
-        "space": {"tp": 1, "pp": 1, "cp": 1, "ep": 1, **settings},
+        "space": {"switches": "recipe", "tp": 1, "pp": 1, "cp": 1, "ep": 1, **settings},
         "rules_off": list(rules_off),
     }
     return build_space(read(study))
@@ -85,8 +86,8 @@ CASES = [
     ("gather_overlap", {"overlap_param_gather": True, "overlap_grad_reduce": False},
      {"overlap_grad_reduce": True}, {}, "needs overlap_grad_reduce"),
     ("deferred_wgrad", {"defer_embedding_wgrad_compute": True}, {"pp": 2}, {}, "pp above 1"),
-    ("precision_aware_optimizer", {"distributed_optimizer": False}, {"distributed_optimizer": True},
-     option("optim.config.use_precision_aware_optimizer"), "distributed"),
+    ("precision_aware_optimizer", {"distributed_optimizer": False, AWARE: True},
+     {"distributed_optimizer": True}, {}, "distributed"),
     ("optimizer_instances", {"tp": 4}, {"tp": 2},
      option("trainer.strategy.num_distributed_optimizer_instances", 4), "data parallel 2 × cp 1"),
     ("fsdp_optimizer", {"fsdp": True, "precision_aware_optimizer": True}, {"fsdp": False}, {},
@@ -95,7 +96,7 @@ CASES = [
     ("fsdp", {"fsdp": True}, {"fsdp": False}, {"task": "sft"}, "fine-tuning"),
     ("cuda_graphs", {"cuda_graphs": True, "recompute": "full"}, {"recompute": "none"}, {},
      "recompute"),
-    ("cpu_offloading", {"pp": 2}, {"pp": 1}, option("model.config.cpu_offloading"), "pp 1"),
+    ("cpu_offloading", {"pp": 2, "offload_layers": 1}, {"pp": 1}, {}, "pp 1"),
     ("saved_activations", {"tp": 2, "sequence_parallel": True, "recompute": "full"},
      {"sequence_parallel": False}, option("model.config.distribute_saved_activations"), "sequence"),
     ("packed_micro_batch", {"micro_batch_size": 2}, {"micro_batch_size": 1}, PACKED, "not 2"),
@@ -141,7 +142,9 @@ CASES = [
     ("mxfp8_overlap", MXFP8 | {"fp8_params": True, "overlap_param_gather": True},
      {"fp8_params": False}, {"gpu": "b200"}, "a model of zeros"),
     ("tp_buffers", TP_OVERLAP | {"precision": "fp8", "fp8_recipe": "blockwise"},
-     {"fp8_recipe": "current"}, {}, "blockwise"),
+     {"fp8_recipe": "delayed"}, {}, "blockwise"),
+    ("tp_buffers", TP_OVERLAP | {"precision": "fp8", "fp8_recipe": "current"},
+     {"bf16_end_layers": False}, {}, "bf16_end_layers"),
     ("tp_buffers", TP_OVERLAP, {"tp_comm_overlap": False}, {"recipe": "deepseek_v2_lite"},
      "multi-latent"),
     ("static_graphs", {"cuda_graphs": True, "fsdp": True}, {"fsdp": False}, {}, "fsdp"),
@@ -243,13 +246,14 @@ def test_hierarchical_cp_needs_sizes_whose_product_is_cp():
     assert "product is cp 8" in space.examples[0].message
 
 
-def test_a_path_stays_a_setting_of_its_own_beside_the_knob_that_does_the_same():
-    path = "model.config.cp_comm_type"
-    [candidate] = space_of({"cp": 2, path: "a2a"}).valid
-    assert candidate.settings[path] == candidate.value("cp_comm_type") == "a2a"
-    assert "cp_comm_type" not in candidate.resolved
-    with pytest.raises(InputError, match="sets cp_comm_type, which is given too"):
-        space_of({path: "a2a", "cp_comm_type": "p2p"})
+def test_a_knobs_path_is_that_knob():
+    [candidate] = space_of({"cp": 2, "model.config.cp_comm_type": "a2a"}).valid
+    assert candidate.settings.cp_comm_type == "a2a"
+    offloading = {"model.config.cpu_offloading_num_layers": 3, "model.config.cpu_offloading": True}
+    for space in (space_of(offloading), space_of({}, overrides=offloading)):
+        assert space.valid[0].resolved.offload_layers == 3
+    with pytest.raises(InputError, match="sets offload_layers, which is given too"):
+        space_of(offloading | {"offload_layers": 2})
 
 
 def test_an_override_means_the_same_with_recipe_before_it():

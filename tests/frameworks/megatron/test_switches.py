@@ -5,7 +5,9 @@ import pytest
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.megatron.rules import practice
+from nemo_tune.knobs import ROWS
 from nemo_tune.spec import read
+from tests.frameworks.megatron_lm.commands import DENSE
 
 PIPELINE = {"tp": 4, "pp": 4, "cp": 2, "vp": 5}
 FLAT = {"tp": 1, "pp": 1, "cp": 1}
@@ -32,7 +34,7 @@ def switched_on(candidate):
 @pytest.mark.parametrize(
     ("knobs", "study", "on", "off"),
     [
-        (PIPELINE, (), {*OVERLAPS, DEFERRED, "precision_aware_optimizer"}, {"cuda_graphs"}),
+        (PIPELINE, (), {*OVERLAPS, DEFERRED}, {"cuda_graphs", "precision_aware_optimizer"}),
         (FLAT, (), {"overlap_param_gather"}, {*OVERLAPS, DEFERRED}),
         (PIPELINE | {"tp": 1, "cp": 1}, (), {"overlap_p2p_comm"}, {DEFERRED}),
         (FLAT | {"tp": 2, "fsdp": True}, (), {"sequence_parallel"}, {"tp_comm_overlap"}),
@@ -63,7 +65,7 @@ def test_each_gpu_has_its_fp8_recipe(gpu, recipe):
 @pytest.mark.parametrize(("framework", "is_aware"), [("nemo", False), ("bridge", True)])
 def test_fsdp_has_the_precision_aware_optimizer_only_where_that_trains(framework, is_aware):
     study = ("llama31_70b", "gb200", f"workload.framework={framework}")
-    space, candidate = nvidias(FLAT | {"fsdp": True}, *study)
+    space, candidate = nvidias(FLAT | {"fsdp": True, "switches": "benchmark"}, *study)
     tried = {
         each.resolved.precision_aware_optimizer for each in (candidate, *space.flips(candidate))
     }
@@ -71,12 +73,91 @@ def test_fsdp_has_the_precision_aware_optimizer_only_where_that_trains(framework
     assert tried == {False, is_aware}
 
 
-def test_a_space_that_does_not_ask_keeps_the_recipes_switches():
-    space = build_space(spec_of(PIPELINE | {"precision": "fp8"}))
+def test_a_space_can_keep_the_recipes_switches():
+    space = build_space(spec_of(PIPELINE | {"precision": "fp8", "switches": "recipe"}))
+    assert space.recommended() is None
     [candidate] = space.valid
     assert candidate.resolved.fp8_recipe == "delayed"
     assert not {"tp_comm_overlap", "overlap_p2p_comm", DEFERRED} & switched_on(candidate)
     assert space.flips(candidate) == space.default_switches(candidate) == []
+
+
+MEGATRON_LM = {"framework": "megatron", "command": f"python pretrain_gpt.py {DENSE}"}
+WORKLOADS = [{"recipe": "llama3_8b"}, {"framework": "bridge", "recipe": "llama3_8b"}, MEGATRON_LM]
+
+
+def space_on_a_node(workload, **sections):
+    cluster = {"gpu": "h100", "gpus_per_node": 8}
+    return build_space(read({"workload": workload, "cluster": cluster, **sections}))
+
+
+@pytest.mark.parametrize("workload", WORKLOADS, ids=["nemo", "bridge", "megatron"])
+def test_a_narrowed_space_keeps_the_default_studys_switches(workload):
+    [narrow] = space_on_a_node(workload, space={"tp": [2], "cp": 1}).valid
+    assert {"sequence_parallel", "tp_comm_overlap", "overlap_grad_reduce"} <= switched_on(narrow)
+    assert narrow == space_on_a_node(workload).completed({"tp": 2, "cp": 1})
+
+
+def test_a_plain_command_gets_no_switches():
+    assert space_on_a_node({"command": "run {tp}"}, space={"tp": [1, 2]}).choices == {"tp": (1, 2)}
+
+
+def test_a_stored_studys_switches_stand_unless_the_file_names_others():
+    for knobs, switches in [(FLAT, "recipe"), (FLAT | {"switches": "nvidia"}, "nvidia")]:
+        spec = spec_of(knobs).keeping({"switches": "recipe"})
+        assert build_space(spec).choices["switches"] == (switches,)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        *WORKLOADS,
+        {"recipe": "deepseek_v2_lite"},
+        {"recipe": "llama3_8b", "task": "sft"},
+        {"recipe": "llama3_8b", "overrides": {"trainer.plugins.fp8": "hybrid"}},
+    ],
+    ids=lambda workload: str(workload)[:60],
+)
+def test_nvidias_switches_and_their_flips_change_only_the_speed(workload):
+    space = space_on_a_node(workload, space={"tp": [1, 2]})
+    own, listed = space.scenario.defaults, space.valid
+    changed = {
+        knob
+        for candidate in (*listed, *space.flips(listed[-1]))
+        for knob, value in candidate.resolved.items()
+        if value != own.get(knob)
+    }
+    assert "gc_interval" in changed
+    assert {knob for knob in changed if ROWS[knob].affects != "nothing"} <= {"tp", "etp"}
+
+
+@pytest.mark.parametrize("framework", ["nemo", "bridge"])
+def test_only_benchmark_has_the_switches_that_change_more(framework):
+    def values(switches, precision, *knobs):
+        study = ("llama3_70b", "h100", f"workload.framework={framework}")
+        _, candidate = nvidias(PIPELINE | {"switches": switches, "precision": precision}, *study)
+        return [candidate.value(knob) for knob in knobs]
+
+    in_bf16 = ("bf16", "bf16_gradients", "precision_aware_optimizer")
+    assert values("nvidia", *in_bf16) == [False, False]
+    assert values("benchmark", *in_bf16, "te_cross_entropy") == [True, True, True]
+    in_fp8 = ("fp8", "bf16_end_layers", "tp_comm_overlap")
+    assert values("nvidia", *in_fp8) == [True, framework == "bridge"]
+    assert values("benchmark", *in_fp8) == [False, True]
+
+
+def test_tp_overlap_that_nemo_is_asked_for_gets_an_fp8_without_bf16_layers():
+    _, candidate = nvidias(PIPELINE | {"precision": "fp8", "tp_comm_overlap": True})
+    assert candidate.resolved.fp8_recipe == "delayed"
+
+
+@pytest.mark.parametrize("place", ["space", "workload.overrides"])
+def test_a_path_with_other_words_than_its_knob_sets_that_knob(place):
+    path = "trainer.plugins.grad_reduce_in_fp32"
+    knobs = PIPELINE | {"switches": "benchmark"} | ({path: True} if place == "space" else {})
+    changes = [] if place == "space" else [f"{place}={{{path}: true}}"]
+    _, candidate = nvidias(knobs, "llama31_70b", "h100", *changes)
+    assert candidate.resolved.bf16_gradients is False
 
 
 def test_what_the_study_sets_stands_and_is_never_flipped():
@@ -94,7 +175,7 @@ def test_a_command_has_no_switches():
 
 
 def test_flips_change_one_switch_and_may_win():
-    space, leader = nvidias(PIPELINE | {"precision": "fp8"})
+    space, leader = nvidias(PIPELINE | {"precision": "fp8", "switches": "benchmark"})
     flips = space.flips(leader)
     changes = [flip.resolved.items() - leader.resolved.items() for flip in flips]
     assert {("tp_comm_overlap", False)} in changes

@@ -78,10 +78,10 @@ def test_a_line_that_cannot_be_tuned(launcher, flags, problem):
 
 
 def test_what_the_user_should_know():
-    assert Tuned().framework.notes({}) == []
-    [note] = Tuned(launcher="srun --container-image x python gpt.py").framework.notes({})
+    assert Tuned().space.notes() == []
+    [note] = Tuned(launcher="srun --container-image x python gpt.py").space.notes()
     assert "without the command's srun" in note
-    [note] = Tuned(DENSE.replace("--vocab-size 32000", "")).framework.notes({})
+    [note] = Tuned(DENSE.replace("--vocab-size 32000", "")).space.notes()
     assert "Give workload.model.vocab" in note
-    [note] = Tuned(f"{DENSE} --rampup-batch-size 24 16 1_000").framework.notes({})
+    [note] = Tuned(f"{DENSE} --rampup-batch-size 24 16 1_000").space.notes()
     assert "8 % (micro_batch_size * dp) == 0" in note

@@ -7,11 +7,18 @@ from tests.frameworks.megatron_lm.commands import DENSE, EXPERTS, Tuned
 
 PP = "--pipeline-model-parallel-size"
 PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
+ENDS = "--first-last-layers-bf16"
 FP8 = ["--fp8-format hybrid", "--fp8-amax-history-len 1024", "--fp8-amax-compute-algo max"]
 
 
 def test_every_knob_of_pretraining_has_its_flags():
-    assert KNOBS.keys() - KNOB_READERS.keys() == {"nodes", "switches", "lora_rank", "lora_targets"}
+    assert KNOBS.keys() - KNOB_READERS.keys() == {
+        "nodes",
+        "switches",
+        "lora_rank",
+        "lora_targets",
+        "experimental_kernels",
+    }
 
 
 @pytest.mark.parametrize(
@@ -36,7 +43,20 @@ def test_every_knob_of_pretraining_has_its_flags():
         ),
         ([], {"precision": "fp8"}, FP8, []),
         ([*FP8, "--fp8-margin 1"], {"precision": "bf16"}, [], "all"),
-        (FP8, {"fp8_recipe": "current"}, ["--fp8-recipe tensorwise"], FP8[1:]),
+        (FP8, {"fp8_recipe": "current"}, ["--fp8-recipe tensorwise", ENDS], FP8[1:]),
+        ([*FP8[:1], "--fp8-recipe tensorwise", ENDS], {"precision": "bf16"}, [], "all"),
+        (
+            [],
+            {"bf16_gradients": True, "bucket_size": 9},
+            ["--grad-reduce-in-bf16", "--ddp-bucket-size 9"],
+            [],
+        ),
+        (
+            [],
+            {"te_cross_entropy": True},
+            ["--cross-entropy-fusion-impl te", "--cross-entropy-loss-fusion"],
+            [],
+        ),
         ([], {"gc_interval": 50}, ["--manual-gc", "--manual-gc-interval 50"], []),
         (["--enable-cuda-graph"], {"cuda_graphs": False}, [], "all"),
     ],

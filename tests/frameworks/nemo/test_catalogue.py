@@ -98,7 +98,6 @@ def test_a_path_like_no_known_one_is_left_to_a_probe():
     spec = spec_of(recipe="llama3_8b", overrides={"model.config.of_a_later_release": 1})
     assert framework_of(spec).needs_probe
     assert "model.config.of_a_later_release" in " ".join(build_space(spec).notes())
-    assert not framework_of(spec.with_plain_defaults()).needs_probe
 
 
 def test_the_user_is_told_of_the_balanced_router():

@@ -37,7 +37,6 @@ def test_an_image_that_cannot_train_is_named_with_what_to_use(tag, fix):
     spec = spec_on(f"nvcr.io#nvidia/nemo:{tag}")
     with pytest.raises(InputError, match=f"cluster.image.*{tag[:5]}.*{fix}"):
         build_space(spec)
-    assert build_space(spec.with_plain_defaults()).valid  # a stored study still opens
 
 
 def test_a_knob_that_the_image_lacks_is_refused_by_name():

@@ -1,19 +1,12 @@
 """Read and edit Bridge's config container, a tree of dataclasses."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from ...worker.diff import line_of
 from ...worker.edits import Editor
-
-
-def at(owner: Any, path: str) -> Any:
-    """The value at a dotted path, and None where this release or model has none."""
-    return functools.reduce(
-        lambda parent, name: getattr(parent, name, None), path.split("."), owner
-    )
+from ...worker.paths import at
 
 
 def _names_in(owner: Any) -> list[str]:

@@ -16,11 +16,10 @@ from typing import Any
 from ...worker.edits import Change, New, Symbol
 from ...worker.job import Action
 from ...worker.source import Source, docstring
-from .build_recipe import tuning_changes
 from .job import BridgeJob
 from .models import CONFIGS
 from .names import STANDALONE
-from .workload import has_random_weights, keeps_own_data
+from .workload import has_random_weights, keeps_own_data, tuning_changes
 
 
 def as_recipe(job: BridgeJob) -> str:
@@ -57,18 +56,13 @@ def as_overrides(job: BridgeJob) -> str:
 def _docstring(job: BridgeJob) -> str:
     workload, data = job.workload, job.workload["data"]
     name = (workload["recipe"] or "The model of CONFIG").rpartition(":")[2]
-    shim = f"{shlex.quote(str(Path(__file__).with_name('cpu_shim.py')))} " * job.cpu
-    nodes = f"--nnodes {job.nodes} --rdzv-backend c10d --rdzv-endpoint HOST " * (job.nodes > 1)
-    lines = [
-        f"{name} ({workload['task']}) at its tuned settings, for Megatron-Bridge. To train:",
-        "",
-        f"    torchrun {nodes}--nproc-per-node {job.gpus_per_node} {shim}THIS_FILE",
-    ]
+    notes = []
     if not (data["files"] or data["source"] or keeps_own_data(job)):
-        lines += ["", "The study ran on mock data, and so does this. Give cfg.dataset your own."]
+        notes.append("The study ran on mock data, and so does this. Give cfg.dataset your own.")
     if workload["task"] != "pretrain" and not (workload["checkpoint"] or job.parts["has_weights"]):
-        lines += ["", "The study had random weights. Set cfg.checkpoint.pretrained_checkpoint."]
-    return docstring(lines)
+        notes.append("The study had random weights. Set cfg.checkpoint.pretrained_checkpoint.")
+    title = f"{name} ({workload['task']}) at its tuned settings, for Megatron-Bridge"
+    return docstring(job, title, shlex.quote(str(Path(__file__).with_name("cpu_shim.py"))), notes)
 
 
 def _call(job: BridgeJob, source: Source, has_config: bool) -> Iterator[str]:

@@ -5,13 +5,12 @@ from typing import Any
 
 from ...megatron.worker.shape import size_of
 from ...worker.recipe_job import RecipeJob
-from .paths import PATH_KNOBS, SEQ_LENGTH_PATHS
+from .paths import BRIDGE
 
 
 @dataclass(frozen=True)
 class BridgeJob(RecipeJob):
-    model_path = "model"
-    seq_length_paths = SEQ_LENGTH_PATHS
+    paths = BRIDGE
 
     def size(self, name: str) -> Any:
         return size_of(self, name)
@@ -23,5 +22,5 @@ class BridgeJob(RecipeJob):
 
     def states_under(self, owner: str) -> bool:
         """Whether an override or a dotted knob sets a field of this object that is no knob."""
-        paths = (self.overrides | self.dotted_knobs).keys() - PATH_KNOBS.keys()
+        paths = (self.overrides | self.dotted_knobs).keys() - BRIDGE.aliases.keys()
         return any(path.startswith(f"{owner}.") for path in paths)

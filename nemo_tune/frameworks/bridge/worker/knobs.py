@@ -1,46 +1,47 @@
 """Each knob's changes to a recipe. Nothing here needs Bridge, so an export can print them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from ...megatron.worker.knobs import FP8_RECIPES, model_changes, names_in
+from ...megatron.worker.knobs import (
+    DDP_OVERLAPS,
+    FP8_RECIPES,
+    MODEL_OVERLAPS,
+    end_layer_fields,
+    place_changes,
+    recomputed_modules,
+    row_changes,
+)
 from ...worker.edits import Change, New, Symbol
 from ...worker.messages import SetupError
 from .job import BridgeJob
 from .overlap import overlap
-from .paths import DEPENDENT_OPTIONS, DIRECT_PATHS
+from .paths import DEPENDENT_OPTIONS
 
-_ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "global_batch_size")
+# The knobs that take more than setting the place in their row.
+_APART = (
+    *("etp", "cuda_graphs", "bucket_size", *MODEL_OVERLAPS, *DDP_OVERLAPS),
+    *("fp8_recipe", "fp8_params", "bf16_end_layers"),
+)
 _BF16 = Symbol("torch.bfloat16")
 _PRECISION = "megatron.bridge.training.mixed_precision.MixedPrecisionConfig"
-
-# As in NVIDIA's benchmarks, a new precision leaves no layer in BF16.
 _UNQUANTIZED = {
     "fp8": None,
     "fp4": None,
     "fp8_param_gather": False,
     "fp4_param_gather": False,
     "reuse_grad_buf_for_mxfp8_param_ag": False,
-    "first_last_layers_bf16": False,
 }
 
 
 def knob_changes(job: BridgeJob) -> Iterator[Change]:
-    for function in (
-        direct,
-        core,
-        pipeline,
-        precision,
-        optimizer,
-        overlap,
-        gc_interval,
-        cuda_graphs,
-        fsdp,
-        dispatcher,
-        nvidia_changes,
-        lora_targets,
-    ):
+    yield from precision(job)  # first: it may make the object that other knobs are in
+    yield from row_changes(job, _APART)
+    if job.size("experts"):  # what an unset etp stands for differs between releases
+        yield from place_changes(job, "etp")
+    if job.changes("offload_layers") and job.knob("offload_layers"):
+        yield from leaving(job, "activations_on_gpu")
+    for function in (optimizer, overlap, cuda_graphs, fsdp, dispatcher, experimental_kernels):
         yield from function(job)
 
 
@@ -51,44 +52,15 @@ def leaving(job: BridgeJob, feature: str) -> Iterator[Change]:
             yield Change(path, plain)
 
 
-def direct(job: BridgeJob) -> Iterator[Change]:
-    has_experts = job.size("experts")
-    for knob, path in DIRECT_PATHS.items():
-        if knob == "etp" and not has_experts:
-            continue
-        # What an unset etp stands for differs between releases.
-        if knob in (*_ALWAYS_WRITTEN, "etp") or job.changes(knob):
-            yield Change(path, job.knob(knob))
-
-
-def core(job: BridgeJob) -> Iterator[Change]:
-    changed = {knob: value for knob, value in job.settings.items() if job.changes(knob)}
-    yield from model_changes(replace(job, settings=changed))
-    if changed.get("offload_layers"):
-        yield from leaving(job, "activations_on_gpu")
-    if "shared_experts" in _recomputed(job):
-        yield Change("model.moe_shared_expert_overlap", False)
-
-
-def _recomputed(job: BridgeJob) -> list[str]:
-    return names_in(job.knob("recompute_modules")) if job.knob("recompute") == "selective" else []
-
-
-def pipeline(job: BridgeJob) -> Iterator[Change]:
-    vp = job.knob("vp")
-    yield Change("model.virtual_pipeline_model_parallel_size", vp if vp > 1 else None)
-    if job.changes("pipeline_layout"):
-        yield Change("model.pipeline_model_parallel_layout", job.knob("pipeline_layout"))
-
-
 def precision(job: BridgeJob) -> Iterator[Change]:
     """Edit the recipe's object, where it has one: a new one would lose what else it set."""
     kind = job.knob("precision")
     quantizing = ("precision", "fp8_recipe") if kind == "fp8" else ("precision",)
     is_changed = job.changes(*quantizing) or (kind == "fp8" and job.changes("fp8_params"))
-    if not (is_changed or job.states_under("mixed_precision") or _sums_in_bf16(job)):
+    is_edited = job.states_under("mixed_precision") or job.changes("bf16_gradients")
+    if not (is_changed or is_edited or end_layer_fields(job)):
         return
-    if kind is None or "precision" not in job.description["defaults"]:
+    if kind is None or "precision" not in job.defaults:
         raise SetupError(
             "the precision can be changed only in a recipe that trains in BF16. Remove the knob "
             "or override, or set the recipe's mixed_precision to bf16_mixed."
@@ -103,35 +75,29 @@ def precision(job: BridgeJob) -> Iterator[Change]:
     elif kind == "nvfp4" and is_changed:
         values = {"fp4": "e2m1", "fp4_param_gather": job.knob("distributed_optimizer")}
 
-    if not job.parts["has_precision_object"]:
-        in_bf16 = {"bf16": True, "params_dtype": _BF16, "pipeline_dtype": _BF16}
-        yield Change("mixed_precision", New(_PRECISION, in_bf16 | values))
-    elif is_changed:
-        values = _UNQUANTIZED | values if job.changes(*quantizing) else values
+    if job.parts["has_precision_object"]:
+        if job.changes(*quantizing):
+            values = _UNQUANTIZED | values
+        values = (values if is_changed else {}) | end_layer_fields(job)
         yield from (Change(f"mixed_precision.{name}", value) for name, value in values.items())
+    else:
+        in_bf16 = {"bf16": True, "params_dtype": _BF16, "pipeline_dtype": _BF16}
+        values |= end_layer_fields(job, is_new=True)
+        yield Change("mixed_precision", New(_PRECISION, in_bf16 | values))
     if job.changes(*quantizing):
         yield from leaving(job, "precision")
 
 
 def optimizer(job: BridgeJob) -> Iterator[Change]:
     if job.changes("distributed_optimizer"):  # Bridge switches it on if either asks
-        for owner in ("optimizer", "ddp"):
-            yield Change(f"{owner}.use_distributed_optimizer", job.knob("distributed_optimizer"))
+        yield Change("ddp.use_distributed_optimizer", job.knob("distributed_optimizer"))
     if job.changes("precision_aware_optimizer"):
-        on = job.knob("precision_aware_optimizer")
-        yield Change("optimizer.use_precision_aware_optimizer", on)
         yield from leaving(job, "precision_aware_optimizer")
-
-
-def gc_interval(job: BridgeJob) -> Iterator[Change]:
-    if job.changes("gc_interval"):
-        yield Change("train.manual_gc", bool(job.knob("gc_interval")))
-        yield Change("train.manual_gc_interval", job.knob("gc_interval") or 0)
 
 
 def cuda_graphs(job: BridgeJob) -> Iterator[Change]:
     """Transformer Engine's graphs, a layer at a time. The experts' own sizes vary, so stay out."""
-    on, recomputes_router = job.knob("cuda_graphs"), "moe" in _recomputed(job)
+    on, recomputes_router = job.knob("cuda_graphs"), "moe" in recomputed_modules(job)
     if not (job.changes("cuda_graphs") or (on and recomputes_router)):
         if job.parts["graphs_whole_steps"]:
             why = "a graph of the whole step cannot wait for the loss"
@@ -152,7 +118,6 @@ def fsdp(job: BridgeJob) -> Iterator[Change]:
     if not job.changes("fsdp"):
         return
     on = job.knob("fsdp")
-    yield Change("ddp.use_megatron_fsdp", on)
     yield Change("checkpoint.ckpt_format", "fsdp_dtensor" if on else "torch_dist")
     yield Change("model.gradient_accumulation_fusion", not on)
     if on:
@@ -168,30 +133,17 @@ def dispatcher(job: BridgeJob) -> Iterator[Change]:
     """The flex dispatcher runs on DeepEP, or else on HybridEP."""
     if not (job.size("experts") and job.changes("moe_dispatcher", "deepep")):
         return
-    kind = job.stated("model.moe_token_dispatcher_type") or job.knob("moe_dispatcher")
+    kind = job.knob("moe_dispatcher")
     backend = "deepep" if job.knob("deepep") else "hybridep"
     yield Change("model.moe_flex_dispatcher_backend", backend if kind == "flex" else None)
     yield from leaving(job, "dispatcher")
 
 
-def nvidia_changes(job: BridgeJob) -> Iterator[Change]:
-    """What NVIDIA's benchmark recipes set on every GPU, and no knob stands for."""
-    if not job.nvidia_switches or job.cpu:
-        return
-    if _sums_in_bf16(job):
-        yield Change("mixed_precision.grad_reduce_in_fp32", False)
-    yield Change("model.cross_entropy_fusion_impl", "te")
-    if job.description["shape"]["kv_lora_rank"]:
-        why = "Megatron calls its fused kernels for MLA experimental"
-        yield Change("dist.enable_megatron_core_experimental", True, why=why)
-        yield Change("model.apply_rope_fusion", True)
-
-
-def _sums_in_bf16(job: BridgeJob) -> bool:
-    is_tuned = job.nvidia_switches and not job.cpu and job.workload["task"] == "pretrain"
-    return bool(is_tuned and job.knob("precision"))
-
-
-def lora_targets(job: BridgeJob) -> Iterator[Change]:
-    if job.changes("lora_targets"):
-        yield Change("peft.target_modules", names_in(job.knob("lora_targets")))
+def experimental_kernels(job: BridgeJob) -> Iterator[Change]:
+    if job.changes("experimental_kernels"):
+        on, why = (
+            job.knob("experimental_kernels"),
+            "Megatron calls MLA's fused kernels experimental",
+        )
+        yield Change("dist.enable_megatron_core_experimental", on, why=why)
+        yield Change("model.apply_rope_fusion", on)

@@ -1,16 +1,14 @@
 """The worker's entry: `main([job.json])`, once for each GPU, with torchrun's variables set."""
 
-import gc
 import importlib
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...megatron.worker.environment import environment
-from ...worker.entry import run_job
+from ...worker.entry import importing, run_job
 from ...worker.job import Action
-from ...worker.messages import SetupError, is_first_rank, say
+from ...worker.messages import is_first_rank, say
 from .checkpoints import is_finished
 from .job import BridgeJob
 from .names import BENCHMARKS
@@ -24,19 +22,12 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def load_bridge(cpu: bool) -> None:
-    gc.disable()  # the import makes millions of objects, and none is garbage
-    try:
+    fix = "Use NeMo's image 26.08 or later, or set cluster.python."
+    with importing("Megatron-Bridge 0.6 or later", fix):
         if cpu:
             importlib.import_module(".cpu_shim", __package__).install()
         importlib.import_module(BENCHMARKS)  # which came with 0.6
         importlib.import_module(".preparing", __package__)
-    except ImportError as error:
-        raise SetupError(
-            f"{sys.executable} has no Megatron-Bridge 0.6 or later ({error}). "
-            "Use NeMo's image 26.08 or later, or set cluster.python."
-        ) from error
-    finally:
-        gc.enable()
 
 
 def _do(job: BridgeJob, started: float) -> None:

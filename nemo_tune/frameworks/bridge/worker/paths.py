@@ -1,67 +1,30 @@
 """Where Bridge's config container keeps each knob and option."""
 
-from collections.abc import Callable
 from typing import Any
 
-from ...megatron.worker.knobs import MODEL_OPTIONS
+from ....knobs import Place, places_in
+from ...megatron.worker.describe import MODEL_OPTIONS
+from ...megatron.worker.knobs import DDP_OVERLAPS, MODEL_OVERLAPS
 from ...worker.edits import Symbol
+from ...worker.paths import Paths
 
-# The knobs whose value is that of one attribute.
-DIRECT_PATHS = {
-    "tp": "model.tensor_model_parallel_size",
-    "pp": "model.pipeline_model_parallel_size",
-    "cp": "model.context_parallel_size",
-    "ep": "model.expert_model_parallel_size",
-    "etp": "model.expert_tensor_parallel_size",
-    "sequence_parallel": "model.sequence_parallel",
-    "first_stage_layers": "model.num_layers_in_first_pipeline_stage",
-    "last_stage_layers": "model.num_layers_in_last_pipeline_stage",
-    "embedding_as_layer": "model.account_for_embedding_in_pipeline_split",
-    "loss_as_layer": "model.account_for_loss_in_pipeline_split",
-    "micro_batch_size": "train.micro_batch_size",
-    "global_batch_size": "train.global_batch_size",
-    "lora_rank": "peft.dim",
-}
-# Each overlap's own config. A recipe's `comm_overlap` object has them too, and overwrites those.
-OVERLAP_OWNERS = {
-    "tp_comm_overlap": "model",
-    "overlap_p2p_comm": "model",
-    "defer_embedding_wgrad_compute": "model",
-    "overlap_grad_reduce": "ddp",
-    "overlap_param_gather": "ddp",
-}
-# Path: knob. An override of one of these only gives the knob its default, which settings carry.
-PATH_KNOBS = {
-    **{path: knob for knob, path in DIRECT_PATHS.items()},
-    **{f"{owner}.{knob}": knob for knob, owner in OVERLAP_OWNERS.items()},
-    **{f"comm_overlap.{knob}": knob for knob in OVERLAP_OWNERS},
-    "model.virtual_pipeline_model_parallel_size": "vp",
-    "model.recompute_granularity": "recompute",
-    "mixed_precision.fp8_recipe": "fp8_recipe",
-    "mixed_precision.fp8_param_gather": "fp8_params",
-    "optimizer.use_distributed_optimizer": "distributed_optimizer",
-    "ddp.use_distributed_optimizer": "distributed_optimizer",
-    "ddp.use_megatron_fsdp": "fsdp",
-    "peft.target_modules": "lora_targets",
-}
-# These paths hold other words than their knob. Path: the knob, and the way to its value.
-TRANSLATED_PATHS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "model.cuda_graph_impl": ("cuda_graphs", lambda kind: kind not in (None, "none")),
-    "model.moe_flex_dispatcher_backend": ("deepep", lambda backend: backend == "deepep"),
-    "model.recompute_num_layers": ("recompute_layers", lambda layers: layers),
-    "train.manual_gc": ("gc_interval", lambda on: 100 if on else None),
-    "train.manual_gc_interval": ("gc_interval", lambda steps: steps or None),
-}
-SEQ_LENGTH_PATHS = ("dataset.seq_length", "model.seq_length")
-
-# The options that a rule or an estimate reads. Each ends in the name of a field of `Options`.
-OPTION_PATHS = (
-    "comm_overlap.overlap_moe_expert_parallel_comm",
-    "ddp.num_distributed_optimizer_instances",
-    *(f"model.{field}" for field in MODEL_OPTIONS),
-    "model.microbatch_group_size_per_vp_stage",
-    "model.pipeline_model_parallel_layout",
-    "optimizer.use_precision_aware_optimizer",
+_OVERLAPS = (*MODEL_OVERLAPS, *DDP_OVERLAPS, "bucket_size")
+BRIDGE = Paths(
+    model="model",
+    ddp="ddp",
+    data="dataset",
+    places=places_in("bridge"),
+    options=(
+        "comm_overlap.overlap_moe_expert_parallel_comm",
+        "ddp.num_distributed_optimizer_instances",
+        *(f"model.{field}" for field in MODEL_OPTIONS),
+        "model.microbatch_group_size_per_vp_stage",
+    ),
+    second_places={
+        **{Place(f"comm_overlap.{knob}"): knob for knob in _OVERLAPS},
+        Place("ddp.use_distributed_optimizer"): "distributed_optimizer",
+        Place("model.moe_flex_dispatcher_backend", lambda backend: backend == "deepep"): "deepep",
+    },
 )
 
 _FP32 = Symbol("torch.float32")

@@ -1,17 +1,14 @@
 """Void a job whose settings did not take effect, or that does not train."""
 
-import gc
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from megatron.bridge.training.callbacks import Callback
 
+from ....knobs import values_at
 from ...megatron.worker.proof import TrainingProof
-from ...megatron.worker.readback import adapter_settings, core_settings, mismatches
-from ...worker.messages import VoidError, is_first_rank, say
-from .build_recipe import stated_changes
-from .container import at
+from ...megatron.worker.readback import check_settings, core_settings
+from ...worker.paths import at
 from .job import BridgeJob
 
 
@@ -23,33 +20,19 @@ class CheckSettings(Callback):
 
     def on_train_start(self, context: Any) -> None:
         job, cfg = self._job, context.state.cfg
-        effect = {
-            "nodes": torch.distributed.get_world_size() // job.gpus_per_node,
-            **core_settings(context.model, context.optimizer, has_te=not job.cpu),
-            "gc_interval": None if gc.isenabled() else cfg.train.manual_gc_interval or None,
-            **dict(_stated_in_effect(cfg, job)),
+
+        def live(path: str) -> Any:
+            return at(cfg, path) if path.startswith(("model.", "ddp.", "optimizer.")) else None
+
+        # The training loop's own knobs are in no object of Megatron's.
+        loops = {
+            k: place for k, place in job.paths.places.items() if place.path.startswith("train.")
         }
-        if job.workload["task"] == "lora":
-            modules = (named for chunk in context.model for named in chunk.named_modules())
-            effect |= adapter_settings(modules, job)
-        wanted = {change.path: change.value for change in stated_changes(job)} | dict(job.settings)
-        wrong = mismatches(wanted, effect)
-        if is_first_rank():
-            say("settings", effect)
-            if wrong:
-                say("void", f"the settings did not take effect: {'; '.join(wrong)}.")
-        if wrong:
-            torch.distributed.barrier()  # a rank that left first could get rank 0 killed unheard
-            raise VoidError
-
-
-def _stated_in_effect(cfg: Any, job: BridgeJob) -> Iterator[tuple[str, Any]]:
-    """The plain values that were set by path on a config that Bridge may overwrite."""
-    for change in stated_changes(job):
-        live = at(cfg, change.path)
-        is_plain = all(type(value) in (bool, int, float, str) for value in (live, change.value))
-        if is_plain and change.path.startswith(("model.", "ddp.", "optimizer.")):
-            yield change.path, live
+        effect = values_at(loops, lambda path: at(cfg, path))
+        effect["nodes"] = torch.distributed.get_world_size() // job.gpus_per_node
+        effect |= core_settings(context.model, context.optimizer, has_te=not job.cpu)
+        modules = (named for chunk in context.model for named in chunk.named_modules())
+        check_settings(job, effect, live, modules)
 
 
 class ProveTraining(Callback):

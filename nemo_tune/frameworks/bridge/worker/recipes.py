@@ -8,7 +8,7 @@ from typing import Any
 
 from megatron.bridge.training.config import ConfigContainer
 
-from ...worker.functions import function_in, users_module
+from ...worker.functions import function_in, require_task, users_module
 from ...worker.hub import hub_errors
 from ...worker.messages import SetupError
 from . import standalone
@@ -106,9 +106,4 @@ def _check(cfg: Any, workload: Mapping[str, Any]) -> None:
             f"{workload['recipe']} has no language model with sizes. Choose another recipe, "
             "or give a Hugging Face config.json as workload.model, and no recipe."
         )
-    if (workload["task"] == "lora") != (cfg.peft is not None):
-        has = "no adapter" if workload["task"] == "lora" else "an adapter"
-        raise SetupError(
-            f"{workload['recipe']} has {has}, and the task is {workload['task']}. "
-            "Set workload.task to what the recipe does."
-        )
+    require_task(workload, has_adapter=cfg.peft is not None)

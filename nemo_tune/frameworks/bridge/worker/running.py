@@ -14,13 +14,13 @@ from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
 from megatron.bridge.training.utils import checkpoint_utils
 
 from ...megatron.worker.environment import require_gpus
+from ...megatron.worker.workload import require_files
 from ...worker.diff import diff
 from ...worker.folders import one_job_at_a_time
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
 from . import benchmark, training
-from .build_recipe import stated_changes, tuning_changes
 from .container import EDITOR, lines_of
 from .describe import describe
 from .job import BridgeJob
@@ -28,7 +28,7 @@ from .knobs import knob_changes
 from .readback import CheckSettings, ProveTraining
 from .recipes import base_recipe
 from .standalone import adapt_random_weights
-from .workload import checkpoint_of, has_random_weights
+from .workload import checkpoint_of, has_random_weights, tuning_changes
 
 # The sizes that a checkpoint must share with the model, as its config.json names them.
 _CHECKED_SIZES = {
@@ -50,7 +50,7 @@ def checked_description(job: BridgeJob) -> Mapping[str, Any]:
     """Raises SetupError for an override that the recipe has no place for."""
     cfg, job = described(job)
     # The study's data may replace the recipe's dataset with one that has other fields.
-    stated = [change for change in stated_changes(job) if not change.path.startswith("dataset.")]
+    stated = [change for change in job.stated_changes() if not change.path.startswith("dataset.")]
     EDITOR.apply(cfg, [*knob_changes(job), *stated])
     return job.description
 
@@ -65,7 +65,9 @@ def job_recipe(job: BridgeJob) -> tuple[Any, BridgeJob, str]:
 
 
 def run(cfg: Any, job: BridgeJob, started: float) -> None:
-    _check_inputs(job)
+    require_files(job)
+    if checkpoint := checkpoint_of(job):
+        _check_checkpoint(checkpoint, job)
     if not job.cpu:
         require_gpus(job.gpus_per_node)
     if not cfg.checkpoint.pretrained_checkpoint:
@@ -107,17 +109,6 @@ def _start_without_weights(cfg: Any, job: BridgeJob) -> None:
         raise SetupError(
             "fine-tuning on the recipe's own data needs weights. Give workload.checkpoint."
         )
-
-
-def _check_inputs(job: BridgeJob) -> None:
-    """Name the faults that Bridge would meet late, or pass over in silence."""
-    tokenizer, checkpoint = job.workload["tokenizer"], checkpoint_of(job)
-    files = [f"{stem}.{end}" for stem in job.workload["data"]["files"] for end in ("bin", "idx")]
-    for path in [*files, *([tokenizer] if tokenizer.startswith("/") else [])]:
-        if not Path(path).exists():
-            raise SetupError(f"the job cannot see {path}. Check its path and the mounts.")
-    if checkpoint:
-        _check_checkpoint(checkpoint, job)
 
 
 def _check_checkpoint(folder: str, job: BridgeJob) -> None:

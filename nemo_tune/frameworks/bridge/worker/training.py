@@ -1,6 +1,5 @@
 """Make a recipe one job of a long run: it continues from the last checkpoint, and leaves one."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,9 @@ from megatron.bridge.training.callbacks import Callback
 from megatron.core.num_microbatches_calculator import update_num_microbatches
 
 from ...worker.messages import SetupError
+from ...worker.share import Share
 from .checkpoints import holds_adapters, latest_step
 from .job import BridgeJob
-
-_MOST_TIME_TO_SAVE_S = 600
 
 
 def adapt(cfg: Any, job: BridgeJob) -> None:
@@ -55,42 +53,34 @@ def _start(checkpoint: Any, job: BridgeJob) -> None:
 
 def callbacks(job: BridgeJob, started: float) -> list[Callback]:
     train = job.train
-    limit_s = train.max_time_s
-    deadline = limit_s and started + limit_s - min(limit_s / 10, _MOST_TIME_TO_SAVE_S)
-    wanted = [EndJob(train.steps_per_job, deadline, train.save_at_end)]
+    wanted = [EndJob(Share(train, started), train.save_at_end)]
     if (train.start_step or train.weights_only) and latest_step(job) is None:
         wanted.append(StartAtStep(train.start_step))
     return wanted
 
 
 class EndJob(Callback):
-    """Stop after the job's share of steps, or while there is still time to save."""
-
-    def __init__(self, steps: int | None, deadline: float | None, save_at_end: bool) -> None:
-        self._steps_left = steps
-        self._deadline = deadline
+    def __init__(self, share: Share, save_at_end: bool) -> None:
+        self._share = share
         self._save_at_end = save_at_end
-        self._step_started = 0.0
 
     def on_train_step_start(self, context: Any) -> None:
-        self._step_started = time.monotonic()
+        self._share.start_step()
 
     def on_train_step_end(self, context: Any) -> None:
         cfg, done = context.state.cfg, context.state.train_state.step + 1
-        is_over = False
-        if self._steps_left is not None:
-            self._steps_left -= 1
-            is_over = self._steps_left <= 0
-        if self._deadline:
-            next_step_ends = 2 * time.monotonic() - self._step_started
-            is_late = torch.tensor([int(next_step_ends > self._deadline)], device="cuda")
-            torch.distributed.all_reduce(is_late)
-            is_over |= bool(is_late.item())
+        is_over = self._share.end_step(_on_any_rank)
         if is_over and done < cfg.train.train_iters:
             cfg.train.exit_interval = done  # Bridge then saves and leaves
         is_due = cfg.checkpoint.save_interval and done % cfg.checkpoint.save_interval == 0
         if (is_over or done == cfg.train.train_iters) and not (self._save_at_end or is_due):
             cfg.checkpoint.save = None
+
+
+def _on_any_rank(is_true: bool) -> bool:
+    count = torch.tensor([int(is_true)], device="cuda")
+    torch.distributed.all_reduce(count)
+    return bool(count.item())
 
 
 class StartAtStep(Callback):

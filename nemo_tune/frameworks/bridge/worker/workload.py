@@ -4,15 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...megatron.worker.knobs import balances_router
-from ...megatron.worker.shape import shape_changes
+from ...megatron.worker.shape import padded, shape_changes
+from ...megatron.worker.workload import blend_of, sequence_changes
 from ...worker.edits import Change, New
 from ...worker.job import Action
 from .job import BridgeJob
-from .knobs import leaving
+from .knobs import knob_changes, leaving
 
 _CONFIGS = "megatron.bridge.training.config"
 _PACKING = "megatron.bridge.data.packing.PackedSequenceSpecs"
 _VOCAB_MULTIPLE = 128  # for each rank, as Megatron pads it
+
+
+def tuning_changes(job: BridgeJob) -> list[Change]:
+    """In order: the workload, the table's knobs, the overrides, the dotted knobs, the variables."""
+    variables = [
+        Change(f"env_vars.{knob.removeprefix('env.')}", value)
+        for knob, value in job.settings.items()
+        if knob.startswith("env.") and value is not None
+    ]
+    return [*workload_changes(job), *knob_changes(job), *job.stated_changes(), *variables]
 
 
 def workload_changes(job: BridgeJob) -> Iterator[Change]:
@@ -28,13 +39,7 @@ def workload_changes(job: BridgeJob) -> Iterator[Change]:
         yield Change("checkpoint.pretrained_checkpoint", checkpoint)
     elif job.parts["has_weights"] and job.action == Action.BENCHMARK:
         yield Change("checkpoint.pretrained_checkpoint", None)
-    yield Change("model.seq_length", job.seq_length)
-    yield Change("dataset.seq_length", job.seq_length)
-    fine_tunes = keeps_own_data(job) and job.description["data"]["is_fine_tuning"]
-    if job.knob("cp") > 1 and (fine_tunes or job.workload["data"]["source"]):
-        why = "under cp, each rank sees another number of answer tokens"
-        yield Change("model.calculate_per_token_loss", True, why=why)
-        yield Change("ddp.average_in_collective", False)
+    yield from sequence_changes(job, keeps_own_data(job))
     if balances_router(job) != job.parts["balances_router"]:
         why = "forced routing is for timing only: it keeps the router from learning"
         yield Change("model.moe_router_force_load_balancing", balances_router(job), why=why)
@@ -109,8 +114,7 @@ def _shape(job: BridgeJob) -> Iterator[Change]:
 def _vocabulary(job: BridgeJob) -> Iterator[Change]:
     vocab, tp = job.size("vocab"), job.knob("tp")
     if vocab % tp or not job.parts["sets_vocab"]:
-        multiple = _VOCAB_MULTIPLE * tp
-        vocab = -(-vocab // multiple) * multiple
+        vocab = padded(vocab, _VOCAB_MULTIPLE * tp)
     yield Change("model.vocab_size", vocab)
     why = "a recipe's stand-in tokenizer would shrink the model's vocabulary to its own"
     if keeps_own_data(job):
@@ -130,8 +134,7 @@ def _data(job: BridgeJob) -> Iterator[Change]:
     else:
         yield from leaving(job, "data")
     if data["files"]:
-        blend = [str(word) for file, weight in data["files"].items() for word in (weight, file)]
-        yield Change("dataset.data_path", blend if len(blend) > 2 else blend[1:])
+        yield Change("dataset.data_path", blend_of(job))
         yield Change("dataset.split", data["split"])
         yield Change("dataset.path_to_cache", job.prepared.get("index") or data["index_folder"])
 

@@ -1,6 +1,6 @@
 """Layouts that run, and that an expert would not try, since another is plainly better.
 
-These only thin out what `auto` lists under `switches: nvidia`. A value that a study names stays.
+These only thin out what `auto` lists under NVIDIA's switches. A value that a study names stays.
 """
 
 from nemo_tune.estimate.model import layer_of

@@ -8,6 +8,7 @@ from nemo_tune.frameworks.megatron.defaults import (
     loses_mxfp8_params,
     recomputes_norms,
 )
+from nemo_tune.knobs import ROWS
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.rule import Rules
 from nemo_tune.space.scenario import Shape
@@ -24,14 +25,15 @@ def release(c: Candidate) -> str | None:
     for lacking in sorted(lacks):
         knob, _, value = lacking.partition("=")
         given = c.resolved.get(knob)
-        if given and value in ("", given) and (knob, given) != ("etp", c.tp):
+        is_implied = knob in ROWS and given == ROWS[knob].default
+        if given and value in ("", given) and not is_implied and (knob, given) != ("etp", c.tp):
             return f"{name} has no {knob} {value}".strip()
     return None
 
 
 @RULES.add(ours=True)
 def needs_gpu(c: Candidate) -> str | None:
-    if not (c.scenario.gpu and c.scenario.gpu.is_cpu):
+    if not c.scenario.is_cpu:
         return None
     if (precision := c.resolved.get("precision", "bf16")) != "bf16":
         return f"{precision} does nothing on a CPU"
@@ -97,7 +99,7 @@ def _widths(shape: Shape, tp: int, etp: int) -> Iterator[tuple[str, int, int]]:
 
 @RULES.add(ours=True)
 def fp8_recompute(c: Candidate) -> str | None:
-    if c.resolved.get("fp8_recipe") == "delayed" and recomputes_norms(c.resolved, c.scenario):
+    if c.resolved.get("fp8_recipe") == "delayed" and recomputes_norms(c.resolved):
         return "FP8's delayed scaling rules out recomputing layernorm or moe_act"
     return None
 

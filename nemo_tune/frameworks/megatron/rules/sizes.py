@@ -140,7 +140,7 @@ def layout(c: Candidate) -> str | None:
         return None
     if c.stages != Stages():
         return "a pipeline layout cannot be combined with uneven stages"
-    if "pipeline_layout" in c.resolved and (shape := c.scenario.shape):
+    if shape := c.scenario.shape:
         return layout_misfit(given, c.pp, c.vp, shape.layers, shape.mtp_layers)
     return None
 
@@ -192,16 +192,14 @@ def expert_gpus(c: Candidate) -> str | None:
 
 @RULES.add(upto="sequence_parallel")
 def experts_need_sp(c: Candidate) -> str | None:
-    shape = c.scenario.shape
-    if c.tp > 1 and shape and shape.experts and c.resolved.get("sequence_parallel") is False:
+    if c.tp > 1 and c.scenario.experts and c.resolved.get("sequence_parallel") is False:
         return f"a model with experts needs sequence parallelism at tp {c.tp}"
     return None
 
 
 @RULES.add(upto="etp")
 def expert_bias(c: Candidate) -> str | None:
-    shape = c.scenario.shape
-    if c.etp > 1 and shape and shape.experts and c.options.add_bias_linear:
+    if c.etp > 1 and c.scenario.experts and c.options.add_bias_linear:
         return f"experts with a bias need etp 1, not {c.etp}"
     return None
 

@@ -3,6 +3,7 @@
 from nemo_tune.frameworks.megatron.defaults import (
     FSDP_NEEDS,
     SCOPED_GRAPHS,
+    ends_lack_buffers,
     graphs_refuse,
     hides_gradients,
 )
@@ -35,6 +36,8 @@ def tp_buffers(c: Candidate) -> str | None:
         return None
     if c.resolved.get("fp8_recipe") == "blockwise":
         return "the buffers of tp_comm_overlap refuse blockwise FP8"
+    if ends_lack_buffers(c.value, c.scenario):
+        return f"{c.scenario.release.name} has no buffers of tp_comm_overlap for bf16_end_layers"
     if c.scenario.runs_worker and c.scenario.shape and c.scenario.shape.kv_lora_rank:
         return "multi-latent attention switches tp_comm_overlap off"
     return None
@@ -120,8 +123,7 @@ def static_graphs(c: Candidate) -> str | None:
     if c.resolved.get("fsdp"):
         return "CUDA graphs cannot follow the weights that fsdp frees"
     is_dropless = not c.options.moe_pad_expert_input_to_capacity
-    has_experts = scenario.shape and scenario.shape.experts
-    if has_experts and is_dropless and scenario.release.core < SCOPED_GRAPHS:
+    if scenario.experts and is_dropless and scenario.release.core < SCOPED_GRAPHS:
         return "CUDA graphs need fixed shapes, and experts that drop no tokens have none"
     return None
 

@@ -1,36 +1,22 @@
-"""The knobs that are only fields of Megatron's model config. Nothing here needs Megatron."""
+"""The changes that the knobs make alike in NeMo and in Bridge. Nothing here needs Megatron."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from ....knobs import has_bf16_ends, names_in
 from ...worker.edits import Change
 from ...worker.job import Action
 from ...worker.recipe_job import RecipeJob
-from .shape import PER_LAYER, size_of
+from .shape import size_of
 
-# The fields that a rule or an estimate reads. Each is also a field of `Options`.
-MODEL_OPTIONS = (
-    "add_bias_linear",
-    "cp_comm_type",
-    "cpu_offloading",
-    "cpu_offloading_num_layers",
-    "distribute_saved_activations",
-    "gradient_accumulation_fusion",
-    "hierarchical_context_parallel_sizes",
-    "hybrid_override_pattern",
-    "moe_enable_deepep",
-    "moe_expert_capacity_factor",
-    "moe_pad_expert_input_to_capacity",
-    "moe_shared_expert_overlap",
-    "moe_token_dispatcher_type",
-    "overlap_moe_expert_parallel_comm",
-    "recompute_modules",
+_ALWAYS_WRITTEN = (
+    *("tp", "pp", "cp", "vp", "sequence_parallel"),
+    *("micro_batch_size", "global_batch_size"),
 )
-_USUAL_OPTIONS = {
-    "num_distributed_optimizer_instances": 1,
-    "gradient_accumulation_fusion": True,
-    "moe_token_dispatcher_type": "allgather",
-}
+# NeMo's overlap callback and Bridge's `comm_overlap` object have these too, and overwrite them.
+MODEL_OVERLAPS = ("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute")
+DDP_OVERLAPS = ("overlap_grad_reduce", "overlap_param_gather")
+BUCKET_SIZE = 2**27  # parameters, as those two choose it
 # NVIDIA tuned TP's overlap for these hidden sizes, and its scripts keep it for every layout.
 # Each has the end of its config's name for Hopper, then for Blackwell.
 _TUNED_FOR = {
@@ -51,57 +37,87 @@ FP8_RECIPES: dict[str, dict[str, Any]] = {
     "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
 }
 DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients wait, as in NVIDIA's recipes for 70B models
-_LAYER_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
 
 
-def names_in(text: str) -> list[str]:
-    """The names in a knob that joins them by commas."""
-    return [name.strip() for name in text.split(",") if name.strip()]
+def place_changes(job: RecipeJob, knob: str) -> Iterator[Change]:
+    """Set a knob in the place that its row names."""
+    for path, value in job.paths.places[knob].fields(job.knob(knob)).items():
+        yield Change(job.located(path), value)
 
 
-def _recomputed(text: str) -> dict[str, Any]:
-    """Megatron cannot both recompute and overlap the shared experts."""
-    overlap = {"moe_shared_expert_overlap": False} if "shared_experts" in names_in(text) else {}
-    return {"recompute_modules": names_in(text), **overlap}
+def row_changes(job: RecipeJob, apart: Collection[str]) -> Iterator[Change]:
+    """All the knobs that have a place, but those that the framework's worker writes `apart`."""
+    for knob in job.paths.places:
+        is_due = knob in _ALWAYS_WRITTEN or job.changes(knob)
+        if is_due and knob not in (*apart, "recompute_layers"):
+            yield from place_changes(job, knob)
+    for field, value in _dependent_fields(job).items():
+        yield Change(f"{job.paths.model}.{field}", value)
 
 
-def _offloading(layers: int) -> dict[str, Any]:
-    moved = {"cpu_offloading_num_layers": layers, "cpu_offloading_weights": False}
-    return {"cpu_offloading": bool(layers), **(moved if layers else {})}
-
-
-def _dispatcher(name: str) -> dict[str, Any]:
-    """Only alltoall can overlap the shared experts."""
-    overlap = {} if name == "alltoall" else {"moe_shared_expert_overlap": False}
-    return {"moe_token_dispatcher_type": name, **overlap}
-
-
-# Knob: the fields for one of its values. Where the settings lack a knob, the recipe keeps its own.
-_FIELDS: dict[str, Callable[[Any], dict[str, Any]]] = {
-    "recompute_modules": _recomputed,
-    "offload_layers": _offloading,
-    "cp_comm_type": lambda name: {"cp_comm_type": name},
-    "moe_dispatcher": _dispatcher,
-    "deepep": lambda on: {"moe_enable_deepep": on},
-}
-
-
-def model_changes(job: RecipeJob) -> Iterator[Change]:
+def _dependent_fields(job: RecipeJob) -> dict[str, Any]:
+    """The fields of the model's config that follow from other knobs."""
     fields: dict[str, Any] = {}
     if job.changes("recompute", "recompute_layers"):
-        kind, count = job.knob("recompute"), job.knob("recompute_layers")
-        fields = {
-            "recompute_granularity": None if kind == "none" else kind,
-            "recompute_method": ("block" if count else "uniform") if kind == "full" else None,
-            "recompute_num_layers": (count or 1) if kind == "full" else None,
-        }
-    for knob in filter(job.settings.__contains__, _FIELDS):
-        fields |= _FIELDS[knob](job.settings[knob])
-    for field, value in fields.items():
-        path = f"{job.model_path}.{field}"
-        # An older release may lack the field of an option that stays off.
-        if value or field not in MODEL_OPTIONS or job.description["options"].get(path):
-            yield Change(path, value)
+        fields = {"recompute_method": None, "recompute_num_layers": None}
+        if job.knob("recompute") == "full":
+            count = job.knob("recompute_layers")
+            fields["recompute_method"] = "block" if count else "uniform"
+            fields["recompute_num_layers"] = count or 1
+    if job.changes("offload_layers") and job.knob("offload_layers"):
+        fields["cpu_offloading_weights"] = False
+    # Only alltoall can overlap the shared experts, and only if they are not recomputed.
+    leaves_alltoall = job.changes("moe_dispatcher") and job.knob("moe_dispatcher") != "alltoall"
+    overlaps = f"{job.paths.model}.moe_shared_expert_overlap" in job.description["options"]
+    if overlaps and (leaves_alltoall or "shared_experts" in recomputed_modules(job)):
+        fields["moe_shared_expert_overlap"] = False
+    return fields
+
+
+def recomputed_modules(job: RecipeJob) -> list[str]:
+    is_selective = job.knob("recompute") == "selective"
+    return names_in(job.knob("recompute_modules") or "") if is_selective else []
+
+
+def end_layer_fields(job: RecipeJob, is_new: bool = False) -> dict[str, Any]:
+    """For the precision's config. `is_new` if that takes the place of the recipe's own."""
+    has, had = has_bf16_ends(job.knob), has_bf16_ends(job.defaults.get) and not is_new
+    if has and not had:  # one at each end, as in the presets for current scaling
+        counts = {"num_layers_at_start_in_bf16": 1, "num_layers_at_end_in_bf16": 1}
+        return {"first_last_layers_bf16": True, **counts}
+    if not has and (had or job.changes("bf16_end_layers")):
+        return {"first_last_layers_bf16": False}
+    return {}
+
+
+def overlap_flags(job: RecipeJob) -> dict[str, Any]:
+    """The arguments of NeMo's overlap callback, or of Bridge's `comm_overlap` object."""
+    flags = {knob: job.knob(knob) for knob in (*MODEL_OVERLAPS, *DDP_OVERLAPS)}
+    if job.changes("bucket_size"):
+        flags["bucket_size"] = job.knob("bucket_size")
+    # At pp 2 both neighbours are one rank, and batched sends to its chunks get mixed up.
+    if job.knob("overlap_p2p_comm") or (job.knob("vp") > 1 and job.knob("pp") == 2):
+        flags["batch_p2p_comm"] = False
+    if job.knob("defer_embedding_wgrad_compute") and job.changes("defer_embedding_wgrad_compute"):
+        flags["wgrad_deferral_limit"] = DEFERRED_MICRO_BATCHES
+    if job.knob("tp_comm_overlap"):
+        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
+    return flags
+
+
+def gather_flags(job: RecipeJob) -> dict[str, Any]:
+    """One more argument, which Megatron refuses without interleaved, overlapped gathers."""
+    is_possible = job.knob("overlap_param_gather") and job.knob("vp") > 1
+    return {} if is_possible else {"overlap_param_gather_with_optimizer_step": False}
+
+
+def tuned_overlap(job: RecipeJob) -> str | None:
+    """The name of NVIDIA's config for this job's TP overlap, in NeMo and in Megatron-Bridge."""
+    names, precision = _TUNED_FOR.get(size_of(job, "hidden")), job.knob("precision")
+    is_timed_by_nvidia = job.workload["task"] == "pretrain" and precision in ("bf16", "fp8")
+    if job.knob("tp_comm_overlap") and names and is_timed_by_nvidia:
+        return f"userbuffers_{precision}_{names[job.blackwell]}"
+    return None
 
 
 def balances_router(job: RecipeJob) -> bool:
@@ -109,35 +125,4 @@ def balances_router(job: RecipeJob) -> bool:
     of a timing run. Routing at random times the job as it will run later, but learns nothing."""
     is_new = not job.workload["checkpoint"]
     has_experts = size_of(job, "experts")
-    return bool(job.expert_defaults and job.action == Action.BENCHMARK and is_new and has_experts)
-
-
-def tuned_overlap(job: RecipeJob) -> str | None:
-    """The name of NVIDIA's config for this job's TP overlap, in NeMo and in Megatron-Bridge."""
-    names, precision = _TUNED_FOR.get(size_of(job, "hidden")), job.knob("precision")
-    is_timed_by_nvidia = job.workload["task"] == "pretrain" and precision in ("bf16", "fp8")
-    if job.expert_defaults and job.knob("tp_comm_overlap") and names and is_timed_by_nvidia:
-        return f"userbuffers_{precision}_{names[job.blackwell]}"
-    return None
-
-
-def recompute_in(get: Callable[[str], Any]) -> dict[str, Any]:
-    """The recompute knobs of a config. `get` gives one of its fields, or None."""
-    in_blocks = get("recompute_granularity") == "full" and get("recompute_method") == "block"
-    return {
-        "recompute": get("recompute_granularity") or "none",
-        "recompute_layers": get("recompute_num_layers") if in_blocks else None,
-    }
-
-
-def is_remarkable(path: str, value: Any) -> bool:
-    """Whether a description's `options` should hold this one."""
-    name = path.rpartition(".")[2]
-    return bool(value) and value != _USUAL_OPTIONS.get(name) and name not in PER_LAYER
-
-
-def layout_text(layout: str | Sequence[Sequence[str]] | None) -> str | None:
-    """Megatron's string for a pipeline layout, which may be given as a list of chunks."""
-    if layout is None or isinstance(layout, str):
-        return layout
-    return "|".join("".join(_LAYER_LETTERS[layer] for layer in chunk) for chunk in layout)
+    return bool(job.action == Action.BENCHMARK and is_new and has_experts)

@@ -1,6 +1,8 @@
-"""The knobs' values as Megatron Core's live objects have them."""
+"""Read the knobs back from Megatron Core's live objects, and void a job that differs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -8,11 +10,35 @@ from megatron.core import num_microbatches_calculator as batches
 from megatron.core import parallel_state
 from megatron.core.optimizer.distrib_optimizer import DistributedOptimizer
 
+from ....knobs import Get, names_in, places_in, values_at
+from ...worker.messages import VoidError, is_first_rank, say
+from ...worker.paths import at
 from ...worker.recipe_job import RecipeJob
-from .knobs import layout_text, names_in, recompute_in
+from .describe import fp8_recipe_named, has_graphs, recomputed_layers
 from .proof import is_fsdp
 
-_FP8_RECIPES = {"tensorwise": "current"}  # the others have the knob's own names
+
+def check_settings(
+    job: RecipeJob, effect: dict[str, Any], live: Get, modules: Iterable[tuple[str, Any]]
+) -> None:
+    """Say the settings in effect, and raise VoidError on all ranks if the job wanted others.
+
+    `live` gives what a path holds now, in the configs that the framework may overwrite.
+    """
+    stated = {change.path: change.value for change in job.stated_changes()}
+    for path, value in stated.items():
+        if all(type(each) in (bool, int, float, str) for each in (live(path), value)):
+            effect[path] = live(path)
+    if job.workload["task"] == "lora":
+        effect |= adapter_settings(modules, job)
+    wrong = mismatches(stated | dict(job.settings), effect)
+    if is_first_rank():
+        say("settings", effect)
+        if wrong:
+            say("void", f"the settings did not take effect: {'; '.join(wrong)}.")
+    if wrong:
+        torch.distributed.barrier()  # a rank that left first could get rank 0 killed unheard
+        raise VoidError
 
 
 def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict[str, Any]:
@@ -20,16 +46,12 @@ def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict
 
     Without Transformer Engine, FP8, TP overlap and CUDA graphs are accepted and do nothing.
     """
-    config, ddp = wrappers[0].config, getattr(wrappers[0], "ddp_config", None)
+    config, ddp = wrappers[0].config, at(wrappers[0], "ddp_config")
     optimizers = getattr(optimizer, "chained_optimizers", [optimizer])
-
-    def get(field: str) -> Any:  # each release of Megatron Core adds fields
-        return getattr(config, field, None)
-
-    has_graphs = get("cuda_graph_impl") not in (None, "none") or get("enable_cuda_graph")
-    layout = get("pipeline_model_parallel_layout")
+    configs = SimpleNamespace(model=config, ddp=ddp, optimizer=at(optimizers[0], "config"))
+    get = partial(at, config)  # each release of Megatron Core adds fields
     has_deepep = get("moe_enable_deepep") or get("moe_flex_dispatcher_backend") == "deepep"
-    settings = {
+    settings = values_at(places_in("live"), partial(at, configs)) | {
         "tp": parallel_state.get_tensor_model_parallel_world_size(),
         "pp": parallel_state.get_pipeline_model_parallel_world_size(),
         "cp": parallel_state.get_context_parallel_world_size(),
@@ -39,35 +61,17 @@ def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict
         "etp": parallel_state.get_expert_tensor_parallel_world_size(),
         "micro_batch_size": batches.get_micro_batch_size(),
         "global_batch_size": batches.get_current_global_batch_size(),
-        "sequence_parallel": config.sequence_parallel,
-        "first_stage_layers": get("num_layers_in_first_pipeline_stage"),
-        "last_stage_layers": get("num_layers_in_last_pipeline_stage"),
-        "embedding_as_layer": bool(get("account_for_embedding_in_pipeline_split")),
-        "loss_as_layer": bool(get("account_for_loss_in_pipeline_split")),
-        "pipeline_layout": layout_text(getattr(layout, "input_data", layout)),
-        **recompute_in(get),
-        "recompute_modules": ",".join(get("recompute_modules") or ["core_attn"]),
-        "offload_layers": config.cpu_offloading_num_layers if config.cpu_offloading else 0,
-        "cp_comm_type": get("cp_comm_type") or "p2p",
-        "moe_dispatcher": config.moe_token_dispatcher_type,
+        "recompute_layers": recomputed_layers(get),
         "deepep": bool(has_deepep and config.moe_token_dispatcher_type == "flex"),
-        "precision_aware_optimizer": bool(
-            optimizer and getattr(optimizers[0].config, "use_precision_aware_optimizer", False)
-        ),
         "precision": "bf16" if config.bf16 else "fp16" if config.fp16 else "fp32",
         "distributed_optimizer": all(isinstance(o, DistributedOptimizer) for o in optimizers),
         "tp_comm_overlap": bool(config.tp_comm_overlap and has_te),
-        "overlap_grad_reduce": bool(ddp and ddp.overlap_grad_reduce),
-        "overlap_param_gather": bool(ddp and ddp.overlap_param_gather),
-        "overlap_p2p_comm": config.overlap_p2p_comm,
-        "defer_embedding_wgrad_compute": config.defer_embedding_wgrad_compute,
-        "cuda_graphs": bool(has_graphs and has_te),
+        "cuda_graphs": has_graphs(get) and has_te,
         "fsdp": is_fsdp(wrappers[0]),
     }
     if config.fp8 and has_te:
-        recipe = getattr(get("fp8_recipe"), "value", get("fp8_recipe")) or "delayed"
-        settings |= {"precision": "fp8", "fp8_params": get("fp8_param")}
-        settings["fp8_recipe"] = _FP8_RECIPES.get(recipe, recipe)
+        recipe = fp8_recipe_named(get("fp8_recipe"))
+        settings |= {"precision": "fp8", "fp8_recipe": recipe, "fp8_params": get("fp8_param")}
     if get("fp4") and has_te:
         settings["precision"] = "nvfp4"
     return settings

@@ -52,9 +52,13 @@ def shape_of(get: Callable[[str], Any]) -> dict[str, Any]:
 
 def size_of(job: RecipeJob, name: str) -> Any:
     """One of SHAPE_FIELDS, as the job has it."""
-    stated = job.stated(f"{job.model_path}.{SHAPE_FIELDS[name]}")
+    stated = job.stated(f"{job.paths.model}.{SHAPE_FIELDS[name]}")
     sizes = (stated, job.workload["model"].get(name))
     return next((size for size in sizes if size is not None), job.description["shape"][name])
+
+
+def padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 def shape_changes(job: RecipeJob) -> Iterator[Change]:
@@ -62,7 +66,7 @@ def shape_changes(job: RecipeJob) -> Iterator[Change]:
 
     The recipe's parts must have `per_layer`: those of PER_LAYER that are lists or text.
     """
-    model, path, own = job.workload["model"], job.model_path, job.description["shape"]
+    model, path, own = job.workload["model"], job.paths.model, job.description["shape"]
     is_mla = own.get("kv_lora_rank")
     if model.get("kv_lora_rank") and not is_mla:
         raise SetupError(

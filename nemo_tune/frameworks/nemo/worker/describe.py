@@ -2,15 +2,22 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import fiddle
 
-from ...megatron.worker.knobs import FP8_RECIPES, is_remarkable, recompute_in
-from ...megatron.worker.shape import PER_LAYER, shape_of
-from .knobs import GC_CALLBACK
-from .overlap import OVERLAP_CALLBACK
-from .paths import DIRECT_PATHS, MODEL, OPTION_PATHS
+from ...megatron.worker.describe import (
+    knob_values,
+    overlap_values,
+    patterns_in,
+    precision_values,
+    remarkable,
+    without_unset,
+)
+from ...megatron.worker.shape import shape_of
+from .callbacks import CLASSES, described_values
+from .paths import MODEL, NEMO, PLUGIN, STRATEGY
 from .release import installed_release
 from .workload import MOCK_DATA
 
@@ -60,11 +67,11 @@ def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _options(recipe: Any) -> dict[str, Any]:
-    options = {path: _at(recipe, path) for path in OPTION_PATHS}
+    options = {path: _at(recipe, path) for path in NEMO.options}
     if dropping := _callback(recipe, "MegatronTokenDropCallback")[1]:  # it sets these in the job
         for name in ("moe_expert_capacity_factor", "moe_pad_expert_input_to_capacity"):
             options[f"{MODEL}.{name}"] = _at(dropping, name)
-    return {path: value for path, value in options.items() if is_remarkable(path, value)}
+    return remarkable(options)
 
 
 def _at(owner: Any, path: str) -> Any:
@@ -139,12 +146,9 @@ def _callback(recipe: Any, name: str) -> tuple[str | None, Any]:
 
 def _parts(recipe: Any) -> dict[str, Any]:
     config = recipe.model.config
-    patterns = {name: _at(config, name) for name in PER_LAYER}
     return {
         "plugin": _plugin(recipe)[0],
-        "overlap_callback": _callback(recipe, OVERLAP_CALLBACK)[0],
-        "gc_callback": _callback(recipe, GC_CALLBACK)[0],
-        "deepep_callback": _callback(recipe, "DeepEPCallback")[0],
+        **{key: _callback(recipe, name)[0] for key, name in CLASSES.items()},
         "has_ddp_config": not isinstance(_at(recipe, "trainer.strategy.ddp"), str),
         "has_cuda_graph_impl": _at(config, "cuda_graph_impl") is not None,
         "uses_nemo_1_layers": bool(_at(config, "use_transformer_engine_full_layer_spec")),
@@ -152,68 +156,34 @@ def _parts(recipe: Any) -> dict[str, Any]:
         "model_has_tokenizer": _at(recipe, "model.tokenizer") is not None,
         "sets_vocab": _at(config, "vocab_size") is not None,
         "vocab_multiple": _at(config, "make_vocab_size_divisible_by") or 128,
-        "per_layer": {name: p for name, p in patterns.items() if isinstance(p, list | str)},
+        "per_layer": patterns_in(partial(_at, config)),
     }
 
 
 def _defaults(recipe: Any) -> dict[str, Any]:
     """The value of each knob in a job that runs the recipe as it is."""
-    values = {knob: _at(recipe, path) for knob, path in DIRECT_PATHS.items()}
-    if values["lora_rank"] is None:
-        del values["lora_rank"]
-    if targets := _at(recipe, "peft.target_modules"):
-        values["lora_targets"] = ",".join(targets)
-    if values["distributed_optimizer"] is None:
+    plugin = _plugin(recipe)[1]
+
+    def get(path: str) -> Any:
+        owner, _, name = path.rpartition(".")
+        return _at(plugin, name) if owner == PLUGIN else _at(recipe, path)
+
+    def callback(key: str) -> Any:
+        return _callback(recipe, CLASSES[key])[1]
+
+    values = knob_values(NEMO, get)
+    values |= described_values(callback, fuses_rope=bool(get(f"{MODEL}.apply_rope_fusion")))
+    layout = get(f"{STRATEGY}.pipeline_model_parallel_layout")
+    if isinstance(layout, list) and values["pp"] > 1:
+        values["vp"] = len(layout) // values["pp"]
+    if str(_at(plugin, "precision")).startswith("bf16"):  # FP16 and FP32 are no values of the knob
+        values |= precision_values(partial(_at, plugin), "delayed")
+    overlap = callback("overlap_callback")
+    if overlap is not None:
+        values |= overlap_values(partial(_at, overlap), values["distributed_optimizer"])
+    if callback("deepep_callback") is not None:  # it chooses these in the job, by the GPU
+        values.pop("moe_dispatcher", None)
+        values.pop("deepep", None)
+    if get("optim.config.use_distributed_optimizer") is None:  # the optimizer is not Megatron's
         del values["distributed_optimizer"]
-    for knob in ("embedding_as_layer", "loss_as_layer"):  # NeMo 2.1 has neither
-        values[knob] = bool(values[knob])
-    strategy, config = recipe.trainer.strategy, recipe.model.config
-    vp = _at(strategy, "virtual_pipeline_model_parallel_size")
-    layout = _at(strategy, "pipeline_model_parallel_layout")
-    if isinstance(layout, list):
-        vp = len(layout) // values["pp"]
-    values["vp"] = vp if vp and values["pp"] > 1 else 1
-    values["sequence_parallel"] = bool(values["sequence_parallel"] and values["tp"] > 1)
-    graphs = _at(config, "cuda_graph_impl") not in (None, "none")
-    return {
-        **values,
-        **recompute_in(lambda field: _at(config, field)),
-        **_precision(_plugin(recipe)[1]),
-        **_overlap(recipe, values),
-        "gc_interval": _at(_callback(recipe, GC_CALLBACK)[1], "gc_interval_train"),
-        "cuda_graphs": bool(graphs or _at(config, "enable_cuda_graph")),
-        "fsdp": bool(_at(strategy, "fsdp")),
-    }
-
-
-def _precision(plugin: Any) -> dict[str, Any]:
-    if not str(_at(plugin, "precision")).startswith("bf16"):
-        return {}  # FP16 and FP32 are no values of the knob
-    if not _at(plugin, "fp8"):
-        precision = "nvfp4" if _at(plugin, "fp4") else "bf16"
-        return {"precision": precision, "fp8_recipe": "delayed", "fp8_params": True}
-    names = {preset["fp8_recipe"]: name for name, preset in FP8_RECIPES.items()}
-    return {
-        "precision": "fp8",
-        "fp8_recipe": names[_at(plugin, "fp8_recipe") or "delayed"],
-        "fp8_params": bool(_at(plugin, "fp8_param_gather") or _at(plugin, "fp8_params")),
-    }
-
-
-def _overlap(recipe: Any, values: Mapping[str, Any]) -> dict[str, bool]:
-    callback = _callback(recipe, OVERLAP_CALLBACK)[1]
-    sharded = bool(values.get("distributed_optimizer"))
-
-    def flag(name: str, owner: str, callbacks_choice: bool, callback_decides: bool = True) -> bool:
-        if callback is None or not callback_decides:
-            return bool(_at(recipe, f"{owner}.{name}"))
-        return callbacks_choice if _at(callback, name) is None else bool(_at(callback, name))
-
-    ddp, config = "trainer.strategy.ddp", "model.config"
-    return {
-        "tp_comm_overlap": flag("tp_comm_overlap", config, False),
-        "overlap_p2p_comm": flag("overlap_p2p_comm", config, True),
-        "defer_embedding_wgrad_compute": flag("defer_embedding_wgrad_compute", config, False),
-        "overlap_grad_reduce": flag("overlap_grad_reduce", ddp, True, sharded),
-        "overlap_param_gather": flag("overlap_param_gather", ddp, True, sharded),
-    }
+    return without_unset(values)

@@ -11,8 +11,8 @@ from dataclasses import replace
 from ...worker.edits import Change, New, Symbol
 from ...worker.job import Action
 from ...worker.source import Source, docstring
-from .build_recipe import tuning_changes
 from .job import NemoJob
+from .knobs import tuning_changes
 from .recipes import BORROWED, RECIPES, call_of
 from .workload import keeps_own_data
 
@@ -57,21 +57,16 @@ def _changes(job: NemoJob) -> list[Change]:
 def _docstring(job: NemoJob) -> str:
     workload, data = job.workload, job.workload["data"]
     name = workload["recipe"].rpartition(":")[2]
-    shim = "-m nemo_tune.worker.cpu_shim " * job.cpu
-    nodes = f"--nnodes {job.nodes} --rdzv-backend c10d --rdzv-endpoint HOST " * (job.nodes > 1)
-    lines = [
-        f"{name} ({workload['task']}) at its tuned settings. To train:",
-        "",
-        f"    torchrun {nodes}--nproc-per-node {job.gpus_per_node} {shim}THIS_FILE",
-    ]
+    notes = []
     if not (data["files"] or data["source"] or keeps_own_data(job)):
-        lines += ["", "The study ran on mock data, and so does this. Give recipe.data your own."]
+        notes.append("The study ran on mock data, and so does this. Give recipe.data your own.")
     elif keeps_own_data(job) and workload["task"] != "pretrain":
-        lines += ["", "It starts from the recipe's own weights. Import them with llm.import_ckpt."]
+        notes.append("It starts from the recipe's own weights. Import them with llm.import_ckpt.")
     variables = [f"{k[4:]}={v}" for k, v in job.settings.items() if k.startswith("env.")]
     if variables:
-        lines += ["", f"The settings include these variables: {shlex.join(variables)}"]
-    return docstring(lines)
+        notes.append(f"The settings include these variables: {shlex.join(variables)}")
+    title = f"{name} ({workload['task']}) at its tuned settings"
+    return docstring(job, title, f"-m {__package__}.cpu_shim", notes)
 
 
 def _source() -> Source:

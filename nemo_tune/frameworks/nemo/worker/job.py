@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 from ...worker.messages import VoidError
 from ...worker.recipe_job import RecipeJob
-from .paths import MODEL, SEQ_LENGTH_PATHS
+from .paths import NEMO, PLUGIN
 
 
 @dataclass(frozen=True)
 class NemoJob(RecipeJob):
-    model_path = MODEL
-    seq_length_paths = SEQ_LENGTH_PATHS
+    paths = NEMO
 
     @property
     def nemo_seed(self) -> int:
         """Megatron refuses a seed of 0. It stands for NeMo's own default."""
         return self.seed or 1234
+
+    def located(self, path: str) -> str:
+        return path.replace(PLUGIN, self.parts["plugin"] or PLUGIN)
 
     def has(self, feature: str) -> bool:
         """Whether the recipe's NeMo has this one of those that release.py asks for."""

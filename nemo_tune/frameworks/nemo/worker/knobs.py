@@ -1,114 +1,90 @@
-"""Each knob's changes to a recipe. Nothing here needs NeMo, so an export can print them."""
+"""A job's changes to a recipe. Nothing here needs NeMo, so an export can print them."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from ...megatron.worker.knobs import FP8_RECIPES, model_changes, names_in
+from ...megatron.worker.knobs import FP8_RECIPES, end_layer_fields, row_changes
 from ...worker.edits import Change, New, Symbol
+from ...worker.messages import SetupError
+from .callbacks import callback_changes
 from .job import NemoJob
-from .overlap import overlap
-from .paths import (
-    CALLBACKS,
-    DDP,
-    DIRECT_PATHS,
-    KNOB_PATHS,
-    LAYOUT,
-    MODEL,
-    PRECISION_AWARE,
-    STRATEGY,
+from .overlap import NEED_CALLBACK, overlap
+from .paths import DDP, MODEL, STRATEGY
+from .workload import workload_changes
+
+_DDP_CONFIG = New(
+    "megatron.core.distributed.DistributedDataParallelConfig", {"check_for_nan_in_grad": True}
 )
-from .precision import precision
-
-GC_CALLBACK = f"{CALLBACKS}.garbage_collection.GarbageCollectionCallback"
-_EXPERIMENTAL_CALLBACK = (
-    f"{CALLBACKS}.megatron_enable_experimental_callback.MegatronEnableExperimentalCallback"
+# The knobs that take more than setting the place in their row.
+_APART = (
+    *("nodes", "cuda_graphs", *NEED_CALLBACK),
+    *("precision", "fp8_recipe", "fp8_params", "bf16_end_layers"),
 )
-_TRACK_FROZEN_INPUT = ".nemo.worker.frozen_input.TrackFrozenInput"
 
-_ALWAYS_WRITTEN = ("tp", "pp", "cp", "sequence_parallel", "micro_batch_size", "global_batch_size")
 
-_NOTHING = New("lightning.pytorch.Callback")
-_KEEPS_PLACES = "does nothing, and keeps the other callbacks' places"
+def tuning_changes(job: NemoJob) -> list[Change]:
+    """In order: the workload, the table's knobs, the overrides, then the dotted knobs."""
+    changes = [*workload_changes(job), *knob_changes(job), *job.stated_changes()]
+    if not job.parts["has_ddp_config"] and any(c.path.startswith(f"{DDP}.") for c in changes):
+        changes.insert(0, Change(DDP, _DDP_CONFIG, why="what NeMo's default stands for"))
+    return changes
 
 
 def knob_changes(job: NemoJob) -> Iterator[Change]:
+    # An unset etp follows tp in every release.
+    implied = ["etp"] if job.defaults["etp"] is None and job.knob("etp") == job.knob("tp") else []
     for knob, value in job.settings.items():
-        if value and (knob, value) != ("etp", job.knob("tp")):  # which every release implies
+        if value and job.changes(knob) and knob not in implied:
             job.require(knob)
             job.require(f"{knob}={value}")
-    for function in (
-        direct,
-        pipeline,
-        pipeline_layout,
-        model_changes,
-        frozen_input,
-        precision_aware_optimizer,
-        precision,
-        overlap,
-        gc_interval,
-        cuda_graphs,
-        fsdp,
-        lora_targets,
-        deepep,
-        nvidia_changes,
-    ):
+    yield from row_changes(job, [*_APART, *implied])
+    if job.knob("pp") > 1 and job.defaults["pp"] == 1 and job.knob("precision"):
+        yield Change(f"{STRATEGY}.pipeline_dtype", Symbol("torch.bfloat16"))  # NeMo 2.1 insists
+    # The recipe's plugin is edited: a new one would lose what else the recipe set on it.
+    for name, value in (precision_fields(job) | end_layer_fields(job)).items():
+        yield Change(f"{job.parts['plugin']}.{name}", value)
+    for function in (precision_aware_optimizer, overlap, cuda_graphs, fsdp, callback_changes):
         yield from function(job)
 
 
-def direct(job: NemoJob) -> Iterator[Change]:
-    for knob, path in DIRECT_PATHS.items():
-        follows_tp = knob == "etp" and job.description["defaults"]["etp"] is None
-        if follows_tp and job.knob("etp") == job.knob("tp"):
-            continue
-        if knob in _ALWAYS_WRITTEN or job.changes(knob):
-            yield Change(path, job.knob(knob))
-
-
-def pipeline(job: NemoJob) -> Iterator[Change]:
-    if job.knob("pp") > 1 == job.description["defaults"]["pp"] and job.knob("precision"):
-        yield Change(f"{STRATEGY}.pipeline_dtype", Symbol("torch.bfloat16"))  # NeMo 2.1 insists
-    yield Change(KNOB_PATHS["vp"], job.knob("vp") if job.knob("vp") > 1 else None)
-    if job.knob("vp") > 1 and job.knob("pp") == 2:
-        why = "both neighbours are one rank at pp 2, and batched sends then get mixed up"
-        yield Change(f"{MODEL}.batch_p2p_comm", False, why=why)
-
-
-def pipeline_layout(job: NemoJob) -> Iterator[Change]:
-    layout = job.settings.get("pipeline_layout")
-    if layout or ("pipeline_layout" in job.settings and LAYOUT in job.description["options"]):
-        yield Change(LAYOUT, layout)
+def precision_fields(job: NemoJob) -> dict[str, Any]:
+    is_fp8, was = job.knob("precision") == "fp8", job.defaults.get("precision")
+    if not (job.changes("precision") or (is_fp8 and job.changes("fp8_recipe", "fp8_params"))):
+        return {}
+    if was is None:
+        raise SetupError(
+            "the precision knob needs a recipe that trains in BF16. Remove the knob, or give "
+            "the recipe NeMo's bf16_mixed() plugin."
+        )
+    recipe, fields = job.knob("fp8_recipe"), dict[str, Any]()
+    if job.changes("precision", "fp8_recipe"):
+        if is_fp8:
+            fields |= FP8_RECIPES[recipe]
+        elif was == "fp8":
+            fields["fp8"] = None
+        if "nvfp4" in (was, job.knob("precision")):
+            fields["fp4"] = None if was == "nvfp4" else "e2m1"
+    if not job.has("fp8_recipe=current"):  # there is only delayed scaling, and no field to name it
+        fields.pop("fp8_recipe", None)
+    gathers = is_fp8 and job.knob("fp8_params")
+    fields["fp8_param_gather" if job.has("fp8_param_gather") else "fp8_params"] = gathers
+    if gathers and recipe == "mxfp8":
+        job.require("mxfp8_params")
+    if "mxfp8" in (recipe, job.defaults["fp8_recipe"]) and job.has("mxfp8_params"):
+        fields["reuse_grad_buf_for_mxfp8_param_ag"] = gathers and recipe == "mxfp8"
+    return fields
 
 
 def precision_aware_optimizer(job: NemoJob) -> Iterator[Change]:
-    was = PRECISION_AWARE in job.description["options"]
-    is_on = job.settings.get("precision_aware_optimizer", was)
-    if is_on != was:
-        yield Change(PRECISION_AWARE, is_on)
-    if was and not is_on:  # Megatron's plain optimizer refuses any other dtype
+    is_on = job.knob("precision_aware_optimizer")
+    if job.changes("precision_aware_optimizer") and not is_on:
         for state in ("main_params", "main_grads", "exp_avg", "exp_avg_sq"):
+            # Megatron's plain optimizer refuses any other dtype.
             yield Change(f"optim.config.{state}_dtype", Symbol("torch.float32"))
     if is_on and job.knob("precision") == "fp8" and job.has("optimizer_fp8_recipe"):
         why = "the optimizer decides who keeps FP8's main weights before the plugin tells it"
         recipe = FP8_RECIPES[job.knob("fp8_recipe")]["fp8_recipe"]
         yield Change("optim.config.fp8_recipe", recipe, why=why)
-
-
-def frozen_input(job: NemoJob) -> Iterator[Change]:
-    if job.knob("recompute") == "full" and job.workload["task"] == "lora":
-        why = "without it, full recompute gives the adapters no gradients"
-        yield Change("trainer.callbacks", New(_TRACK_FROZEN_INPUT), True, why)
-
-
-def gc_interval(job: NemoJob) -> Iterator[Change]:
-    if not job.changes("gc_interval"):
-        return
-    interval, callback = job.knob("gc_interval"), job.parts["gc_callback"]
-    if callback and interval:
-        yield Change(f"{callback}.gc_interval_train", interval)
-    elif callback:
-        yield Change(callback, _NOTHING, why=_KEEPS_PLACES)
-    else:
-        intervals = {"gc_interval_train": interval, "gc_interval_val": interval}
-        yield Change("trainer.callbacks", New(GC_CALLBACK, intervals), append=True)
 
 
 def cuda_graphs(job: NemoJob) -> Iterator[Change]:
@@ -119,7 +95,7 @@ def cuda_graphs(job: NemoJob) -> Iterator[Change]:
         # The older flag fails Megatron's check when NeMo runs that check a second time.
         yield Change(f"{MODEL}.cuda_graph_impl", "local" if on else "none")
     if not (on and job.parts["has_cuda_graph_impl"]):
-        yield Change(KNOB_PATHS["cuda_graphs"], on)
+        yield Change(f"{MODEL}.enable_cuda_graph", on)
     if on:
         yield Change(f"{STRATEGY}.use_te_rng_tracker", True)
 
@@ -128,7 +104,6 @@ def fsdp(job: NemoJob) -> Iterator[Change]:
     if not job.changes("fsdp"):
         return
     on = job.knob("fsdp")
-    yield Change(KNOB_PATHS["fsdp"], "megatron" if on else None)
     yield Change(f"{MODEL}.init_model_with_meta_device", on)
     if job.has("megatron_fsdp"):  # before it, Megatron had another FSDP
         yield Change(f"{STRATEGY}.save_ckpt_format", "fsdp_dtensor" if on else "torch_dist")
@@ -138,33 +113,3 @@ def fsdp(job: NemoJob) -> Iterator[Change]:
         yield Change(f"{DDP}.data_parallel_sharding_strategy", "optim_grads_params")
         yield Change(f"{DDP}.average_in_collective", False)
         yield Change(f"{MODEL}.gradient_accumulation_fusion", False)
-
-
-def lora_targets(job: NemoJob) -> Iterator[Change]:
-    if job.changes("lora_targets"):
-        yield Change(KNOB_PATHS["lora_targets"], names_in(job.knob("lora_targets")))
-
-
-def deepep(job: NemoJob) -> Iterator[Change]:
-    """The recipe's callback would choose the dispatcher by the GPU, whatever the settings say."""
-    is_chosen = job.nvidia_switches or {"deepep", "moe_dispatcher"} & job.settings.keys()
-    would_fail = job.cpu or job.knob("ep") * (job.knob("etp") or job.knob("tp")) == 1
-    if (callback := job.parts.get("deepep_callback")) and (is_chosen or would_fail):
-        yield Change(callback, _NOTHING, why=_KEEPS_PLACES)
-
-
-def nvidia_changes(job: NemoJob) -> Iterator[Change]:
-    """What NVIDIA's benchmark scripts set on every GPU, and no knob stands for."""
-    if not job.nvidia_switches or job.cpu:
-        return
-    pretrains = job.workload["task"] == "pretrain"
-    if pretrains and job.knob("precision"):
-        why = "gradients are summed in BF16, as in the recipes' performance mode"
-        yield Change(f"{job.parts['plugin']}.grad_reduce_in_fp32", False, why=why)
-    if job.has("te_cross_entropy"):
-        yield Change(f"{MODEL}.cross_entropy_fusion_impl", "te")
-    has_mla = job.description["shape"].get("kv_lora_rank")
-    if pretrains and has_mla and job.has("experimental_kernels"):
-        why = "Megatron calls its fused kernels for MLA and DeepEP experimental"
-        yield Change("trainer.callbacks", New(_EXPERIMENTAL_CALLBACK), append=True, why=why)
-        yield Change(f"{MODEL}.apply_rope_fusion", True)

@@ -3,45 +3,31 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.knobs import DEFERRED_MICRO_BATCHES, tuned_overlap
-from ...worker.edits import Change, New, Symbol
+from ...megatron.worker.knobs import gather_flags, overlap_flags, tuned_overlap
+from ...worker.edits import Change, Symbol
+from .callbacks import CLASSES, added
 from .job import NemoJob
-from .paths import CALLBACKS, DDP, MODEL
+from .paths import MODEL
 
-OVERLAP_CALLBACK = f"{CALLBACKS}.megatron_comm_overlap.MegatronCommOverlapCallback"
+# Only the callback sets up TP's buffers. The model's config refuses to defer, because it learns
+# of the pipeline only after it is made.
+NEED_CALLBACK = ("tp_comm_overlap", "defer_embedding_wgrad_compute")
 _TUNED = "nemo.collections.llm.recipes.tp_overlap_configs.userbuffers"
 
 
 def overlap(job: NemoJob) -> Iterator[Change]:
-    """Set the flags on the configs, and on the overlap callback, which would overwrite them."""
-    model: dict[str, Any] = {}
-    if job.changes("overlap_p2p_comm"):
-        model["overlap_p2p_comm"] = job.knob("overlap_p2p_comm")
-    if job.knob("overlap_p2p_comm"):
-        model["batch_p2p_comm"] = False
-    ddp = {knob: job.knob(knob) for knob in ("overlap_grad_reduce", "overlap_param_gather")}
-    yield from (Change(f"{MODEL}.{name}", value) for name, value in model.items())
-    yield from (Change(f"{DDP}.{knob}", ddp[knob]) for knob in ddp if job.changes(knob))
-
-    knobs = ("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute")
-    flags = {knob: job.knob(knob) for knob in knobs} | model | ddp
-    defers = job.knob("defer_embedding_wgrad_compute")
-    if defers and job.changes("defer_embedding_wgrad_compute"):
-        flags["wgrad_deferral_limit"] = DEFERRED_MICRO_BATCHES
-    if not job.knob("overlap_param_gather") or job.knob("vp") == 1:
-        flags["overlap_param_gather_with_optimizer_step"] = False
-    if job.knob("tp_comm_overlap"):
-        flags["tp_comm_bootstrap_backend"] = "nccl"  # MPI would need a launcher that starts it
-    flags |= _tuned_config(job)
-    if callback := job.parts["overlap_callback"]:
-        yield from (Change(f"{callback}.{name}", value) for name, value in flags.items())
-    elif job.knob("tp_comm_overlap") or defers or (job.nvidia_switches and not job.cpu):
-        # Only the callback sets up TP's buffers and NVIDIA's gradient buckets. The model's config
-        # refuses to defer, because it learns of the pipeline only after it is made.
-        yield Change("trainer.callbacks", New(OVERLAP_CALLBACK, flags), append=True)
+    """The overlap callback would overwrite the configs' flags, so it gets them too."""
+    flags = overlap_flags(job) | gather_flags(job) | _tuned_config(job)
+    if "batch_p2p_comm" in flags:
+        yield Change(f"{MODEL}.batch_p2p_comm", False)
+    own = job.parts["overlap_callback"]
+    aligns_buckets = flags.get("bucket_size") and not job.cpu
+    if own:
+        yield from (Change(f"{own}.{name}", value) for name, value in flags.items())
+    elif aligns_buckets or any(map(job.knob, NEED_CALLBACK)):
+        yield added(CLASSES["overlap_callback"], **flags)
     else:
-        switched_off = ("tp_comm_overlap", "defer_embedding_wgrad_compute")
-        yield from (Change(f"{MODEL}.{knob}", False) for knob in switched_off if job.changes(knob))
+        yield from (Change(f"{MODEL}.{k}", False) for k in NEED_CALLBACK if job.changes(k))
 
 
 def _tuned_config(job: NemoJob) -> dict[str, Any]:
@@ -51,6 +37,5 @@ def _tuned_config(job: NemoJob) -> dict[str, Any]:
     resized = job.seq_length != job.description["data"]["seq_length"] or any(
         job.workload["model"][size] for size in ("hidden", "ffn_hidden", "heads", "kv_heads")
     )
-    layout = () if job.expert_defaults else ("tp", "cp", "micro_batch_size")
-    is_stale = job.parts["overlap_callback"] and (resized or job.changes("precision", *layout))
+    is_stale = job.parts["overlap_callback"] and (resized or job.changes("precision"))
     return {"tp_comm_overlap_cfg": None} if is_stale else {}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...worker.edits import Change, New
-from ...worker.functions import function_in, users_module
+from ...worker.functions import function_in, require_task, users_module
 from ...worker.messages import SetupError
 from .recipe_edits import EDITOR
 
@@ -90,9 +90,4 @@ def _check(recipe: Any, workload: Mapping[str, Any]) -> None:
             f"{workload['recipe']} returned {type(recipe).__name__}, not a recipe. Return a "
             "run.Partial whose model, trainer and data are each a run.Config."
         )
-    if (workload["task"] == "lora") != (getattr(recipe, "peft", None) is not None):
-        has = "no adapter" if workload["task"] == "lora" else "an adapter"
-        raise SetupError(
-            f"{workload['recipe']} has {has}, and the task is {workload['task']}. "
-            "Set workload.task to what the recipe does."
-        )
+    require_task(workload, has_adapter=getattr(recipe, "peft", None) is not None)

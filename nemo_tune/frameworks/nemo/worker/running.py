@@ -12,16 +12,17 @@ from nemo.lightning import _strategy_lib
 
 from ...megatron.worker.environment import require_gpus
 from ...megatron.worker.shape import size_of
+from ...megatron.worker.workload import require_files
 from ...worker.diff import diff
 from ...worker.folders import one_job_at_a_time
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
 from . import benchmark, training
-from .build_recipe import tuning_changes
 from .describe import describe
 from .diff import lines_of
 from .job import NemoJob
+from .knobs import tuning_changes
 from .memory import LogPeakMemory
 from .readback import CheckSettings, ProveTraining
 from .recipe_edits import EDITOR
@@ -87,11 +88,7 @@ def _is_ours(callback: Any) -> bool:
 
 def _check_inputs(job: NemoJob) -> None:
     """Name the faults that NeMo would meet late, or pass over in silence."""
-    tokenizer = job.workload["tokenizer"]
-    files = [f"{stem}.{end}" for stem in job.workload["data"]["files"] for end in ("bin", "idx")]
-    for path in [*files, *([tokenizer] if tokenizer.startswith("/") else [])]:
-        if not Path(path).exists():
-            raise SetupError(f"the job cannot see {path}. Check its path and the mounts.")
+    require_files(job)
     stated = Path(job.prepared.get("checkpoint", ""), SHAPE_FILE)
     if job.workload["checkpoint"] and stated.exists():
         shape = json.loads(stated.read_text())

@@ -1,6 +1,5 @@
 """Make a recipe one job of a long run: it continues from the last checkpoint, and leaves one."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from nemo.lightning import AutoResume, ModelCheckpoint, NeMoLogger, RestoreConfi
 from nemo.utils.exp_manager import TimingCallback
 
 from ...worker.messages import SetupError
+from ...worker.share import Share
 from . import checkpoints
 from .benchmark import is_one_of
 from .job import NemoJob
-
-_MOST_TIME_TO_SAVE_S = 600
 
 
 def adapt(recipe: Any, job: NemoJob) -> None:
@@ -75,9 +73,7 @@ def _resume(recipe: Any, job: NemoJob) -> None:
 
 def callbacks(job: NemoJob, started: float) -> list[Callback]:
     train = job.train
-    limit_s = train.max_time_s
-    deadline = limit_s and started + limit_s - min(limit_s / 10, _MOST_TIME_TO_SAVE_S)
-    wanted: list[Callback] = [EndJob(train.steps_per_job, deadline), CountBatchesLeft()]
+    wanted: list[Callback] = [EndJob(Share(train, started)), CountBatchesLeft()]
     if train.start_step and not checkpoints.latest(job):
         wanted.append(StartAtStep(train.start_step))
     return wanted
@@ -99,24 +95,14 @@ class JobCheckpoint(ModelCheckpoint):
 
 
 class EndJob(Callback):
-    """Stop after the job's share of steps, or while there is still time to save."""
-
-    def __init__(self, steps: int | None, deadline: float | None) -> None:
-        self._steps_left = steps
-        self._deadline = deadline
-        self._step_started = 0.0
+    def __init__(self, share: Share) -> None:
+        self._share = share
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
-        self._step_started = time.monotonic()
+        self._share.start_step()
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        is_over = False
-        if self._steps_left is not None:
-            self._steps_left -= 1
-            is_over = self._steps_left <= 0
-        if self._deadline:
-            next_step_ends = 2 * time.monotonic() - self._step_started
-            is_over |= trainer.strategy.broadcast(next_step_ends > self._deadline)
+        is_over = self._share.end_step(trainer.strategy.broadcast)
         if is_over and trainer.global_step != trainer.max_steps:
             trainer.should_stop = True
             trainer.limit_val_batches = 0  # Lightning would validate once more before it stops

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.shape import shape_changes, size_of
+from ...megatron.worker.shape import padded, shape_changes, size_of
+from ...megatron.worker.workload import blend_of, sequence_changes
 from ...worker.edits import Change, New
 from ...worker.job import Action
 from .job import NemoJob
-from .paths import DDP, MODEL
+from .paths import MODEL
 
 MOCK_DATA = "nemo.collections.llm.MockDataModule"
 # The files of prepared data.
@@ -28,15 +29,9 @@ def workload_changes(job: NemoJob) -> Iterator[Change]:
     if not keeps_own_data(job):
         yield from _data(job)
         yield from _weights(job)
-    yield Change(f"{MODEL}.seq_length", job.seq_length)
-    yield Change("data.seq_length", job.seq_length)
+    yield from sequence_changes(job, keeps_own_data(job))
     if job.workload["global_batch_size"] and "global_batch_size" not in job.settings:
         yield Change("data.global_batch_size", job.workload["global_batch_size"])
-    fine_tunes = keeps_own_data(job) and job.description["data"]["is_fine_tuning"]
-    if job.knob("cp") > 1 and (fine_tunes or job.workload["data"]["source"]):
-        why = "under cp, each rank sees another number of answer tokens"
-        yield Change(f"{MODEL}.calculate_per_token_loss", True, why=why)
-        yield Change(f"{DDP}.average_in_collective", False)
     if job.parts.get("uses_nemo_1_layers") and not job.has("nemo_1"):
         why = "the package that has these layers left NeMo in 2.6.1"
         yield Change(f"{MODEL}.use_transformer_engine_full_layer_spec", False, why=why)
@@ -65,7 +60,7 @@ def _vocab(job: NemoJob) -> Iterator[Change]:
         vocab, tp = size_of(job, "vocab"), job.knob("tp")
         is_exact = job.parts["sets_vocab"] or job.workload["checkpoint"]
         multiple = tp if is_exact and vocab % tp == 0 else job.parts["vocab_multiple"] * tp
-        yield Change(f"{MODEL}.vocab_size", -(-vocab // multiple) * multiple)
+        yield Change(f"{MODEL}.vocab_size", padded(vocab, multiple))
 
 
 def tokenizer_of(job: NemoJob) -> New:
@@ -102,9 +97,8 @@ def _data(job: NemoJob) -> Iterator[Change]:
 
 def _pretraining_data(job: NemoJob) -> New:
     data = job.workload["data"]
-    blend = [str(word) for file, weight in data["files"].items() for word in (weight, file)]
     arguments = {
-        "paths": blend if len(blend) > 2 else blend[1:],
+        "paths": blend_of(job),
         "split": data["split"],
         "index_mapping_dir": job.prepared.get("index") or data["index_folder"],
         "seed": job.nemo_seed,
@@ -136,13 +130,10 @@ def _fine_tuning_data(job: NemoJob) -> New:
 def _weights(job: NemoJob) -> Iterator[Change]:
     if job.workload["checkpoint"]:
         yield Change("resume", New("nemo.lightning.AutoResume"))
-        yield Change("resume.restore_config", restore_config(job.prepared["checkpoint"]))
+        restore = New("nemo.lightning.RestoreConfig", {"path": job.prepared["checkpoint"]})
+        yield Change("resume.restore_config", restore)
     elif job.workload["task"] != "pretrain":
         yield Change("resume", None, why="the study names no checkpoint, so weights are random")
-
-
-def restore_config(checkpoint: str) -> New:
-    return New("nemo.lightning.RestoreConfig", {"path": checkpoint})
 
 
 def _on_cpu() -> Iterator[Change]:

@@ -12,10 +12,10 @@ from unittest import mock
 
 
 def load():
-    from nemo_tune_worker.bridge.worker.main import load_bridge
+    from nemo_tune_worker.frameworks.bridge.worker.main import load_bridge
 
     load_bridge(cpu=True)
-    from nemo_tune_worker.bridge.worker.recipes import benchmarks
+    from nemo_tune_worker.frameworks.bridge.worker.recipes import benchmarks
 
     list(benchmarks())
     # To save a checkpoint Megatron spawns a process, which would import torch all over again.
@@ -24,7 +24,7 @@ def load():
 
 
 def catalogue():
-    from nemo_tune_worker.bridge.worker.catalogue import descriptions
+    from nemo_tune_worker.frameworks.bridge.worker.catalogue import descriptions
 
     return dict(descriptions())
 
@@ -62,14 +62,14 @@ def hf_loss(checkpoint, data):
 
 
 def _built(job):
-    from nemo_tune_worker.bridge.worker.job import BridgeJob
-    from nemo_tune_worker.bridge.worker.running import job_recipe
+    from nemo_tune_worker.frameworks.bridge.worker.job import BridgeJob
+    from nemo_tune_worker.frameworks.bridge.worker.running import job_recipe
 
     return job_recipe(BridgeJob.of(job))[0]
 
 
 def lines(cfg):
-    from nemo_tune_worker.bridge.worker.container import lines_of
+    from nemo_tune_worker.frameworks.bridge.worker.container import lines_of
 
     return dict(line.removeprefix("cfg.").split(" = ", 1) for line in lines_of(cfg))
 
@@ -81,10 +81,10 @@ def built(job):
 
 def tuned(job):
     """The same before it is made a timing run or a job of a chain, as an export should have it."""
-    from nemo_tune_worker.bridge.worker.build_recipe import tuning_changes
-    from nemo_tune_worker.bridge.worker.container import EDITOR
-    from nemo_tune_worker.bridge.worker.job import BridgeJob
-    from nemo_tune_worker.bridge.worker.running import described
+    from nemo_tune_worker.frameworks.bridge.worker.container import EDITOR
+    from nemo_tune_worker.frameworks.bridge.worker.job import BridgeJob
+    from nemo_tune_worker.frameworks.bridge.worker.running import described
+    from nemo_tune_worker.frameworks.bridge.worker.workload import tuning_changes
 
     cfg, job = described(BridgeJob.of(job))
     EDITOR.apply(cfg, tuning_changes(job))
@@ -95,10 +95,16 @@ def exported(file):
     return lines(runpy.run_path(file)["recipe"]())
 
 
+def base_and_exports(workload, files):
+    from nemo_tune_worker.frameworks.bridge.worker.recipes import base_recipe
+
+    return [lines(base_recipe(workload)[0]), *map(exported, files)]
+
+
 def overridden(workload, words):
     """The base recipe after Bridge's own reading of these overrides."""
     from megatron.bridge.training.utils.omegaconf_utils import process_config_with_overrides
-    from nemo_tune_worker.bridge.worker.recipes import base_recipe
+    from nemo_tune_worker.frameworks.bridge.worker.recipes import base_recipe
 
     return lines(process_config_with_overrides(base_recipe(workload)[0], cli_overrides=words))
 
@@ -110,7 +116,7 @@ def run_script(file):
 def with_fault(file, fault):
     """Run the job, with something in Bridge broken."""
     from megatron.core.optimizer import DistributedOptimizer
-    from nemo_tune_worker.bridge.worker.main import main
+    from nemo_tune_worker.frameworks.bridge.worker.main import main
 
     if fault == "no update":
         DistributedOptimizer._copy_main_params_to_model_params = lambda self: None
@@ -120,7 +126,7 @@ def with_fault(file, fault):
 def with_profiler_calls(file):
     """Run the job, and print where it starts and stops the profiler."""
     import torch
-    from nemo_tune_worker.bridge.worker.main import main
+    from nemo_tune_worker.frameworks.bridge.worker.main import main
 
     calls = {f"cudaProfiler{edge}": functools.partial(print, edge) for edge in ("Start", "Stop")}
     torch.cuda.cudart = lambda: mock.Mock(**calls)
@@ -129,7 +135,7 @@ def with_profiler_calls(file):
 
 def with_hub(file, snapshot):
     """Run the job, with a folder in place of what the hub would give."""
-    from nemo_tune_worker.bridge.worker.main import main
+    from nemo_tune_worker.frameworks.bridge.worker.main import main
 
     with mock.patch("huggingface_hub.snapshot_download", return_value=snapshot):
         main([file])
@@ -137,9 +143,12 @@ def with_hub(file, snapshot):
 
 def _pretend_transformer_engine():
     """Its presence and its version are all that finalisation asks for."""
-    from nemo_tune_worker.bridge.worker import cpu_shim
+    from nemo_tune_worker.frameworks.bridge.worker import cpu_shim
+    from nemo_tune_worker.frameworks.megatron.worker import cpu_shim as core_shim
 
-    cpu_shim._GPU_ONLY = ("apply_rope_fusion", "moe_permute_fusion", "moe_router_fusion")
+    cpu_shim._PLAIN_LAYERS.clear()
+    cpu_shim._PLAIN_LAYERS.update(transformer_impl="local", moe_router_fusion=False)
+    del core_shim._UNFUSED["moe_grouped_gemm"], core_shim._UNFUSED["deallocate_pipeline_outputs"]
     for name, module in list(sys.modules.items()):
         for asked in ("is_te_min_version", "HAVE_TE"):
             if name.startswith("megatron.") and asked in vars(module):
@@ -154,7 +163,8 @@ def _pretend_transformer_engine():
 def finalised(file):
     """For each job in the file: Bridge's refusal, or the knobs' values once it has finalised."""
     from megatron.bridge.training.config import runtime_config_update
-    from nemo_tune_worker.bridge.worker.describe import describe
+    from nemo_tune_worker.frameworks.bridge.worker.describe import describe
+    from nemo_tune_worker.knobs import OPTIONAL
 
     _pretend_transformer_engine()
     answers = []
@@ -172,5 +182,5 @@ def finalised(file):
         cfg.comm_overlap = None  # so that the flags are read from where it has put them
         layout = cfg.model.pipeline_model_parallel_layout
         cfg.model.pipeline_model_parallel_layout = getattr(layout, "input_data", layout)
-        answers.append(describe(cfg, {})["defaults"])
+        answers.append(OPTIONAL | describe(cfg, {})["defaults"])
     return answers

@@ -47,8 +47,6 @@ def job_of(spec, settings, description=None, **more):
         "cpu": spec.cluster.gpu.is_cpu,
         "steps": 3,
         "seed": 0,
-        "expert_defaults": spec.expert_defaults,
-        "nvidia_switches": settings.get("switches") == "nvidia",
         "blackwell": spec.cluster.gpu.mxfp8,
         "prepared": {},
         **more,

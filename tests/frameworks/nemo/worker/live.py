@@ -22,11 +22,13 @@ from nemo_run.cli.cli_parser import parse_cli_args
 
 from nemo_tune.frameworks.megatron.worker.proof import TrainingProof
 from nemo_tune.frameworks.nemo.worker import readback, running
+from nemo_tune.frameworks.nemo.worker.diff import lines_of
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
 from nemo_tune.frameworks.nemo.worker.main import main
 from nemo_tune.frameworks.nemo.worker.readback import settings_in_effect
 from nemo_tune.frameworks.nemo.worker.recipes import base_recipe
 from nemo_tune.frameworks.worker.messages import say
+from nemo_tune.knobs import layout_text
 
 _FP8_NAMES = {"tensorwise": "current"}
 
@@ -41,6 +43,12 @@ def overridden(workload, line, tokenizer):
     recipe = parse_cli_args(base_recipe(workload)[0], shlex.split(line))
     recipe.data.tokenizer = recipe.data.tokenizer or AutoTokenizer(tokenizer)  # or it downloads one
     return _knobs_of(recipe)
+
+
+def base_and_exports(workload, files):
+    """Path: value, for all of the base recipe and of each exported one."""
+    recipes = [base_recipe(workload)[0], *(runpy.run_path(file)["recipe"]() for file in files)]
+    return [dict(line.split(" = ", 1) for line in lines_of(recipe)) for recipe in recipes]
 
 
 def _optimizer_config(config):
@@ -108,12 +116,12 @@ def _knobs_of(recipe):
         "last_stage_layers": config.num_layers_in_last_pipeline_stage,
         "embedding_as_layer": config.account_for_embedding_in_pipeline_split,
         "loss_as_layer": config.account_for_loss_in_pipeline_split,
-        "pipeline_layout": getattr(layout, "input_data", layout),
+        "pipeline_layout": layout_text(layout),
         "moe_dispatcher": config.moe_token_dispatcher_type,
         "deepep": config.moe_enable_deepep,
         "recompute_modules": ",".join(config.recompute_modules),
         "offload_layers": config.cpu_offloading and config.cpu_offloading_num_layers,
-        "cp_comm_type": config.cp_comm_type,
+        "cp_comm_type": config.cp_comm_type or "p2p",
         "precision_aware_optimizer": optimizer.use_precision_aware_optimizer,
         "adam_keeps_weights": optimizer.use_precision_aware_optimizer_no_fp8_or_ds_fp8,
         "lora_rank": peft and peft.dim,
@@ -123,9 +131,11 @@ def _knobs_of(recipe):
         "optim.config.lr": parts["optim"].config.lr,
         "callbacks": [type(callback).__name__ for callback in trainer.callbacks],
         "tp_comm_overlap_cfg": next((n for n, c in vars(userbuffers).items() if c == tuned), None),
-        "bf16_ends": config.first_last_layers_bf16,
+        "bf16_end_layers": config.first_last_layers_bf16,
         "bf16_gradients": not ddp.grad_reduce_in_fp32,
-        "cross_entropy": config.cross_entropy_fusion_impl,
+        "te_cross_entropy": config.cross_entropy_fusion_impl == "te",
+        "bucket_size": overlapped("bucket_size", ddp),
+        "experimental_kernels": "MegatronEnableExperimentalCallback" in callbacks,
         "balanced_router": config.moe_router_force_load_balancing,
         "nsys": nsys and {name.removeprefix("_nsys_profile_"): v for name, v in vars(nsys).items()},
     }

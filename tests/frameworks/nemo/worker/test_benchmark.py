@@ -148,9 +148,14 @@ MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8", "fp8_params": True}
 
 def test_mxfp8_parameters_whose_gather_overlaps_are_zeros_and_void(run):
     def trial(overlaps, *rules_off):
-        settings = MXFP8 | {"cp": 1, "overlap_param_gather": overlaps}
+        settings = MXFP8 | {"switches": "recipe", "cp": 1, "overlap_param_gather": overlaps}
         cluster = {"gpu": "cpu", "gpus_per_node": 2}
-        study = {"name": "test", "workload": TINY, "cluster": cluster, "space": settings}
+        study = {
+            "name": "test",
+            "workload": TINY,
+            "cluster": cluster,
+            "space": settings | {"switches": "recipe"},
+        }
         space = build_space(read(study | {"rules_off": ["needs_gpu", *rules_off]}))
         return [job_of(space.spec, candidate.settings, steps=5) for candidate in space.valid]
 
@@ -181,15 +186,15 @@ def test_the_proof_comes_before_the_timer_and_takes_no_steps_time(run):
     assert max(ran.series("train_step_timing in s").values()) < 86_400
 
 
-def test_only_a_trial_of_a_new_study_routes_at_random(run, tmp_path):
+def test_only_a_trial_routes_at_random(run, tmp_path):
     moe = {"recipe": "mixtral_8x7b", "model": TINY["model"] | {"experts": 4}}
     trial = tiny_job({"ep": 2}, 2, moe)
     train = {"checkpoint_folder": tmp_path, "steps": 1, "save_at_end": False}
     long_run = tiny_job({}, 1, moe, action="train", train=train)
-    runs = [run(job) for job in (trial, tiny_job({}, 1, moe, expert_defaults=False), long_run)]
+    runs = [run(job) for job in (trial, long_run)]
     assert all(ran.losses for ran in runs)
     diffs = [(ran.folder / "config.diff").read_text() for ran in runs]
-    assert ["force_load_balancing = True" in diff for diff in diffs] == [True, False, False]
+    assert ["force_load_balancing = True" in diff for diff in diffs] == [True, False]
 
 
 def test_a_probe_names_a_path_that_the_recipe_lacks(nemo, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from nemo_tune.frameworks.nemo.catalogue import description_of
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
+from tests.frameworks.whole_configs import other_differences
 
 from .jobs import LEARNS, Ran, job_of, spec_of, tiny_job
 
@@ -16,6 +17,7 @@ BRIEF = LEARNS | {
     "trainer.enable_checkpointing": False,
     "log.ckpt": None,
 }
+NOT_TRAINING = set()
 
 
 def described(job):
@@ -80,3 +82,12 @@ def test_what_overrides_cannot_say_is_named_in_a_comment():
     assert all(comment.startswith("#") for comment in comments)
     assert "#   recipe.peft.dim = 16" in comments
     assert "TrackFrozenInput" in "".join(comments)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "gpu", "nodes"),
+    [("llama3_8b", "b200", 1), ("llama3_70b", "h100", 4), ("deepseek_v2_lite", "h100", 1)],
+)
+def test_the_default_studys_export_changes_only_the_speed(nemo, tmp_path, recipe, gpu, nodes):
+    spec = spec_of({"recipe": recipe}, 8, gpu, nodes)
+    assert other_differences(nemo, ".live:base_and_exports", spec, tmp_path) <= NOT_TRAINING

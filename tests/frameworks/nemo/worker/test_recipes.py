@@ -49,6 +49,8 @@ def contrasts(has_experts, layers):
         "micro_batch_size": 2, "recompute_layers": 1, "gc_interval": 7,
         "first_stage_layers": 2,
         "precision": "fp8", "fp8_recipe": "current", "fp8_params": True, "optim.config.lr": 0.5,
+        "bf16_end_layers": False, "bf16_gradients": True, "te_cross_entropy": True,
+        "bucket_size": 1000, "experimental_kernels": True,
     }  # fmt: skip
     yield "pretrain", flat | dict.fromkeys(switches, False) | {
         "pp": 2, "vp": 1, "etp": 1, "micro_batch_size": 1, "global_batch_size": 128,
@@ -56,7 +58,7 @@ def contrasts(has_experts, layers):
         "precision": "fp8", "fp8_recipe": "delayed", "fp8_params": False, "gc_interval": None,
     }  # fmt: skip
     yield "pretrain", flat | {"fsdp": True, "precision": "bf16"}
-    yield "pretrain", flat | {"precision": "nvfp4"}
+    yield "pretrain", flat | {"precision": "nvfp4", "bf16_end_layers": True}
     for recipe in ("blockwise", "mxfp8"):
         fp8 = {"precision": "fp8", "fp8_recipe": recipe}
         yield "pretrain", flat | fp8 | {"cuda_graphs": not has_experts}
@@ -105,12 +107,12 @@ NVIDIAS_GPUS = {
 @pytest.mark.parametrize("recipe", NVIDIAS_GPUS)
 def test_the_first_trial_builds_with_what_nvidias_script_adds(nemo, recipe, gpu, per_node):
     spec = spec_of({"recipe": recipe}, per_node, gpu, nodes=NVIDIAS_GPUS[recipe] // per_node)
-    first = build_space(spec).recommended()
+    first = build_space(spec.keeping({"switches": "benchmark"})).recommended()
     in_bf16 = {"precision": "bf16", "precision_aware_optimizer": True}
     jobs = [job_of(spec, dict(first.settings) | change) for change in ({}, in_bf16)]
     for built in assert_built_as_set(nemo, jobs):
-        assert built["bf16_gradients"] and not built["bf16_ends"]
-        assert built["cross_entropy"] == "te"
+        assert built["bf16_gradients"] and not built["bf16_end_layers"]
+        assert built["te_cross_entropy"]
         assert built["balanced_router"] == bool(first.scenario.shape.experts)
         assert built["callbacks"].count("MegatronCommOverlapCallback") == 1
         assert "DeepEPCallback" not in built["callbacks"]
@@ -139,11 +141,11 @@ def test_gpt3_goes_without_the_layers_that_left_nemo(nemo):
     assert "+recipe.model.config.use_transformer_engine_full_layer_spec = False" in diff
 
 
-def test_a_study_that_began_without_expert_defaults_keeps_its_bf16_end_layers(nemo):
-    spec = spec_of({"recipe": "llama3_8b"}, 8, "h100").with_plain_defaults()
+def test_current_scaling_keeps_its_presets_bf16_end_layers(nemo):
+    spec = spec_of({"recipe": "llama3_8b"}, 8, "h100")
     job = job_of(spec, {"precision": "fp8", "fp8_recipe": "current"})
     [built] = assert_built_as_set(nemo, [job])
-    assert built["bf16_ends"] and not built["bf16_gradients"]
+    assert built["bf16_end_layers"] and not built["bf16_gradients"]
 
 
 def test_nvidias_recommended_settings_build(nemo, shared):
@@ -192,12 +194,9 @@ def performance_job(run, settings):
 def test_the_recipes_overlap_callback_is_edited_and_its_tuning_favours_no_layout(nemo, run):
     jobs = [performance_job(run, s) for s in ({}, {"tp": 2}, {"tp_comm_overlap": False})]
     jobs[2]["settings"]["gc_interval"] = 9
-    own, other, off, as_begun = assert_built_as_set(
-        nemo, [*jobs, jobs[1] | {"expert_defaults": False}]
-    )
+    own, other, off = assert_built_as_set(nemo, jobs)
     assert own["tp_comm_overlap"] and other["tp_comm_overlap"]
     assert own["tp_comm_overlap_cfg"] == other["tp_comm_overlap_cfg"] is not None
-    assert as_begun["tp_comm_overlap_cfg"] is None
     for name in ("MegatronCommOverlapCallback", "GarbageCollectionCallback"):
         assert off["callbacks"].count(name) == 1
 

@@ -1,0 +1,87 @@
+"""What NeMo and Megatron-Bridge share: a recipe, which our worker builds and edits in the job."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from nemo_tune.digest import digest
+from nemo_tune.frameworks.archive import worker_command, worker_files
+from nemo_tune.frameworks.base import Description, Framework
+from nemo_tune.frameworks.megatron.defaults import usual_space
+from nemo_tune.frameworks.megatron.environment import job_environment
+from nemo_tune.frameworks.megatron.rules import RULES
+from nemo_tune.frameworks.megatron.scenario import scenario_of
+from nemo_tune.frameworks.overrides import knobs_in_overrides, recipe_paths
+from nemo_tune.frameworks.worker.job import Action, JobSpec
+from nemo_tune.frameworks.worker.paths import Paths
+from nemo_tune.space.candidate import Candidate
+from nemo_tune.space.scenario import Release, Scenario
+from nemo_tune.spec import Gpu
+
+Stamp = Callable[[str], str]
+
+
+class RecipeFramework(Framework):
+    rules = RULES
+    actions = frozenset(Action)
+    paths: ClassVar[Paths]
+    refused_paths: ClassVar[Mapping[str, str]]  # that no override may set, and why
+
+    def scenario_from(
+        self, known: Description, release: Release | None, model: str | None = None
+    ) -> Scenario:
+        for key in self.spec.workload.overrides:
+            problem = self.refused_paths.get(key.removeprefix("recipe."))
+            if problem:
+                raise self.spec.error(("workload", "overrides", key), problem)
+        patterns = known.get("parts", {}).get("per_layer", {})
+        options = {f"{self.paths.model}.{name}": pattern for name, pattern in patterns.items()}
+        known = known | {"options": options | known.get("options", {})}
+        paths = recipe_paths(self.paths)
+        overridden = knobs_in_overrides(self.spec, paths)
+        return scenario_of(self.spec, paths, known, overridden, True, release, model)
+
+    def default_space(self, scenario: Scenario) -> dict[str, Any]:
+        return usual_space(scenario)
+
+    def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
+        return worker_command(job, python)
+
+    def files(self) -> dict[str, bytes]:
+        return worker_files(self.spec.workload.framework)
+
+    def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
+        return job_environment(settings, gpu)
+
+    def prepared_folders(
+        self, caches: Mapping[str, str], root: str, stamp: Stamp
+    ) -> dict[str, str]:
+        """Each is named after all that its contents depend on, so studies can share them."""
+        workload, data = self.spec.workload, self.spec.workload.data
+
+        def identity(name: str | None) -> str | None:
+            return stamp(name) if name and name.startswith("/") else name
+
+        folders = {}
+        if workload.checkpoint:
+            folders["checkpoint"] = self.checkpoint_folder(workload.checkpoint, caches, identity)
+        if data.source:
+            tokenizer = workload.checkpoint if workload.tokenizer == "null" else workload.tokenizer
+            shaping = workload.model_dump(include={"recipe", "task", "seq_length", "overrides"})
+            packing = [identity(tokenizer), shaping] if data.packed else None
+            folders["data"] = (
+                f"{self.data_cache(caches)}/{digest([identity(data.source), packing])}"
+            )
+        if data.files:
+            folders["index"] = data.index_folder or f"{root}/index"
+        return {name: folder for name, folder in folders.items() if folder}
+
+    @abstractmethod
+    def checkpoint_folder(
+        self, name: str, caches: Mapping[str, str], identity: Callable[[str], str | None]
+    ) -> str | None:
+        """Where a job puts the study's weights. None if the framework loads them as they are."""
+
+    @abstractmethod
+    def data_cache(self, caches: Mapping[str, str]) -> str:
+        """The folder of all prepared fine-tuning data."""

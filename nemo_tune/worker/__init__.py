@@ -1,1 +1,0 @@
-"""Holds only the name under which recipes exported for the CPU start NeMo's shim."""
