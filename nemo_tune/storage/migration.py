@@ -36,8 +36,8 @@ def migrate(spec: Spec, storage: RDBStorage, study_id: int) -> None:
         if file := sqlite_file(spec):
             _copy(file, file.with_name(f"{file.name}.format-1-{before.get('uid', '')}"))
 
-        trials = session.query(models.TrialModel).filter_by(study_id=study_id).order_by("number")
-        trials = trials.options(orm.selectinload(models.TrialModel.user_attributes)).all()
+        query = session.query(models.TrialModel).filter_by(study_id=study_id).order_by("number")
+        trials = query.options(orm.selectinload(models.TrialModel.user_attributes)).all()
         attributes = [_attributes(trial.user_attributes) for trial in trials]
         after, attributes = format_1.upgraded(before, attributes, spec.cluster.public_env)
 
