@@ -1,4 +1,4 @@
-"""What the driver itself costs on the Slurm sandbox. Prints the table of docs/cluster.md."""
+"""What the driver itself costs on the Slurm sandbox. Prints the table of docs/evidence.md."""
 
 import io
 import multiprocessing

@@ -32,20 +32,19 @@ for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 
 SPACES = {
     "default": (None, {FIRST: "recipe", LAST: "benchmark"}),
     "explicit": (
-        {"tp": [2, 4], "model.config.recompute_modules": ["mlp"]},
+        {"tp": [1, 2], "recompute": "selective", "model.config.recompute_modules": ["mlp"]},
         {FIRST: "recipe", LAST: "recipe"},
     ),
     "nvidia": ({"switches": "nvidia", "tp": [2, 4], "precision": "fp8"}, {LAST: "benchmark"}),
 }
 FINISH = """
-import json, sys, nemo_tune
-from nemo_tune.cli import main
+import sys, nemo_tune
+from nemo_tune.storage import read_study
 for file in sys.argv[1:]:
-    study = nemo_tune.optimize(nemo_tune.load(file))
+    spec = nemo_tune.load(file)
+    rows = nemo_tune.results(nemo_tune.optimize(spec)).to_json(orient="records")
     with open(f"{file}.then", "w") as then:
-        sys.stdout = then
-        main(["status", file, "--json"])
-        print(nemo_tune.results(study).to_json(orient="records"))
+        print(read_study(spec).winner.number, rows, sep="\\n", file=then)
 """
 
 
@@ -123,7 +122,7 @@ def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
 ):
     for name, study in finished_studies(release, code_of(release), storage, tmp_path).items():
         spec, switches = study.spec, SPACES[name][1][release]
-        status, rows = map(json.loads, (study.folder / "study.yaml.then").read_text().splitlines())
+        winner, rows = map(json.loads, (study.folder / "study.yaml.then").read_text().splitlines())
         folders = sorted(spec.output_folder.glob("trials/*"))
 
         now = json.loads(nemo_tune.results(nemo_tune.optimize(spec)).to_json(orient="records"))
@@ -132,11 +131,14 @@ def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
             assert all(row[k] == then[k] for k in ("outcome", "step_time_s", "gpu_hours", "tp"))
         capsys.readouterr()
         assert main(["status", str(study.file), "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["winner"]["trial"] == status["winner"]["trial"]
+        assert json.loads(capsys.readouterr().out)["winner"]["trial"] == winner
         for trial in optuna.load_study(study_name=spec.name, storage=spec.storage_url).trials:
             assert trial.params.get("switches") == trial.user_attrs["settings"].get("switches")
 
         before = read_study(spec)
+        assert main(["export", str(study.file), "--format=overrides"]) == 0
+        had_all = before.winner.settings.get("switches") == "benchmark"
+        assert ("grad_reduce_in_fp32=False" in capsys.readouterr().out) == had_all
         for record in (record for record in before.records if record.is_launched):
             task = (spec.output_folder / record.log).with_name("task.sh").read_text()
             assert all(f"{key}={value}\n" in task for key, value in record.variables.items())
@@ -146,7 +148,8 @@ def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
 
         study.edit(search={"sampler": "random", "budget": {"trials": 4}})
         after = study.run()
-        assert after.records[: len(before.records)] == before.records and not after.state.outside
+        assert after.records[: len(before.records)] == before.records
+        assert not after.state.outside
         measured = {record.resolved for record in before.records if record.is_launched}
         for record in after.records[len(before.records) :]:
             assert record.settings.get("switches", "recipe") == switches or not record.is_launched

@@ -151,7 +151,6 @@ class Spec(Section):
 
     _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
-    _expert_defaults: bool = PrivateAttr(default=True)
     _kept_settings: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
@@ -163,16 +162,6 @@ class Spec(Section):
         spec = self.model_copy()
         spec._kept_settings = dict(settings)
         return spec
-
-    @property
-    def expert_defaults(self) -> bool:
-        """Whether jobs get NVIDIA's switches and environment. Off for a study that began so."""
-        return self._expert_defaults
-
-    def with_plain_defaults(self) -> "Spec":
-        plain = self.model_copy()
-        plain._expert_defaults = False
-        return plain
 
     @property
     def folder(self) -> Path:

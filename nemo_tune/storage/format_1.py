@@ -10,8 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 from nemo_tune.errors import InputError
-from nemo_tune.frameworks import framework_of
-from nemo_tune.spec import Spec
+from nemo_tune.frameworks import Framework, framework_of
+from nemo_tune.knobs import places_in, values_at
+from nemo_tune.space.candidate import candidate_of
+from nemo_tune.space.knobs import known_knob
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.space.settings import Settings
 from nemo_tune.spec.gpus import table_name
 from nemo_tune.spec.secrets import is_secret
 from nemo_tune.spec.study import SearchOptions
@@ -25,6 +29,10 @@ _RENAMED = {"meaning": "fingerprint", "forgiven": "retryable", "circumstances": 
 _OWN_ENDING = re.compile(r"All [\d,]+ valid|The only valid|The budget|No other candidate")
 # Release 0.1 left variables with such names out of the fingerprint.
 _UNRECORDED = re.compile(r"DEBUG|TOKEN|SECRET|PASSW|CREDENTIAL|KEY", re.IGNORECASE)
+_IN_OPTIONS = (
+    *("pipeline_layout", "recompute_modules", "offload_layers"),
+    *("cp_comm_type", "precision_aware_optimizer"),
+)
 # The default space of release 0.1, and of a CPU.
 _LAYOUT_SPACE = (
     *("tp", "pp", "cp", "vp", "ep", "micro_batch_size"),
@@ -56,10 +64,15 @@ def upgraded(
     jobs = [trial for trial in trials if "details" in trial]
     if jobs and not cluster["table"]:
         for job in jobs:
-            _name_switches(job)
+            if job["settings"].get("switches") == "nvidia":
+                job["settings"]["switches"] = "benchmark"
         study |= _beginning(study["spec"], trials, is_first_release)
         with suppress(InputError):  # a workload that cannot be read here cannot be exported either
-            _add_variables(spec_as_run(study["spec"]), jobs, is_first_release)
+            framework = framework_of(spec_as_run(study["spec"]))
+            if study.get("description") and framework.spec.workload.framework == "nemo":
+                _add_nemo_defaults(study["description"])
+            _add_knobs(study, jobs, framework, is_first_release)
+            _add_variables(jobs, framework, is_first_release)
     return study, trials
 
 
@@ -96,9 +109,9 @@ def _beginning(
     is_command = spec["workload"]["command"] and spec["workload"].get("framework") != "megatron"
     chosen = {knob for trial in trials for knob in trial.get("settings", ())}
     swept = {knob: "auto" for knob in _LAYOUT_SPACE if knob in chosen}
-    # `recipe` no longer proposes NVIDIA's starting point.
-    roles = [trial.get("details", {}).get("role") for trial in trials]
-    starts = [number for number, role in enumerate(roles) if role == "recommended"]
+    # NVIDIA's starting point and its flips, which `recipe` no longer proposes.
+    switches = [trial.get("settings", {}).get("switches") for trial in trials]
+    starts = [number for number, word in enumerate(switches) if word == "benchmark"]
     return {
         "kept_settings": {"switches": "benchmark" if has_nvidias else "recipe"},
         "kept_space": swept if has_layout_space and not is_command else None,
@@ -107,13 +120,55 @@ def _beginning(
     }
 
 
-def _name_switches(job: Attributes) -> None:
-    if job["settings"].get("switches") == "nvidia":
-        job["settings"]["switches"] = "benchmark"
+def _add_nemo_defaults(description: Attributes) -> None:
+    """It kept a NeMo recipe's values of these knobs among its options."""
+    places, knobs = places_in("nemo"), list(_IN_OPTIONS)
+    if description["shape"].get("experts") and not description["parts"].get("deepep_callback"):
+        knobs += ["moe_dispatcher", "deepep"]
+    options = {places["moe_dispatcher"].path: "allgather"} | description["options"]
+    description["defaults"] |= values_at({knob: places[knob] for knob in knobs}, options.get)
 
 
-def _add_variables(spec: Spec, jobs: Sequence[Attributes], is_first_release: bool) -> None:
-    framework = framework_of(spec)
+def _add_knobs(
+    study: Attributes, jobs: Sequence[Attributes], framework: Framework, is_first_release: bool
+) -> None:
+    """Its jobs were given some values on the side, which now are knobs."""
+    scenario, kept = framework.scenario(study.get("description")), study["kept_settings"]
+    if not scenario.runs_worker:
+        return
+    had_current = any(job["details"]["resolved"].get("fp8_recipe") == "current" for job in jobs)
+    is_recipes = scenario.has_recipe and kept["switches"] == "recipe"
+    lost_ends = had_current and is_recipes and not is_first_release
+    implied = {"bf16_end_layers": False} if lost_ends else {}
+    kept |= implied
+    for job in jobs:
+        ran_with = job["details"]["resolved"]
+        is_baseline = ran_with == study.get("baseline")
+        job["settings"] = implied | _by_knob(job["settings"], scenario)
+        sizes = {"nodes": ran_with.get("nodes", scenario.nodes)}
+        today = candidate_of(Settings(sizes | job["settings"]), scenario).resolved
+        job["details"]["resolved"] = dict(today) | _by_knob(ran_with, scenario)
+        if is_baseline:
+            study["baseline"] = job["details"]["resolved"]
+    study["defaults"] = dict(scenario.defaults) | study.get("defaults", {})
+
+
+def _by_knob(values: Attributes, scenario: Scenario) -> Attributes:
+    """With each dotted path that a knob now stands for under that knob's name."""
+    named = {}
+    for name, value in values.items():
+        knob = known_knob(name, scenario.paths) if "." in name else None
+        try:
+            named |= {knob.name: knob.parse(value)} if knob else {name: value}
+        except ValueError:
+            named[name] = value
+    return named
+
+
+def _add_variables(
+    jobs: Sequence[Attributes], framework: Framework, is_first_release: bool
+) -> None:
+    spec = framework.spec
     for job in (job for job in jobs if job["outcome"] != "invalid"):
         resolved = job["details"]["resolved"]
         variables = framework.environment(resolved, spec.cluster.gpu)

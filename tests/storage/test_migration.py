@@ -12,7 +12,7 @@ import pytest
 import nemo_tune
 from nemo_tune.cli import main
 from nemo_tune.spec import read
-from nemo_tune.storage import read_only_studies, read_study
+from nemo_tune.storage import format_1, read_only_studies, read_study
 from nemo_tune.storage.lease import own_lease
 from tests.storage.test_formats import unpacked
 
@@ -86,6 +86,22 @@ def test_a_kill_at_any_statement_leaves_it_as_it_was(spec):
     assert set(killed) <= {killed[0], done}
     assert read_study(spec) == whole
     assert [contents(copy) for copy in file.parent.glob("study.db.format-1-*")] == [before]
+
+
+def test_a_probed_recipe_gains_its_knobs_and_keeps_its_values():
+    spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": {"gpu": "h100"}})
+    options = {"model.config.cp_comm_type": "a2a"}
+    description = {"shape": {}, "parts": {}, "defaults": {"tp": 2}, "options": options}
+    study = {"spec": spec.public_dump(), "description": description, "expert_defaults": True}
+    trial = {
+        "outcome": "ok",
+        "settings": {"switches": "nvidia"},
+        "details": {"resolved": {"tp": 2}},
+    }
+    study, (trial,) = format_1.upgraded(study, [trial], {})
+    assert study["description"]["defaults"]["cp_comm_type"] == "a2a"
+    assert trial["settings"] == study["kept_settings"] == {"switches": "benchmark"}
+    assert trial["details"]["resolved"].items() >= {"tp": 2, "bf16_gradients": True}.items()
 
 
 def test_a_study_whose_old_driver_runs_is_only_read(spec, capsys):
