@@ -1,4 +1,4 @@
-"""Prints the table of docs/estimates.md."""
+"""Prints the estimates' table of docs/evidence.md."""
 
 import argparse
 from collections.abc import Sequence

@@ -40,7 +40,7 @@ def _average_layer(shape: Shape, pattern: str) -> Layer:
     )
     query, key_value, attention_weights = (attention * size for size in _attention(shape))
     sparse = min(1, (shape.expert_layers or shape.layers) / shape.layers) if shape.experts else 0.0
-    expert = sparse * (shape.expert_ffn_hidden or shape.ffn_hidden)
+    expert = sparse * shape.expert_width
     shared = sparse * shape.shared_expert_ffn_hidden
     matrices = 3 if shape.gated_mlp else 2
     dense = mlp * (1 - sparse) * shape.ffn_hidden + shared

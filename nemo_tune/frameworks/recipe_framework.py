@@ -1,5 +1,6 @@
 """What NeMo and Megatron-Bridge share: a recipe, which our worker builds and edits in the job."""
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.overrides import knobs_in_overrides, recipe_paths
 from nemo_tune.frameworks.worker.job import Action, JobSpec
-from nemo_tune.frameworks.worker.paths import Paths
+from nemo_tune.frameworks.worker.recipe_job import RecipeJob
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
@@ -24,7 +25,10 @@ Stamp = Callable[[str], str]
 class RecipeFramework(Framework):
     rules = RULES
     actions = frozenset(Action)
-    paths: ClassVar[Paths]
+    job_class: ClassVar[type[RecipeJob]]
+    description_of: ClassVar[Callable[[str, str], Description | None]]
+    as_recipe: ClassVar[Callable[[Any], str]]  # the worker's two exports of a job
+    as_overrides: ClassVar[Callable[[Any], str]]
     refused_paths: ClassVar[Mapping[str, str]]  # that no override may set, and why
 
     def scenario_from(
@@ -35,9 +39,11 @@ class RecipeFramework(Framework):
             if problem:
                 raise self.spec.error(("workload", "overrides", key), problem)
         patterns = known.get("parts", {}).get("per_layer", {})
-        options = {f"{self.paths.model}.{name}": pattern for name, pattern in patterns.items()}
+        options = {
+            f"{self.job_class.paths.model}.{name}": pattern for name, pattern in patterns.items()
+        }
         known = known | {"options": options | known.get("options", {})}
-        paths = recipe_paths(self.paths)
+        paths = recipe_paths(self.job_class.paths)
         overridden = knobs_in_overrides(self.spec, paths)
         return scenario_of(self.spec, paths, known, overridden, True, release, model)
 
@@ -75,6 +81,18 @@ class RecipeFramework(Framework):
         if data.files:
             folders["index"] = data.index_folder or f"{root}/index"
         return {name: folder for name, folder in folders.items() if folder}
+
+    def export_recipe(self, job: JobSpec, description: Description | None) -> str:
+        return type(self).as_recipe(self._described(job, description))
+
+    def export_overrides(self, job: JobSpec, description: Description | None) -> str:
+        return type(self).as_overrides(self._described(job, description))
+
+    def _described(self, job: JobSpec, description: Description | None) -> RecipeJob:
+        known = description or type(self).description_of(
+            job.workload["recipe"], job.workload["task"]
+        )
+        return self.job_class.of(dataclasses.asdict(job) | {"description": known})
 
     @abstractmethod
     def checkpoint_folder(

@@ -114,7 +114,8 @@ def _refuse_by_sample(grid: _Grid, rules: Sequence[Rule], judge: Judge) -> None:
     for point in (chance.randrange(grid.size) for _ in range(_SAMPLE)):
         candidate = grid.candidate(point)
         hits += not grid.repeats(point, candidate) and not judge(candidate, rules)
-    if hits >= 10 and (count := grid.size * hits // _SAMPLE) > 2 * MAX_CANDIDATES:
+    count = grid.size * hits // _SAMPLE
+    if hits >= 10 and count > 2 * MAX_CANDIDATES:
         raise TooManyError(f"about {round(count, 2 - len(str(count))):,} valid candidates, more")
 
 

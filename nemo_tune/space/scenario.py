@@ -36,6 +36,10 @@ class Shape:
     full_attention_every: int = 0  # with a window, every n-th layer sees the whole sequence
 
     @property
+    def expert_width(self) -> int:
+        return self.expert_ffn_hidden or self.ffn_hidden
+
+    @property
     def has_dense_layers(self) -> bool:
         return not self.experts or (self.expert_layers or self.layers) < self.layers
 
@@ -156,9 +160,9 @@ class Scenario:
         if paths.meaningful.isdisjoint(values):
             return self
         sizes: dict[str, Any] = {
-            name: size
+            name: values[path]
             for path, name in paths.sizes.items()
-            if isinstance(size := values.get(path), int) and size > 0
+            if isinstance(values.get(path), int) and values[path] > 0
         }
         seq_length = sizes.pop("seq_length", self.seq_length)
         stated = paths.translated(values)

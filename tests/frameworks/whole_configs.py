@@ -29,7 +29,10 @@ def bf16_candidates(spec):
 
 
 def other_differences(server, function, spec, folder):
-    """The paths at which an export differs from the recipe, and that no such knob accounts for."""
+    """The paths at which an export differs from the recipe, and that no such knob accounts for.
+
+    The recipes train on mock data, and an export has a stand-in for its tokenizer.
+    """
     files = []
     for number, candidate in enumerate(bf16_candidates(spec)):
         job = JobSpec.of(job_of(spec, candidate.settings))
@@ -39,6 +42,7 @@ def other_differences(server, function, spec, folder):
     rows = [row for row in ROWS.values() if row.affects == "nothing" or row.name in LAYOUT]
     places = [place for row in rows for place in (row.nemo, row.bridge) if place]
     allowed = {place.path.rpartition(".")[2] for place in places} | {*BESIDE_KNOBS.split()}
+    allowed.add("tokenizer")
     return {
         re.sub(r"\[\d+\]", "[]", path) + f" = {export.get(path)}" * path.endswith("]")
         for export in exports

@@ -1,6 +1,5 @@
 """Megatron-Bridge: a recipe or a Hugging Face config, which our worker builds in the job."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,10 +10,8 @@ from nemo_tune.frameworks.bridge.catalogue import catalogued, description_of
 from nemo_tune.frameworks.bridge.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.bridge.worker.job import BridgeJob
 from nemo_tune.frameworks.bridge.worker.names import BENCHMARKS, model_and_task
-from nemo_tune.frameworks.bridge.worker.paths import BRIDGE
 from nemo_tune.frameworks.megatron.scenario import BALANCED_ROUTER
 from nemo_tune.frameworks.recipe_framework import RecipeFramework
-from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.space.choices import Choices
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
@@ -30,7 +27,8 @@ _VARIABLES_FOLLOW = ("tp", "pp", "cp", "ep", "fsdp", "cuda_graphs", "moe_dispatc
 class Bridge(RecipeFramework):
     title = "Megatron-Bridge"
     package = "megatron.bridge"
-    paths = BRIDGE
+    job_class = BridgeJob
+    description_of, as_recipe, as_overrides = description_of, as_recipe, as_overrides
     refused_paths = dict.fromkeys(
         ("mixed_precision", "mixed_precision.fp8", "mixed_precision.fp4"),
         "is set by knobs. Give precision and fp8_recipe under space instead.",
@@ -79,17 +77,6 @@ class Bridge(RecipeFramework):
     def data_cache(self, caches: Mapping[str, str]) -> str:
         return f"{caches['HF_HOME']}/nemo-tune/data"
 
-    def export_recipe(self, job: JobSpec, description: Description | None) -> str:
-        return as_recipe(_described(job, description))
-
-    def export_overrides(self, job: JobSpec, description: Description | None) -> str:
-        return as_overrides(_described(job, description))
-
     def _catalogued(self) -> Description | None:
         workload = self.spec.workload
         return description_of(workload.recipe, workload.task) if workload.recipe else None
-
-
-def _described(job: JobSpec, description: Description | None) -> BridgeJob:
-    description = description or description_of(job.workload["recipe"], job.workload["task"])
-    return BridgeJob.of(dataclasses.asdict(job) | {"description": description})

@@ -71,9 +71,8 @@ def _is_plain(key: str) -> bool:
 
 def _check_name(spec: Spec, name: str, task: str) -> None:
     is_function = name.endswith("_config") or "." in name
-    if "." not in name and name not in (
-        names := function_names() if is_function else recipe_names()
-    ):
+    names = function_names() if is_function else recipe_names()
+    if "." not in name and name not in names:
         other = (
             "For a function of another release, give its module too."
             if is_function

@@ -29,8 +29,7 @@ def usual_space(scenario: Scenario) -> dict[str, Any]:
         return layout | dict.fromkeys(("sequence_parallel", "recompute", "precision"), "auto")
     space: dict[str, Any] = dict(layout)
     if shape and shape.experts and release.has("etp", 1):
-        is_wide = (shape.expert_ffn_hidden or shape.ffn_hidden) >= _WIDE_EXPERT
-        space["etp"] = [1, None] if is_wide else 1
+        space["etp"] = [1, None] if shape.expert_width >= _WIDE_EXPERT else 1
     space["recompute"] = "auto"
     # NVIDIA fits a dense model by recomputing some of its layers, or by offloading them where
     # the link to the CPU is a fast one.
@@ -244,7 +243,8 @@ def _drop_idle(values: dict[str, Any], scenario: Scenario) -> None:
         values.pop("fp8_params", None)
     if values.get("precision") == "bf16" or values.get("fp8_recipe") == "delayed":
         values.pop("bf16_end_layers", None)
-    if values.get("recompute") == "full" and (count := values.get("recompute_layers")) is not None:
+    count = values.get("recompute_layers")
+    if values.get("recompute") == "full" and count is not None:
         chunks = values.get("pp", 1) * values.get("vp", 1)
         if count == 0:
             values["recompute"] = "none"

@@ -34,14 +34,9 @@ def settle_pipeline(
     stages = fitting_stages(shape.layers, pp, vp, preferred, fixed)
     values.update(zip(STAGE_KNOBS, stages, strict=True))
     # The stage knobs come first, since more releases have them.
-    if (
-        pp > 1
-        and misfit(shape.layers, pp, vp, stages)
-        and stages == Stages()
-        and _may_choose_layout(chosen, scenario)
-        and (layout := balanced_layout(shape.layers, pp * vp, shape.mtp_layers))
-    ):
-        values["pipeline_layout"] = layout
+    needs_layout = pp > 1 and stages == Stages() and misfit(shape.layers, pp, vp, stages)
+    if needs_layout and _may_choose_layout(chosen, scenario):
+        values["pipeline_layout"] = balanced_layout(shape.layers, pp * vp, shape.mtp_layers)
 
 
 def _keeps_layout(

@@ -28,7 +28,8 @@ _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
 def proposed_candidates(space: ListedSpace) -> Iterator[Candidate]:
     """Valid or not. The layout is NVIDIA's, and data parallelism takes the GPUs that it leaves."""
     scenario = space.scenario
-    if not (scenario.runs_worker or space.rows) or not (model := _benchmarked(scenario)):
+    model = _benchmarked(scenario)
+    if not model or not (scenario.runs_worker or space.rows):
         return
     own = scenario.defaults.get("precision", "bf16")
     precisions = [p for p in ("fp8", "bf16") if p in space.choices.get("precision", (own,))]

@@ -1,6 +1,5 @@
 """NeMo 2: a recipe, which our worker builds and edits in the job."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +13,6 @@ from nemo_tune.frameworks.nemo.paths import refuse_typos, stated_paths, unknown_
 from nemo_tune.frameworks.nemo.releases import CATALOGUED, release_of, tag_of
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
-from nemo_tune.frameworks.nemo.worker.paths import NEMO
 from nemo_tune.frameworks.recipe_framework import RecipeFramework
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
@@ -32,7 +30,8 @@ _UNBALANCED_ROUTER = (
 class Nemo(RecipeFramework):
     title = "NeMo"
     package = "nemo"
-    paths = NEMO
+    job_class = NemoJob
+    description_of, as_recipe, as_overrides = description_of, as_recipe, as_overrides
     refused_paths = dict.fromkeys(
         ("trainer.num_nodes", "trainer.devices"),
         "is set from cluster.nodes and gpus_per_node. Remove it.",
@@ -99,14 +98,3 @@ class Nemo(RecipeFramework):
 
     def data_cache(self, caches: Mapping[str, str]) -> str:
         return f"{caches['NEMO_DATASETS_CACHE']}/nemo-tune"
-
-    def export_recipe(self, job: JobSpec, description: Description | None) -> str:
-        return as_recipe(_described(job, description))
-
-    def export_overrides(self, job: JobSpec, description: Description | None) -> str:
-        return as_overrides(_described(job, description))
-
-
-def _described(job: JobSpec, description: Description | None) -> NemoJob:
-    description = description or description_of(job.workload["recipe"], job.workload["task"])
-    return NemoJob.of(dataclasses.asdict(job) | {"description": description})

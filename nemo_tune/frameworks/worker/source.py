@@ -64,7 +64,8 @@ class Source:
             words = [f"{name}={self.value(item)}" for name, item in value.arguments.items()]
             maker = self.name(value.name)
             maker, words = (self.wrapper, [maker, *words]) if self.wrapper else (maker, words)
-            if len(line := ", ".join(words)) < _WIDTH // 2:
+            line = ", ".join(words)
+            if len(line) < _WIDTH // 2:
                 return f"{maker}({line})"
             return f"{maker}(\n" + textwrap.indent(",\n".join(words), "    ") + ",\n)"
         return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
@@ -82,7 +83,8 @@ class Source:
                 self.imports.add(ast.unparse(node))
             elif isinstance(node, ast.ClassDef | ast.FunctionDef):
                 copy = str(ast.get_source_segment(text, node))
-                self.copies += [copy] * (copy not in self.copies)
+                if copy not in self.copies:
+                    self.copies.append(copy)
         return name
 
     def users_function(self, file: str, function: str) -> tuple[str, str]:

@@ -13,7 +13,6 @@ from .jobs import LEARNS, TINY, job_of, losses_in, spec_on
 
 AWKWARD = 'it\'s "x", ${y} \\ {z}: 1\\'
 PACKED = {"source": "/examples.jsonl", "packed": True}
-NOT_TRAINING = set()
 CASES = {
     "fp8 and overlap": (
         {"recipe": "llama3_8b"},
@@ -78,7 +77,7 @@ def test_the_recipe_and_the_overrides_are_the_jobs(bridge, tmp_path, case):
 )
 def test_the_default_studys_export_changes_only_the_speed(bridge, tmp_path, recipe, gpu, gpus):
     spec = spec_on(gpu, gpus, {"recipe": recipe})
-    assert other_differences(bridge, "live:base_and_exports", spec, tmp_path) <= NOT_TRAINING
+    assert other_differences(bridge, "live:base_and_exports", spec, tmp_path) == set()
 
 
 def test_overrides_keep_the_models_real_vocabulary():

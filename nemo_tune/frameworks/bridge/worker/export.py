@@ -89,7 +89,8 @@ def _merged(changes: list[Change]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for change in changes:
         owner, _, name = change.path.rpartition(".")
-        if isinstance(made := values.get(owner), New):
+        made = values.get(owner)
+        if isinstance(made, New):
             values[owner] = New(made.name, {**made.arguments, name: change.value})
         else:
             values[change.path] = change.value

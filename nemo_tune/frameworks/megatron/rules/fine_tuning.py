@@ -34,6 +34,7 @@ def lora_knobs(c: Candidate) -> str | None:
 
 @RULES.add()
 def lora_rank(c: Candidate) -> str | None:
-    if c.scenario.runs_worker and (rank := c.resolved.get("lora_rank")) and rank % c.tp:
+    rank = c.resolved.get("lora_rank")
+    if c.scenario.runs_worker and rank and rank % c.tp:
         return f"LoRA rank {rank} is not a multiple of tp {c.tp}"
     return None

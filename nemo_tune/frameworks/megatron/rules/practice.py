@@ -55,8 +55,8 @@ def uneven_pipeline(c: Candidate) -> str | None:
 @RULES.add(upto="ep", ours=True)
 def thin_experts(c: Candidate) -> str | None:
     """Within a node, sending tokens to the experts costs less than so many small matmuls."""
-    shape, within = c.scenario.shape, min(c.scenario.gpus_per_node, c.gpus // c.pp)
-    if shape and within % (2 * c.ep) == 0 and (held := shape.experts // c.ep) > _MOST_LOCAL_EXPERTS:
+    held, within = c.scenario.experts // c.ep, min(c.scenario.gpus_per_node, c.gpus // c.pp)
+    if within % (2 * c.ep) == 0 and held > _MOST_LOCAL_EXPERTS:
         return f"ep {c.ep} leaves a GPU {held} experts, each with few tokens"
     return None
 
@@ -69,6 +69,7 @@ def weights_overflow(c: Candidate) -> str | None:
     layer = layer_of(scenario, shape)
     weights = (layer.attention_weights + layer.dense_weights) / c.tp
     weights += layer.expert_weights / (c.ep * c.etp)
-    if (size_gb := _LEAST_BYTES * weights * shape.layers / c.pp / 2**30) > gpu.memory_gb:
+    size_gb = _LEAST_BYTES * weights * shape.layers / c.pp / 2**30
+    if size_gb > gpu.memory_gb:
         return f"weights and gradients alone take {size_gb:,.0f} of a GPU's {gpu.memory_gb:g} GB"
     return None

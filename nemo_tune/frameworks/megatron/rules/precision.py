@@ -44,7 +44,8 @@ def needs_gpu(c: Candidate) -> str | None:
 
 @RULES.add(upto="fp8_recipe")
 def fp8_gpu(c: Candidate) -> str | None:
-    if c.resolved.get("precision") != "fp8" or not (gpu := c.scenario.gpu) or gpu.is_cpu:
+    gpu = c.scenario.gpu
+    if c.resolved.get("precision") != "fp8" or not gpu or gpu.is_cpu:
         return None
     if not gpu.fp8_tflops:
         return f"{gpu.name} has no FP8"
@@ -72,7 +73,8 @@ def fp8_shape(c: Candidate) -> str | None:
     rows, columns = _BLOCKS[kind]
     if length := c.scenario.seq_length:
         split = c.cp * (c.tp if c.resolved.get("sequence_parallel") else 1)
-        if (tokens := c.micro_batch_size * length // split) % rows:
+        tokens = c.micro_batch_size * length // split
+        if tokens % rows:
             return (
                 f"a GPU holds {c.micro_batch_size * length} / {split} = {tokens} tokens, "
                 f"and {kind} needs a multiple of {rows}"
@@ -93,7 +95,7 @@ def _widths(shape: Shape, tp: int, etp: int) -> Iterator[tuple[str, int, int]]:
     if shape.has_dense_layers:
         yield "the MLP's width", shape.ffn_hidden, tp
     if shape.experts:
-        yield "an expert's width", shape.expert_ffn_hidden or shape.ffn_hidden, etp
+        yield "an expert's width", shape.expert_width, etp
         yield "the shared expert's width", shape.shared_expert_ffn_hidden, tp
 
 

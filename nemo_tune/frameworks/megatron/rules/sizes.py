@@ -17,14 +17,16 @@ RULES = Rules()
 
 @RULES.add(upto="cp")
 def gpus(c: Candidate) -> str | None:
-    if c.gpus % (size := c.tp * c.pp * c.cp):
+    size = c.tp * c.pp * c.cp
+    if c.gpus % size:
         return f"{c.gpus} GPUs are not a multiple of tp {c.tp} × pp {c.pp} × cp {c.cp} = {size}"
     return None
 
 
 @RULES.add(upto="micro_batch_size")
 def batch(c: Candidate) -> str | None:
-    if c.global_batch_size and c.global_batch_size % (size := c.micro_batch_size * c.dp):
+    size = c.micro_batch_size * c.dp
+    if c.global_batch_size and c.global_batch_size % size:
         return (
             f"global batch {c.global_batch_size} is not a multiple of "
             f"micro batch {c.micro_batch_size} × data parallel {c.dp} = {size}"
@@ -60,21 +62,23 @@ def ffn_width(c: Candidate) -> str | None:
     if shape.shared_expert_ffn_hidden % c.tp:
         width = shape.shared_expert_ffn_hidden
         return f"the shared expert's width {width} is not a multiple of tp {c.tp}"
-    if shape.experts and (width := shape.expert_ffn_hidden or shape.ffn_hidden) % c.etp:
-        return f"an expert's width {width} is not a multiple of etp {c.etp}"
+    if shape.experts and shape.expert_width % c.etp:
+        return f"an expert's width {shape.expert_width} is not a multiple of etp {c.etp}"
     return None
 
 
 @RULES.add(upto="cp")
 def cp_sequence(c: Candidate) -> str | None:
-    if c.cp > 1 and (length := c.scenario.seq_length) and length % (2 * c.cp):
+    length = c.scenario.seq_length
+    if c.cp > 1 and length and length % (2 * c.cp):
         return f"sequence length {length} is not a multiple of 2 × cp {c.cp} = {2 * c.cp}"
     return None
 
 
 @RULES.add(ours=True)
 def cp_comm_type(c: Candidate) -> str | None:
-    if c.cp == 1 or (kind := c.value("cp_comm_type")) not in ("a2a", "a2a+p2p"):
+    kind, shape = c.value("cp_comm_type"), c.scenario.shape
+    if c.cp == 1 or kind not in ("a2a", "a2a+p2p"):
         return None
     exchanging = c.cp
     if kind == "a2a+p2p":
@@ -85,7 +89,8 @@ def cp_comm_type(c: Candidate) -> str | None:
                 f"two sizes whose product is cp {c.cp}"
             )
         exchanging = int(sizes[0])
-    if (shape := c.scenario.shape) and (held := max(1, shape.kv_heads // c.tp)) % exchanging:
+    held = shape and max(1, shape.kv_heads // c.tp)
+    if held and held % exchanging:
         return f"{kind} cannot spread a GPU's {held} KV heads over {exchanging} GPUs"
     return None
 
@@ -99,8 +104,8 @@ def sp_needs_tp(c: Candidate) -> str | None:
 
 @RULES.add(upto="sequence_parallel")
 def sp_sequence(c: Candidate) -> str | None:
-    length = c.scenario.seq_length
-    if length and length % (size := c.tp * c.cp) and c.resolved.get("sequence_parallel"):
+    length, size = c.scenario.seq_length, c.tp * c.cp
+    if length and length % size and c.resolved.get("sequence_parallel"):
         return (
             f"with sequence parallelism, sequence length {length} must be a multiple of "
             f"tp {c.tp} × cp {c.cp} = {size}"
@@ -122,15 +127,15 @@ def needs_pipeline(c: Candidate) -> str | None:
 
 @RULES.add(upto="vp")
 def layers(c: Candidate) -> str | None:
-    if c.pp > 1 and (shape := c.scenario.shape) and not c.value("pipeline_layout"):
-        return misfit(shape.layers, c.pp, c.vp, c.stages)
+    if c.pp > 1 and c.scenario.layers and not c.value("pipeline_layout"):
+        return misfit(c.scenario.layers, c.pp, c.vp, c.stages)
     return None
 
 
 @RULES.add(upto="vp", ours=True)
 def stage_layers(c: Candidate) -> str | None:
-    if c.pp > 1 and (shape := c.scenario.shape):
-        return miscount(shape.layers, c.pp, c.stages)
+    if c.pp > 1 and c.scenario.layers:
+        return miscount(c.scenario.layers, c.pp, c.stages)
     return None
 
 
@@ -147,7 +152,8 @@ def layout(c: Candidate) -> str | None:
 
 @RULES.add(upto="vp")
 def vp_micro_batches(c: Candidate) -> str | None:
-    if c.vp == 1 or c.pp == 1 or (count := c.micro_batches) is None:
+    count = c.micro_batches
+    if c.vp == 1 or c.pp == 1 or count is None:
         return None
     group = c.options.microbatch_group_size_per_vp_stage
     group = group if isinstance(group, int) and group > 0 else c.pp
@@ -174,7 +180,8 @@ def model_limit(c: Candidate) -> str | None:
 
 @RULES.add(upto="ep")
 def experts(c: Candidate) -> str | None:
-    if c.ep == 1 or not (shape := c.scenario.shape):
+    shape = c.scenario.shape
+    if c.ep == 1 or not shape:
         return None
     if not shape.experts:
         return f"ep {c.ep} needs a model with experts"
@@ -185,7 +192,8 @@ def experts(c: Candidate) -> str | None:
 
 @RULES.add(upto="etp")
 def expert_gpus(c: Candidate) -> str | None:
-    if c.gpus % (size := c.etp * c.ep * c.pp):
+    size = c.etp * c.ep * c.pp
+    if c.gpus % size:
         return f"{c.gpus} GPUs are not a multiple of etp {c.etp} × ep {c.ep} × pp {c.pp} = {size}"
     return None
 
@@ -222,13 +230,13 @@ def expert_overlap(c: Candidate) -> str | None:
 
 @RULES.add()
 def moe_dispatcher(c: Candidate) -> str | None:
-    dispatcher, deepep = c.value("moe_dispatcher"), c.value("deepep")
+    dispatcher, deepep, gpu = c.value("moe_dispatcher"), c.value("deepep"), c.scenario.gpu
     if deepep and dispatcher not in ("flex", None):
         return f"DeepEP needs the flex dispatcher, not {dispatcher}"
     if (deepep or dispatcher == "flex") and c.ep * c.etp == 1:
         return "the flex dispatcher needs ep or etp above 1"
     if dispatcher == "flex" and deepep is False and c.scenario.release.core < HYBRID_EP:
         return f"the flex dispatcher of {c.scenario.release.name} needs DeepEP"
-    if deepep and (gpu := c.scenario.gpu) and gpu.link_domain:
+    if deepep and gpu and gpu.link_domain:
         return f"DeepEP does not run on {gpu.name}, whose NVLink spans nodes"
     return None

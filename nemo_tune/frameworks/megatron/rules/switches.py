@@ -145,7 +145,8 @@ def recompute_modules(c: Candidate) -> str | None:
         return None
     names = modules.split(",")
     is_listed = c.scenario.release.core < (0, 16)  # later releases keep adding modules
-    if is_listed and (unknown := [name for name in names if name not in _RECOMPUTED_MODULES]):
+    unknown = [name for name in names if name not in _RECOMPUTED_MODULES]
+    if is_listed and unknown:
         return f"{unknown[0]} is none of the modules {', '.join(_RECOMPUTED_MODULES)}"
     if not (shape := c.scenario.shape):
         return None

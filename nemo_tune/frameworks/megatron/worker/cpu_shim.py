@@ -106,7 +106,8 @@ def _patch_collectives() -> None:
             distributed.broadcast(part, group=group, group_src=rank)
 
     def reduce_scatter(own: torch.Tensor, parts: list[torch.Tensor], group: Any = None) -> None:
-        distributed.all_reduce(whole := torch.cat(parts), group=group)
+        whole = torch.cat(parts)
+        distributed.all_reduce(whole, group=group)
         own.copy_(whole.split([len(part) for part in parts])[distributed.get_rank(group)])
 
     def if_unequal(gloos: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:

@@ -53,7 +53,8 @@ class TrainingProof:
             extremes = torch.stack(weights.aminmax())
             if not extremes.isfinite().all():
                 return f"the weights of {name} are not finite"
-            zeros.append(is_zero := not extremes.any())
+            is_zero = not extremes.any()
+            zeros.append(is_zero)
             if name not in self._starts:
                 sizes = weights[:_SEARCHED].float().abs()
                 nearest = sizes.topk(min(_WATCHED, len(sizes)), largest=False)

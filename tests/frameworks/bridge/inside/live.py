@@ -174,11 +174,13 @@ def finalised(file):
             cfg = _built(job)
             cfg.checkpoint.pretrained_checkpoint = cfg.peft and os.devnull
             cfg.model.fine_grained_activation_offloading = False  # refused with the shim's layers
+            fuses_rope = cfg.model.apply_rope_fusion
             try:
                 runtime_config_update(cfg)
             except Exception as error:
                 answers.append(f"{type(error).__name__}: {error}")
                 continue
+        cfg.model.apply_rope_fusion = fuses_rope  # which the shim switches off
         cfg.comm_overlap = None  # so that the flags are read from where it has put them
         layout = cfg.model.pipeline_model_parallel_layout
         cfg.model.pipeline_model_parallel_layout = getattr(layout, "input_data", layout)

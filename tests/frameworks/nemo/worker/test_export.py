@@ -17,7 +17,16 @@ BRIEF = LEARNS | {
     "trainer.enable_checkpointing": False,
     "log.ckpt": None,
 }
-NOT_TRAINING = set()
+# What an export spells out of the workload, and the callbacks that are knobs of speed.
+SPELT_OUT = {
+    "recipe.model.config.seq_length",
+    "recipe.model.config.vocab_size",
+    "recipe.trainer.devices",
+    "recipe.trainer.callbacks[] = Callback(...)",  # in place of DeepEP's
+    "recipe.trainer.callbacks[] = MegatronCommOverlapCallback(...)",
+    "recipe.trainer.callbacks[] = GarbageCollectionCallback(...)",
+    "recipe.trainer.callbacks[] = MegatronEnableExperimentalCallback(...)",
+}
 
 
 def described(job):
@@ -90,4 +99,4 @@ def test_what_overrides_cannot_say_is_named_in_a_comment():
 )
 def test_the_default_studys_export_changes_only_the_speed(nemo, tmp_path, recipe, gpu, nodes):
     spec = spec_of({"recipe": recipe}, 8, gpu, nodes)
-    assert other_differences(nemo, ".live:base_and_exports", spec, tmp_path) <= NOT_TRAINING
+    assert other_differences(nemo, ".live:base_and_exports", spec, tmp_path) - SPELT_OUT == set()
