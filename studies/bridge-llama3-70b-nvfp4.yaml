@@ -16,6 +16,7 @@ cluster:
   image: nvcr.io#nvidia/nemo:26.08
   sbatch: {exclusive: true, mem: 0}
 space:
+  switches: benchmark
   tp: [1, 2, 4]
   pp: [2, 4, 8]
   vp: [5, 10]

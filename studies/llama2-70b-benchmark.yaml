@@ -17,6 +17,7 @@ cluster:
   image: nvcr.io#nvidia/nemo:25.11.01
   sbatch: {exclusive: true, mem: 0}
 space:
+  switches: benchmark
   tp: 4
   pp: 4
   cp: 1

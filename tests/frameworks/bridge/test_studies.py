@@ -53,7 +53,7 @@ def test_a_lora_study_packs_its_data_once_and_runs_to_a_winner(new_study, slurm,
     )
     done = study.run()
     assert (done.state.preparation_jobs, done.outcomes) == (1, {"ok": 1})
-    assert done.winner.settings == {"lora_rank": 4}
+    assert done.winner.settings == {"switches": "nvidia", "lora_rank": 4}
     words = shlex.split(study.cli("export", "--format=overrides").stdout)
     assert "++peft.dim=4" in words
 
