@@ -28,7 +28,7 @@ def recommended(path: Path) -> list[Candidate]:
 
 
 def _candidate(row: dict[str, str]) -> Candidate:
-    space = {knob: row[knob] for knob in _KNOBS if row[knob]} | {"switches": "nvidia"}
+    space = {knob: row[knob] for knob in _KNOBS if row[knob]} | {"switches": "benchmark"}
     if int(row["recompute_layers"]):
         space |= {"recompute": "full", "recompute_layers": row["recompute_layers"]}
     sizes = {key: int(row[key]) for key in ("seq_length", "global_batch_size")}

@@ -37,8 +37,10 @@ class Evidence:
         candidate = self.candidate(record)
         if self._space.holds(candidate):
             return True
-        enqueued = (r.resolved for r in self._study.records if r.role == Role.REQUESTED)
-        return record.resolved in enqueued and not self._space.rejection(candidate)
+        kept = self._study.state.kept_trials
+        records = self._study.records
+        admitted = {r.resolved for r in records if r.role == Role.REQUESTED or r.number in kept}
+        return record.resolved in admitted and not self._space.rejection(candidate)
 
     def history(self, running: Running, without: Collection[Candidate] = ()) -> list[Observation]:
         """Each job that tells the search something. Failures of `without` are left out."""

@@ -4,7 +4,6 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import optuna
 import pytest
@@ -15,8 +14,9 @@ from nemo_tune.search.experience import gather, learned_lines, studies_beside
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 from tests.search.replays import hits, jobs, made_up, run
+from tests.studies import ROOT
 
-RELEASED = Path(__file__).parent.parent / "storage" / "formats" / "1"
+RELEASED = ROOT / "tests/storage/formats/1"
 
 
 def learning(sweep, *sources, name="later"):
