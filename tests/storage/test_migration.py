@@ -91,7 +91,9 @@ def test_a_kill_at_any_statement_leaves_it_as_it_was(spec):
 def test_a_probed_recipe_gains_its_knobs_and_keeps_its_values():
     spec = read({"workload": {"recipe": "llama3_8b"}, "cluster": {"gpu": "h100"}})
     options = {"model.config.cp_comm_type": "a2a"}
-    description = {"shape": {}, "parts": {}, "defaults": {"tp": 2}, "options": options}
+    shape = {"layers": 2, "hidden": 64, "heads": 4, "kv_heads": 4, "ffn_hidden": 64, "vocab": 64}
+    defaults = {"tp": 2, "precision": "bf16"}
+    description = {"shape": shape, "parts": {}, "defaults": defaults, "options": options}
     study = {"spec": spec.public_dump(), "description": description, "expert_defaults": True}
     trial = {
         "outcome": "ok",
