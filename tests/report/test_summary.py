@@ -144,7 +144,7 @@ def test_what_holds_the_winner_back(study_of, trial):
         {"workload": {"recipe": "llama3_8b"}, "cluster": {"gpu": "h100", "gpus_per_node": 8}}
     )
     given = Settings(tp=1, cp=1, pp=8, global_batch_size=8)  # as few micro batches as stages
-    layout = build_space(spec.with_plain_defaults()).candidate(given).resolved
+    layout = build_space(spec).candidate(given).resolved
     assert "holds it back most is the pipeline's bubble" in said(study_of(trial(2.0, layout)))
 
 
