@@ -127,7 +127,7 @@ def test_nvidias_switches_and_their_flips_change_only_the_speed(workload):
         for knob, value in candidate.resolved.items()
         if value != own.get(knob)
     }
-    assert "gc_interval" in changed
+    assert changed - {"tp", "etp", "nodes"}
     assert {knob for knob in changed if ROWS[knob].affects != "nothing"} <= {"tp", "etp"}
 
 

@@ -31,6 +31,7 @@ SWITCHES = (
     *("overlap_param_gather", "overlap_p2p_comm", "defer_embedding_wgrad_compute", "cuda_graphs"),
     *("fsdp", "fp8_params", "deepep", "precision_aware_optimizer"),
     *("embedding_as_layer", "loss_as_layer"),
+    *("bf16_gradients", "bf16_end_layers", "te_cross_entropy"),
 )
 VALUES = {
     **{knob: [1, 2, 4] for knob in ("tp", "pp", "cp", "vp", "ep", "etp", "micro_batch_size")},
@@ -48,7 +49,8 @@ VALUES = {
     "cp_comm_type": ["all_gather", "a2a"],
     "gc_interval": [None, 20],
     "pipeline_layout": [None, "Et*9|t*7L", "Et*5|t*4|t*4|t*3L"],
-    "switches": ["nvidia"],
+    "bucket_size": [None, 1000],
+    "switches": ["nvidia", "benchmark"],
 }
 
 
