@@ -50,14 +50,14 @@ def _covering(space: Space) -> Iterator[Candidate]:
 def _culprits(space: Space, candidate: Candidate, record: Record, train: Train) -> Iterator[Check]:
     """Try it with no default switch, and then with each alone."""
     switches = space.default_switches(candidate)
-    plain = space.without(candidate, *switches) if switches else None
+    plain = _with_only(space, candidate, None) if switches else None
     bare = train(plain) if plain else record
     if not plain or bare.outcome != Outcome.OK:
         yield False, f"A cut-down model fails in {_named(plain or candidate, [])}: {_failure(bare)}"
         return
     is_explained = False
     for switch in switches:
-        alone = space.without(candidate, *(other for other in switches if other != switch))
+        alone = _with_only(space, candidate, switch)
         if alone and alone != plain:
             tried = record if alone == candidate else train(alone)
             if tried.outcome != Outcome.OK:
@@ -67,6 +67,15 @@ def _culprits(space: Space, candidate: Candidate, record: Record, train: Train) 
     if not is_explained:
         named = _named(candidate, switches)
         yield False, f"No switch fails alone, but a model fails in {named}: {_failure(record)}"
+
+
+def _with_only(space: Space, candidate: Candidate, kept: str | None) -> Candidate | None:
+    """Turning one default switch off may let another come on, which is then turned off too."""
+    others = [switch for switch in space.default_switches(candidate) if switch != kept]
+    if not others:
+        return candidate
+    fewer = space.without(candidate, *others)
+    return _with_only(space, fewer, kept) if fewer and fewer != candidate else fewer
 
 
 def _precision(candidate: Candidate) -> str:

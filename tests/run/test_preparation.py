@@ -33,7 +33,7 @@ def fine_tuning(new_study, tmp_path, monkeypatch):
     real = {"task": "lora", "checkpoint": "org/model", "data": {"source": source, "packed": True}}
     return lambda **cluster: new_study(
         workload=TINY_LLAMA | real,
-        space={"micro_batch_size": 1},
+        space={"switches": "recipe", "micro_batch_size": 1},
         cluster={"python": python, "gpus_per_node": 2} | cluster,
     )
 

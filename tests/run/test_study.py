@@ -16,7 +16,7 @@ def test_the_fastest_valid_settings_win_and_every_trial_is_stored(new_study):
     stored = optuna.load_study(study_name="test", storage=f"sqlite:///{study.output}/study.db")
     trials = {trial.params["tp"]: trial for trial in stored.trials}
     assert (stored.best_params, stored.best_value) == ({"tp": 2}, 1.5)
-    assert stored.user_attrs["format_version"] == 1
+    assert stored.user_attrs["format_version"] == 2
     assert study.launched() == [1, 2]
     for tp in (3, 4):
         attributes = trials[tp].user_attrs

@@ -15,10 +15,10 @@ from nemo_tune.spec import read
 from nemo_tune.tasks.rehearsal import rehearse
 
 
-def cut_down(recipe="llama3_70b", gpu="h100", **workload):
+def cut_down(recipe="llama3_70b", gpu="h100", switches="benchmark", **workload):
     cluster = {"executor": "slurm", "gpu": gpu, "nodes": 128}
     spec = read({"name": "test", "workload": {"recipe": recipe, **workload}, "cluster": cluster})
-    space = build_space(spec)
+    space = build_space(spec.keeping({"switches": switches}))
     return build_space(framework_of(spec).cut_down(space.scenario, space.choices))
 
 
@@ -68,6 +68,9 @@ def test_each_switch_that_fails_is_named_with_its_precision():
         "defer_embedding_wgrad_compute fails in fp8",
         "tp_comm_overlap fails in fp8",
     ]
+    # Here TP's overlap is off in FP8, and must not come on while the culprit is looked for.
+    failures, _ = rehearsed(cut_down(switches="nvidia"), fails)
+    assert "defer_embedding_wgrad_compute fails in fp8" in " ".join(failures)
 
 
 @pytest.mark.parametrize(

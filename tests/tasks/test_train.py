@@ -33,7 +33,7 @@ def tuned(new_study, tmp_path):
         study = new_study(
             search={"confirm": 0},
             workload=TINY_LLAMA,
-            space={"cp": 1, "micro_batch_size": [1, 2, 3]},
+            space={"switches": "recipe", "cp": 1, "micro_batch_size": [1, 2, 3]},
             cluster={"python": python, "gpus_per_node": 1} | (cluster or {}),
             **sections,
         )
