@@ -155,7 +155,7 @@ def _add_knobs(
 
 def _by_knob(values: Attributes, scenario: Scenario) -> Attributes:
     """With each dotted path that a knob now stands for under that knob's name."""
-    named = {}
+    named: Attributes = {}
     for name, value in values.items():
         knob = known_knob(name, scenario.paths) if "." in name else None
         try:
