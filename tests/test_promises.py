@@ -21,8 +21,8 @@ pytestmark = pytest.mark.slow
 
 FIRST, LAST = RELEASES = ["f8d55f7", "d586b1c"]
 # tests/test_docs.py runs today's pages, which have much the same commands.
-PAGES = ["README", "python", "results", "search", "study-file", "compare"]
-RARE_PAGES = ["cloudai", "cluster", "megatron-lm", "training"]
+PAGES = ["python", "results", "study-file"]
+RARE_PAGES = ["README", "cloudai", "cluster", "compare", "megatron-lm", "search", "training"]
 
 # In place of a Python with NeMo. The more of tp, the slower.
 JOB_PYTHON = """#!/bin/bash
