@@ -13,6 +13,7 @@ _Self = TypeVar("_Self", bound="JobSpec")
 class Action(str, Enum):  # noqa: UP042 - Python 3.10 has no StrEnum
     BENCHMARK = "benchmark"
     TRAIN = "train"
+    VERIFY = "verify"
     DESCRIBE = "describe"
     IMPORT_CHECKPOINT = "import_checkpoint"
     PREPARE_DATA = "prepare_data"
@@ -61,6 +62,19 @@ class Training:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """One job of `verify`: some steps of a file's real run, which touch no folder but these."""
+
+    text: str  # the recipe, command or script. For a script, nothing means the user's own
+    steps: int  # that are done when it ends
+    load: str = ""  # another stretch's checkpoints. Without them, it has the file's own weights
+    resumes: bool = False  # it takes all of that checkpoint, and not only the weights
+    save: str = ""
+    validates: bool = False  # at its end
+    vocab_tp: int = 0  # the vocabulary is padded as for this tp, since padding adds to the loss
+
+
+@dataclass(frozen=True)
 class JobSpec:
     workload: WorkloadSection
     action: Action = Action.TRAIN
@@ -76,6 +90,7 @@ class JobSpec:
     output: str = ""  # the folder that a preparation job fills
     profile: Profile | None = None
     train: Training = field(default_factory=Training)
+    stretch: Stretch | None = None
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=2)
@@ -84,7 +99,7 @@ class JobSpec:
     def of(cls: type[_Self], given: Mapping[str, Any]) -> _Self:
         """From what `to_json` wrote, once it is parsed."""
         values = {name: value for name, value in given.items() if value is not None}
-        for name, part in (("profile", Profile), ("train", Training)):
+        for name, part in (("profile", Profile), ("train", Training), ("stretch", Stretch)):
             if name in values:
                 values[name] = part(**values[name])
         values["action"] = Action(values.get("action", cls.action))
