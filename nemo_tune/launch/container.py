@@ -42,7 +42,7 @@ def mounted_paths(site: Site, job: Job) -> dict[str, KeyPath]:
         # With the home not mounted, the caches in it are the job's only way to what was fetched.
         *((path, ("cluster", "nemo_home")) for path in site.caches.values()),
     ]
-    if job.action == Action.TRAIN:
+    if job.action in (Action.TRAIN, Action.VERIFY):
         named.append((spec.train.start_from, ("train", "start_from")))
         named.append((spec.train.checkpoint_folder, ("train", "checkpoint_folder")))
     return {path: key for path, key in named if path and path.startswith("/")}

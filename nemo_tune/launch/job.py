@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nemo_tune.frameworks.worker.job import Action, Profile, Training
+from nemo_tune.frameworks.worker.job import Action, Profile, Stretch, Training
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
@@ -42,6 +42,7 @@ class Job:
     seed: int = 1234  # the same for every trial, so that their losses compare
     profile: Profile | None = None
     train: Training = field(default_factory=Training)
+    stretch: Stretch | None = None
 
     @property
     def nodes(self) -> int:

@@ -45,7 +45,8 @@ class LocalLauncher(Launcher):
         if not self._site.is_written(job):
             self.write(job)
         folder = self._folder(job)
-        limit_s = self._site.spec.cluster.time if job.action != Action.TRAIN else None
+        is_real_run = job.action in (Action.TRAIN, Action.VERIFY)
+        limit_s = None if is_real_run else self._site.spec.cluster.time
         supervisor = Path(__file__).with_name("supervisor.py")
         with _disk(), (folder / "lock").open("w") as lock, (folder / LOG).open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)

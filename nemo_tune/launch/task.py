@@ -65,6 +65,7 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         output=job.output,
         profile=job.profile,
         train=job.train,
+        stretch=job.stretch,
         blackwell=bool(spec.cluster.gpu and spec.cluster.gpu.mxfp8),
     )
 
