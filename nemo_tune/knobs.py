@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 Value = bool | int | float | str | None
 # What a setting changes besides speed. Of a dotted path or a variable that is unknown.
-Affects = Literal["nothing", "numerics", "checkpoint", "batch", "unknown"]
+# `checkpoint` is its format, and `layout` is how one format is split over the GPUs.
+Affects = Literal["nothing", "numerics", "checkpoint", "layout", "batch", "unknown"]
 Get = Callable[[str], Any]  # a path → what is there, or None
 
 
@@ -115,11 +116,11 @@ _ROWS = (
     _row("switches", "choice", "nothing", choices=("recipe", "nvidia", "benchmark"), automatic=(),
          about="whose values the switches have that are left out"),
     _row("nodes", "count", "nothing", aliases=("num_nodes",), nemo=Place("trainer.num_nodes")),
-    _size("tp", "checkpoint", "tensor_model_parallel_size"),
-    _size("pp", "checkpoint", "pipeline_model_parallel_size"),
+    _size("tp", "layout", "tensor_model_parallel_size"),
+    _size("pp", "layout", "pipeline_model_parallel_size"),
     _size("cp", "nothing", "context_parallel_size"),
-    _size("ep", "checkpoint", "expert_model_parallel_size"),
-    _size("etp", "checkpoint", "expert_tensor_parallel_size", default=None, nullable=True,
+    _size("ep", "layout", "expert_model_parallel_size"),
+    _size("etp", "layout", "expert_tensor_parallel_size", default=None, nullable=True,
           about="null follows `tp`"),
     _row("micro_batch_size", "count", "nothing", _field("batch", "micro_batch_size"),
          aliases=("mbs",), default=1),
@@ -127,21 +128,21 @@ _ROWS = (
          aliases=("gbs",)),
     _row("sequence_parallel", "switch", "nothing", _field("layout", "sequence_parallel"),
          aliases=("sp",)),
-    _size("first_stage_layers", "checkpoint", "num_layers_in_first_pipeline_stage",
+    _size("first_stage_layers", "layout", "num_layers_in_first_pipeline_stage",
           default=None, nullable=True, flag=Place("decoder_first_pipeline_num_layers")),
-    _size("last_stage_layers", "checkpoint", "num_layers_in_last_pipeline_stage",
+    _size("last_stage_layers", "layout", "num_layers_in_last_pipeline_stage",
           default=None, nullable=True, flag=Place("decoder_last_pipeline_num_layers")),
-    _row("embedding_as_layer", "switch", "checkpoint",
+    _row("embedding_as_layer", "switch", "layout",
          _field("layout", "account_for_embedding_in_pipeline_split"),
          aliases=("account_for_embedding_in_pipeline_split",)),
-    _row("loss_as_layer", "switch", "checkpoint",
+    _row("loss_as_layer", "switch", "layout",
          _field("layout", "account_for_loss_in_pipeline_split"),
          aliases=("account_for_loss_in_pipeline_split",)),
-    _row("pipeline_layout", "text", "checkpoint",
+    _row("pipeline_layout", "text", "layout",
          _field("layout", "pipeline_model_parallel_layout", read=layout_text),
          flag=Place("pipeline_model_parallel_layout"), aliases=("pipeline_model_parallel_layout",),
          nullable=True, about="Megatron's layout string, which sets `vp`"),
-    _size("vp", "checkpoint", "virtual_pipeline_model_parallel_size", nullable=True,
+    _size("vp", "layout", "virtual_pipeline_model_parallel_size", nullable=True,
           write=lambda chunks: chunks if chunks > 1 else None, about="chunks in each stage"),
     _row("overlap_p2p_comm", "switch", "nothing", _field("model", "overlap_p2p_comm")),
     _row("recompute", "choice", "nothing",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nemo_tune.estimate.layout import layout_of
-from nemo_tune.estimate.memory import MemoryParts, memory_parts
+from nemo_tune.estimate.memory import MemoryParts, memory_parts, router_room_gb
 from nemo_tune.estimate.model import model_flops_per_step
 from nemo_tune.estimate.step_time import TimeParts, time_parts
 from nemo_tune.estimate.throughput import (
@@ -23,6 +23,7 @@ __all__ = [
     "estimate",
     "long_run",
     "model_flops_per_step",
+    "room_for_router_gb",
     "tflops_per_gpu",
     "tokens_per_second_per_gpu",
 ]
@@ -66,3 +67,9 @@ def estimate(candidate: Candidate) -> Estimate | None:
     if layout is None:
         return None
     return Estimate(time_parts(layout), memory_parts(layout), layout.gpu.memory_gb)
+
+
+def room_for_router_gb(candidate: Candidate) -> float | None:
+    """None for a dense model, and where there is no estimate."""
+    layout = layout_of(candidate) if candidate.scenario.experts else None
+    return router_room_gb(layout) if layout else None

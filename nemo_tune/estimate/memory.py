@@ -4,6 +4,7 @@ Activations are counted tensor by tensor as in Korthikanti et al. (arXiv:2205.05
 attention, which keeps no score matrix.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from nemo_tune.estimate.layout import Layout
@@ -15,6 +16,8 @@ _FRAGMENTATION = 0.05  # reserved beyond what is allocated, in Megatron's publis
 _DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients wait, as NVIDIA sets it
 _FUSED_LOGIT_BYTES = 6  # Megatron's loss works in place on one FP32 copy of the BF16 logits
 _PLAIN_LOGIT_BYTES = 16  # plain PyTorch: both, the log-softmax, and the gradients of both
+# An assumption: the load of the fullest GPU's experts in a run's first steps, over the mean.
+_EARLY_IMBALANCE = 2.0
 
 
 class MemoryParts(NamedTuple):
@@ -59,6 +62,22 @@ def memory_parts(layout: Layout) -> MemoryParts:
         runtime=_runtime_gb(layout, (weights + gradients + optimizer + activations + logits) / _GB),
         unfused=unfused / _GB,
     )
+
+
+def router_room_gb(layout: Layout) -> float:
+    """What the fullest GPU needs beyond a balanced trial's peak, until the router has learned."""
+    candidate, layer = layout.candidate, layout.layer
+    if not layout.shape.experts:
+        return 0.0
+    # No GPU gets more than all the tokens of its group, nor an expert more than its capacity.
+    limits = [_EARLY_IMBALANCE, candidate.ep, layout.shape.experts / layout.shape.top_k]
+    if candidate.options.moe_expert_capacity_factor:
+        limits.append(max(1.0, float(candidate.options.moe_expert_capacity_factor)))
+    load = min(limits)
+    loaded = layer._replace(
+        routed_width=load * layer.routed_width, routed_copies=load * layer.routed_copies
+    )
+    return sum(memory_parts(replace(layout, layer=loaded))) - sum(memory_parts(layout))
 
 
 def _runtime_gb(layout: Layout, tensors_gb: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nemo_tune.estimate import LongRun, long_run
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
 from nemo_tune.report.starts import measured_starts
 from nemo_tune.spec import Spec
@@ -44,7 +44,7 @@ def columns(study: StoredStudy, standings: Sequence[Standing]) -> dict[str, list
 
 
 def basis(study: StoredStudy) -> str:
-    how = "replayed" if findings.is_replay(study) else "measured"
+    how = "replayed" if about.is_replay(study) else "measured"
     return f"The long run is estimated from the {how} step time. {STEPS_ALONE}"
 
 
@@ -80,8 +80,8 @@ def _gpu_hours(study: StoredStudy, gpu_hours: float) -> str:
 
 
 def _tokens(study: StoredStudy) -> int | None:
-    return findings.section(study, "workload").get("tokens")
+    return about.section(study, "workload").get("tokens")
 
 
 def _price(study: StoredStudy) -> float | None:
-    return findings.section(study, "cluster").get("price_per_gpu_hour")
+    return about.section(study, "cluster").get("price_per_gpu_hour")

@@ -1,6 +1,6 @@
 """Where the leaders' time and memory go, by the estimates that the study's jobs have corrected."""
 
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.report.leaders import leading_trials
 from nemo_tune.search.experience import Corrected, corrected_trials
 from nemo_tune.storage import StoredStudy
@@ -24,7 +24,7 @@ Breakdowns = dict[int, Corrected]  # by trial, the winner first
 
 def breakdowns_of(study: StoredStudy) -> Breakdowns:
     """Empty without a winner or estimates, and on CPU, which the estimates do not describe."""
-    if not study.winner or findings.is_cpu(study):
+    if not study.winner or about.is_cpu(study):
         return {}
     corrected, shown = corrected_trials(study), leading_trials(study)
     return {
@@ -46,7 +46,7 @@ def holding_back(study: StoredStudy, breakdowns: Breakdowns) -> str:
         f"holds it back most is {name}, at {shares[largest]:.0%}, which shrinks with {remedy}."
     )
     peak_gb = study.winner.mean("peak_memory_gb")
-    gpu_gb = findings.section(study, "cluster")["gpu"]["memory_gb"]
+    gpu_gb = about.section(study, "cluster")["gpu"]["memory_gb"]
     fullness = (peak_gb or winner.memory_gb) / gpu_gb
     if fullness < _NEARLY_FULL:
         return said

@@ -1,9 +1,9 @@
 """What to know before training with the winner."""
 
 from nemo_tune.knobs import ROWS
-from nemo_tune.report import findings
 from nemo_tune.report.figures import STEP_TIME, metrics_of
 from nemo_tune.report.sentences import sentence
+from nemo_tune.report.settings import settings_text
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Standing, StoredStudy
 
@@ -39,7 +39,7 @@ def _numerics(study: StoredStudy, winner: Standing) -> str:
     verb = "is" if best.is_measured else "was stopped early:"
     return (
         f"{said} The best that keeps them {verb} trial {best.number}, with {figure.label} "
-        f"{figure.text_of(best)}: {findings.settings_text(best.settings)}"
+        f"{figure.text_of(best)}: {settings_text(best.settings)}"
     )
 
 

@@ -9,7 +9,7 @@ from nemo_tune.errors import InputError
 from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
 from nemo_tune.noise import Gap, Mean, gap_between
 from nemo_tune.policy.costs import Costs
-from nemo_tune.report import findings
+from nemo_tune.report import about, outcome
 from nemo_tune.search.experience.studies import Unusable, as_run
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.scenario import Scenario
@@ -55,7 +55,7 @@ def compare(studies: Sequence[StoredStudy], tolerance: float = TOLERANCE) -> lis
     require_tolerance(tolerance)
     if len(studies) < 2:
         raise InputError("There is nothing to compare with. Give two studies or more.")
-    winners = list(map(findings.winner_of, studies))
+    winners = list(map(outcome.winner_of, studies))
     for study in studies[1:]:
         require_comparable(studies[0], study)
     metric = speed_metric(studies[0])
@@ -102,7 +102,7 @@ def _work(study: StoredStudy) -> Iterator[tuple[str, Any]]:
     has_batch = "global_batch_size" in scenario.defaults or any(
         "global_batch_size" in record.resolved for record in study.records
     )
-    yield "timings", _TIMINGS[findings.timings(study)]
+    yield "timings", _TIMINGS[about.timings(study)]
     yield "task", scenario.task
     yield "sequence length", scenario.seq_length or "unknown"
     yield "global batch", "known" if has_batch else "unknown"
@@ -110,7 +110,7 @@ def _work(study: StoredStudy) -> Iterator[tuple[str, Any]]:
     if scenario.shape:
         yield from ((size, getattr(scenario.shape, size)) for size in _SIZES)
     else:
-        yield "recipe", str(findings.section(study, "workload")["recipe"]).rpartition(":")[2]
+        yield "recipe", str(about.section(study, "workload")["recipe"]).rpartition(":")[2]
 
 
 def _scenario(study: StoredStudy) -> Scenario:
@@ -123,7 +123,7 @@ def _scenario(study: StoredStudy) -> Scenario:
 def _runs(study: StoredStudy, winner: Standing, metric: str) -> tuple[list[Mean], list[Mean]]:
     """The cost of each of the winner's runs: with its stalls, and without."""
     candidate = candidate_of(winner.resolved, _scenario(study))
-    costs = Costs(metric, findings.window(study)[0], lambda _: candidate)
+    costs = Costs(metric, about.window(study)[0], lambda _: candidate)
     return list(map(costs.whole, winner.records)), list(map(costs.calm, winner.records))
 
 

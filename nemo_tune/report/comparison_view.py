@@ -6,12 +6,13 @@ from pathlib import Path
 from rich.console import Console
 
 from nemo_tune.metrics import TOKENS
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.report.cautions import doubts
 from nemo_tune.report.charts import BLUE, GREEN, GREY, RED, Chart, Json, Panel, as_text, axes
 from nemo_tune.report.comparison import Compared, Verdict, speed_metric
 from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table
 from nemo_tune.report.printer import Printer
+from nemo_tune.report.settings import settings_text
 from nemo_tune.report.setup import setup_of
 from nemo_tune.space.settings import spell
 
@@ -23,7 +24,7 @@ _STALLS_MATTER = 0.01  # of the speed
 
 def print_comparison(compared: Sequence[Compared], tolerance: float, console: Console) -> None:
     out = Printer(console)
-    out.prose(findings.provenance(compared[0].study), "yellow", rest="")
+    out.prose(about.provenance(compared[0].study), "yellow", rest="")
     out.table(_table(compared, tolerance))
     if differences := _differences(compared):
         out.line()
@@ -44,7 +45,7 @@ def write_comparison(compared: Sequence[Compared], tolerance: float, path: Path)
         "comparison.html",
         path,
         names=[each.study.name for each in compared],
-        provenance=findings.provenance(compared[0].study),
+        provenance=about.provenance(compared[0].study),
         verdicts=_verdicts(compared),
         cautions=list(_cautions(compared)),
         table=_table(compared, tolerance),
@@ -62,7 +63,7 @@ def _table(compared: Sequence[Compared], tolerance: float) -> Table:
         "change": ["-", *(f"{each.change:+.1%}" for each in others)],
         "noise": ["-", *(f"±{each.noise:.1%}" for each in others)],
         "verdict": ["-", *(each.verdict for each in others)],
-        "settings": [findings.settings_text(winner.settings) for winner in winners],
+        "settings": [settings_text(winner.settings) for winner in winners],
     }
     speed = "tokens/s" if speed_metric(compared[0].study) == TOKENS.name else "tokens/s/GPU"
     note = (
@@ -116,7 +117,7 @@ def _changes_panel(compared: Sequence[Compared]) -> Panel:
 def _curves_panel(compared: Sequence[Compared]) -> Panel:
     traces = []
     for each in compared:
-        first, times = findings.window(each.study)[0], each.winner.records[0].step_times
+        first, times = about.window(each.study)[0], each.winner.records[0].step_times
         steps = [step for step in sorted(times) if step >= first]
         line = {"name": as_text(each.study.name), "mode": "lines+markers"}
         traces.append(line | {"x": steps, "y": [times[step] for step in steps]})

@@ -13,9 +13,10 @@ from nemo_tune.frameworks import Framework, framework_class
 from nemo_tune.frameworks.numa import binding_note
 from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report import findings
+from nemo_tune.report import about, outcome
 from nemo_tune.report.cautions import cautions, doubts
 from nemo_tune.report.figures import printable
+from nemo_tune.report.settings import knobs_of, setting
 from nemo_tune.space.settings import spell
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Record, Standing, StoredStudy
@@ -43,10 +44,10 @@ def export(study: StoredStudy, spec: Spec, format: str) -> str:
 def export_notes(study: StoredStudy, spec: Spec) -> list[str]:
     """What to know before running the exported winner."""
     notes = [
-        findings.provenance(study),
+        about.provenance(study),
         *(f"In doubt: {doubt}" for doubt in doubts(study)),
-        *cautions(study, findings.winner_of(study)),
-        None if findings.is_replay(study) else binding_note(spec),
+        *cautions(study, outcome.winner_of(study)),
+        None if about.is_replay(study) else binding_note(spec),
     ]
     return [printable(note) for note in notes if note]
 
@@ -63,10 +64,9 @@ def trials_frame(records: Iterable[Record]) -> "pandas.DataFrame":
 
 
 def _table(records: Sequence[Record]) -> tuple[list[str], list[list[Any]]]:
-    knobs = findings.knobs_of(records)
+    knobs = knobs_of(records)
     rows = [
-        [r.number, *(findings.setting(r, knob) for knob in knobs), *_results(r).values()]
-        for r in records
+        [r.number, *(setting(r, knob) for knob in knobs), *_results(r).values()] for r in records
     ]
     return ["number", *knobs, *_FIELDS, "value", "node_names"], rows
 
@@ -78,12 +78,12 @@ def _results(record: Record) -> dict[str, Any]:
 
 
 def _recipe(study: StoredStudy, spec: Spec) -> str:
-    winner, framework = findings.winner_of(study), _framework(study, spec)
+    winner, framework = outcome.winner_of(study), _framework(study, spec)
     recipe = None
-    if not findings.is_replay(study):
+    if not about.is_replay(study):
         recipe = framework.export_recipe(_job(study, winner), study.state.description)
     if recipe is None:
-        kind = "replay" if findings.is_replay(study) else framework.title
+        kind = "replay" if about.is_replay(study) else framework.title
         raise StudyError(
             f"{study.name} is a {kind} study, so it has no recipe. "
             "Use --format overrides for the winner, or csv for all the trials."
@@ -98,28 +98,28 @@ def _recipe(study: StoredStudy, spec: Spec) -> str:
 
 
 def _overrides(study: StoredStudy, spec: Spec) -> str:
-    winner = findings.winner_of(study)
-    if findings.is_replay(study):
+    winner = outcome.winner_of(study)
+    if about.is_replay(study):
         return shlex.join(f"{knob}={spell(value)}" for knob, value in winner.settings.items())
     return _framework(study, spec).export_overrides(_job(study, winner), study.state.description)
 
 
 def _framework(study: StoredStudy, spec: Spec) -> Framework:
     """The one that the study ran with, whatever its file says now."""
-    return framework_class(findings.section(study, "workload"))(spec)
+    return framework_class(about.section(study, "workload"))(spec)
 
 
 def _job(study: StoredStudy, winner: Standing) -> JobSpec:
     """What the winner's job was given, from its record."""
-    cluster = findings.section(study, "cluster")
+    cluster = about.section(study, "cluster")
     variables = {f"env.{name}": value for name, value in winner.records[0].variables.items()}
     return JobSpec(
         workload=study.state.spec["workload"],
         settings=variables | dict(winner.resolved),
         nodes=winner.resolved.get("nodes", cluster["nodes"]),
         gpus_per_node=cluster["gpus_per_node"],
-        cpu=findings.is_cpu(study),
-        steps=findings.window(study)[1] + 1,
+        cpu=about.is_cpu(study),
+        steps=about.window(study)[1] + 1,
         prepared=study.state.prepared,
         blackwell=bool(cluster["gpu"] and cluster["gpu"]["mxfp8"]),
     )
@@ -127,11 +127,11 @@ def _job(study: StoredStudy, winner: Standing) -> JobSpec:
 
 def _csv(study: StoredStudy, _: Spec) -> str:
     columns, rows = _table(study.records)
-    return _spreadsheet([*columns, "timings"], ([*row, findings.timings(study)] for row in rows))
+    return _spreadsheet([*columns, "timings"], ([*row, about.timings(study)] for row in rows))
 
 
 def _json(study: StoredStudy, _: Spec) -> str:
-    timings = findings.timings(study)
+    timings = about.timings(study)
     trials = [
         {"number": r.number, "settings": dict(r.settings), **_results(r)}
         | {"resolved": dict(r.resolved), "step_times": r.step_times, "timings": timings}

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from nemo_tune.report import bill, findings
+from nemo_tune.report import about, bill
 from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, figures_of, metrics_of
+from nemo_tune.report.settings import order, settings_text, shared_settings
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Standing, StoredStudy
 
@@ -28,13 +29,13 @@ def leading_trials(study: StoredStudy) -> list[Standing]:
 def tables_of(study: StoredStudy) -> list[Table]:
     if not study.winner:
         return []
-    knobs = findings.section(study, "search").get("best_for_each")
+    knobs = about.section(study, "search").get("best_for_each")
     return [_leaders_table(study), *([_winners_table(study, knobs)] if knobs else [])]
 
 
 def winners_in_order(study: StoredStudy) -> list[tuple[Settings, Standing]]:
     """By the values that they win for."""
-    return sorted(study.winners.items(), key=lambda pair: [*map(findings.order, pair[0].values())])
+    return sorted(study.winners.items(), key=lambda pair: [*map(order, pair[0].values())])
 
 
 def scaling_efficiency(study: StoredStudy, group: Settings) -> float | None:
@@ -64,7 +65,7 @@ def _leaders_table(study: StoredStudy) -> Table:
 
 
 def _leaders_title(study: StoredStudy) -> str:
-    metrics, (first, last) = [figure.label for figure in metrics_of(study)], findings.window(study)
+    metrics, (first, last) = [figure.label for figure in metrics_of(study)], about.window(study)
     kind = "Pareto front of" if metrics[1:] else "Best by"
     return f"{kind} {' and '.join(metrics)}, over steps {first}-{last}"
 
@@ -96,8 +97,8 @@ def _with_settings(
     knobs_shown: Sequence[str] = (),
 ) -> Table:
     """The last column has each row's settings. A note has those that all the rows share."""
-    shared = findings.shared_settings([standing.settings for standing in standings])
-    own = [findings.settings_text(s.settings, {*shared, *knobs_shown}) for s in standings]
+    shared = shared_settings([standing.settings for standing in standings])
+    own = [settings_text(s.settings, {*shared, *knobs_shown}) for s in standings]
     if shared:
         notes = [*notes, f"In every row: {shared}"]
     return Table.of(title, columns | {"settings": own}, notes)

@@ -13,7 +13,7 @@ from boltons.fileutils import atomic_save
 
 from nemo_tune.errors import StudyError
 from nemo_tune.outcomes import Role
-from nemo_tune.report import bill, findings
+from nemo_tune.report import about, bill, outcome
 from nemo_tune.report.breakdown import breakdowns_of
 from nemo_tune.report.cautions import cautions, doubts
 from nemo_tune.report.failures import failures_of
@@ -28,6 +28,7 @@ from nemo_tune.report.figures import (
 )
 from nemo_tune.report.leaders import tables_of
 from nemo_tune.report.search_panels import search_panels
+from nemo_tune.report.settings import settings_text, shared_settings
 from nemo_tune.report.setup import setup_of
 from nemo_tune.report.starts import measured_starts, speed_ups
 from nemo_tune.report.winner_panels import winner_panels
@@ -44,15 +45,17 @@ class _Cell:
 
 def write_report(study: StoredStudy, path: Path) -> None:
     winner = study.winner
-    shared = findings.shared_settings([record.settings for record in study.records])
+    shared = shared_settings([record.settings for record in study.records])
     panels = [*winner_panels(study, breakdowns_of(study)), *search_panels(study)]
-    sampler = findings.section(study, "search").get("sampler")
+    sampler = about.section(study, "search").get("sampler")
     tool = {"Sampler": sampler, "nemo-tune": study.state.nemo_tune_version}
     write_page(
         "report.html",
         path,
         study=study,
-        findings=findings,
+        about=about,
+        outcome=outcome,
+        settings_text=settings_text,
         winner=winner,
         speed_ups=winner and speed_ups(study, winner),
         has_speed_up=bool(measured_starts(study)),
@@ -99,7 +102,7 @@ def _trial_rows(study: StoredStudy, shared: Settings) -> Iterator[dict[str, _Cel
     for record in study.records:
         row = {"trial": _Cell(str(record.number), record.number)}
         row["outcome"] = _text_cell(record.outcome, f"outcome {record.outcome}")
-        row["settings"] = _text_cell(findings.settings_text(record.settings, shared), "text code")
+        row["settings"] = _text_cell(settings_text(record.settings, shared), "text code")
         for figure in figures:
             value = figure.value_in(record)
             row[figure.label] = _Cell(figure.text(value), value)
@@ -107,7 +110,7 @@ def _trial_rows(study: StoredStudy, shared: Settings) -> Iterator[dict[str, _Cel
             seen_s = record.screened_step_time_s
             row["screened (estimate)"] = _Cell(STEP_TIME.estimate_text(seen_s), seen_s, "estimate")
         row["steps"] = _Cell(str(record.steps_run), record.steps_run)
-        row[findings.cost_unit(study)] = _Cell(number(record.gpu_hours, 3), record.gpu_hours)
+        row[about.cost_unit(study)] = _Cell(number(record.gpu_hours, 3), record.gpu_hours)
         if has_nodes:
             row["nodes"] = _text_cell(" ".join(record.nodes), "nodes")
         row["reason"] = _text_cell(_reason(study, record), "text")

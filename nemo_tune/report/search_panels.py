@@ -7,9 +7,10 @@ from typing import Any
 
 from nemo_tune.metrics import sign_of
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.report.charts import BLUE, GREEN, GREY, RED, Chart, Json, Panel, as_text, axes
 from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, Figure, metrics_of
+from nemo_tune.report.settings import knobs_of, order, setting
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import is_screen
@@ -29,13 +30,13 @@ _Points = Mapping[str, Sequence[Standing]]  # by the name of their marker
 
 def search_panels(study: StoredStudy) -> list[Panel]:
     points, metrics = _points(study), metrics_of(study)
-    first, last = findings.window(study)
+    first, last = about.window(study)
     pairs = [
         pair for pair in itertools.combinations(metrics, 2) if {*pair} != {STEP_TIME, PEAK_MEMORY}
     ]
     sections = [
         Panel(
-            f"Best {metrics[0].label} against {findings.cost_unit(study)}",
+            f"Best {metrics[0].label} against {about.cost_unit(study)}",
             "What each improvement cost. A trial that was stopped early has only an estimate.",
             _progress(study, points, metrics[0]),
         ),
@@ -125,7 +126,7 @@ def _progress(study: StoredStudy, points: _Points, metric: Figure) -> list[Chart
         *best_so_far("best estimate", screened, {"color": GREY, "width": 1.5, "dash": "dot"}),
         *_scatter({**points, _SCREENED: screened}, lambda s: spent[s.number], metric.value_of),
     ]
-    layout = axes(findings.cost_unit(study), metric.title, {"rangemode": "tozero"})
+    layout = axes(about.cost_unit(study), metric.title, {"rangemode": "tozero"})
     return [Chart("", traces, layout)]
 
 
@@ -135,8 +136,8 @@ def _against(points: _Points, y: Figure, x: Figure, layout: Json | None = None) 
 
 
 def _capacity_line(study: StoredStudy) -> Json:
-    gpu = findings.section(study, "cluster").get("gpu")
-    if not gpu or findings.is_cpu(study):
+    gpu = about.section(study, "cluster").get("gpu")
+    if not gpu or about.is_cpu(study):
         return {}
     place = {"x0": gpu["memory_gb"], "x1": gpu["memory_gb"], "yref": "paper", "y0": 0, "y1": 1}
     label = {"text": "the GPU's memory", "font": {"size": 11, "color": RED}}
@@ -146,19 +147,19 @@ def _capacity_line(study: StoredStudy) -> Json:
 
 def _knob_effects(study: StoredStudy, points: _Points, metric: Figure) -> list[Chart]:
     launched = study.counted
-    charts = (_knob_effect(k, launched, points, metric) for k in findings.knobs_of(launched))
+    charts = (_knob_effect(k, launched, points, metric) for k in knobs_of(launched))
     return [chart for chart in charts if chart]
 
 
 def _knob_effect(
     knob: str, launched: Sequence[Record], points: _Points, metric: Figure
 ) -> Chart | None:
-    values = sorted({findings.setting(record, knob) for record in launched}, key=findings.order)
-    ooms = [findings.setting(record, knob) for record in launched if record.outcome == Outcome.OOM]
+    values = sorted({setting(record, knob) for record in launched}, key=order)
+    ooms = [setting(record, knob) for record in launched if record.outcome == Outcome.OOM]
 
     def place(standing: Standing) -> float:
         nudge = (standing.number * 0.618 % 1 - 0.5) * 0.3  # so that equal points all show
-        return values.index(findings.setting(standing.records[0], knob)) + nudge
+        return values.index(setting(standing.records[0], knob)) + nudge
 
     def label(value: Any) -> str:
         text, count = as_text(spell(value)), ooms.count(value)
@@ -193,7 +194,7 @@ def _curves(study: StoredStudy) -> list[Chart]:
             }
         )
         named.add(name)
-    first, last = findings.window(study)
+    first, last = about.window(study)
     band = {"type": "rect", "x0": first, "x1": last, "yref": "paper", "y0": 0, "y1": 1}
     band |= {"fillcolor": GREEN, "opacity": 0.1, "line": {"width": 0}, "layer": "below"}
     layout = axes("step", STEP_TIME.title) | {"shapes": [band]}

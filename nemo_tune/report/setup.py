@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nemo_tune.frameworks import FRAMEWORKS, framework_class
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.storage import Record, StoredStudy
 
 _VERSIONS = {
@@ -24,16 +24,16 @@ def setup_of(study: StoredStudy, records: Sequence[Record]) -> dict[str, str]:
 
 
 def _facts(study: StoredStudy, records: Sequence[Record]) -> Iterator[tuple[str, Any]]:
-    workload, cluster = findings.section(study, "workload"), findings.section(study, "cluster")
+    workload, cluster = about.section(study, "workload"), about.section(study, "cluster")
     framework = framework_class(workload)
     yield "Framework", framework in FRAMEWORKS.values() and framework.title
     yield "Recipe", workload.get("recipe") and f"{workload['recipe']}, {workload['task']}"
     yield "Command", " ".join(workload.get("command") or ())
-    yield "Model", findings.model(study)
+    yield "Model", about.model(study)
     yield "Sequence length", workload.get("seq_length")
     yield "Global batch", workload.get("global_batch_size")
     yield "Checkpoint", workload.get("checkpoint")
-    yield "Hardware", findings.hardware(study)
+    yield "Hardware", about.hardware(study)
     for key in ("executor", "partition", "image"):
         yield key.capitalize(), cluster.get(key)
     yield "The jobs' Python", cluster.get("python")
@@ -47,4 +47,4 @@ def _facts(study: StoredStudy, records: Sequence[Record]) -> Iterator[tuple[str,
     for key, name in _VERSIONS.items():  # several, if the image changed between runs
         seen = dict.fromkeys(record.environment.get(key) for record in records)
         yield name, ", ".join(str(version) for version in seen if version)
-    yield "Window", "steps {}-{}".format(*findings.window(study))
+    yield "Window", "steps {}-{}".format(*about.window(study))

@@ -14,8 +14,9 @@ from optuna.trial import FrozenTrial
 from optuna_dashboard import save_note
 
 from nemo_tune.metrics import sign_of
-from nemo_tune.report import findings
+from nemo_tune.report import about, outcome
 from nemo_tune.report.figures import metrics_of
+from nemo_tune.report.settings import settings_text
 from nemo_tune.report.starts import speed_ups
 from nemo_tune.storage import Record, StoredStudy
 from nemo_tune.storage.database import quiet_optuna
@@ -42,12 +43,12 @@ class Snapshot:
                 study_name=study.name,
                 directions=["minimize" if sign_of(name) > 0 else "maximize" for name in metrics],
             )
-        origin = {"replayed": ", replayed", "cpu": ", on CPU", "gpu": ""}[findings.timings(study)]
+        origin = {"replayed": ", replayed", "cpu": ", on CPU", "gpu": ""}[about.timings(study)]
         names = [figure.title + origin for figure in metrics_of(study)]
         self.storage.set_study_system_attr(shown._study_id, "study:metric_names", names)
         for name, sentence in _about(study).items():
             shown.set_user_attr(name, sentence)
-        save_note(shown, "This view is read-only. " + findings.provenance(study))
+        save_note(shown, "This view is read-only. " + about.provenance(study))
         for record, trial in zip(study.records, trials, strict=False):
             self.storage.create_new_trial(shown._study_id, self._arranged(record, trial))
 
@@ -80,19 +81,19 @@ class Snapshot:
             if content:
                 key = str(uuid.uuid5(_ARTIFACT_NAMESPACE, f"{record.number}/{name}"))
                 self.write(key, io.BytesIO(content))
-                about = {"artifact_id": key, "filename": name, "encoding": None}
-                about["mimetype"] = "text/plain; charset=utf-8"
-                trial.system_attrs[f"artifacts:{key}"] = json.dumps(about)
+                facts = {"artifact_id": key, "filename": name, "encoding": None}
+                facts["mimetype"] = "text/plain; charset=utf-8"
+                trial.system_attrs[f"artifacts:{key}"] = json.dumps(facts)
         return trial
 
 
 def _about(study: StoredStudy) -> dict[str, Any]:
     winner = study.winner
     sentences = {
-        "winner": winner and f"trial {winner.number}: {findings.settings_text(winner.settings)}",
+        "winner": winner and f"trial {winner.number}: {settings_text(winner.settings)}",
         "speed-up": winner and " ".join(speed_ups(study, winner)),
-        "timings": findings.provenance(study),
-        "spent": findings.spent(study),
+        "timings": about.provenance(study),
+        "spent": outcome.spent(study),
         "ending": study.state.ending,
     }
     return {name: sentence for name, sentence in sentences.items() if sentence}

@@ -1,7 +1,7 @@
 """The winner against the settings that the study started from."""
 
 from nemo_tune.outcomes import Outcome, Role
-from nemo_tune.report import findings
+from nemo_tune.report import about
 from nemo_tune.report.figures import PEAK_MEMORY, STEP_TIME, metrics_of
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import ranked
@@ -43,7 +43,7 @@ def _starts(study: StoredStudy) -> dict[str, list[Record]]:
 
 
 def _own_name(study: StoredStudy) -> str:
-    is_command = findings.section(study, "workload").get("command")
+    is_command = about.section(study, "workload").get("command")
     return f"the {'command' if is_command else 'recipe'}'s own settings"
 
 
@@ -70,10 +70,10 @@ def _why_not(name: str, trials: list[Record]) -> str:
 
 
 def _why_no_baseline(study: StoredStudy) -> str:
-    if findings.is_replay(study):
+    if about.is_replay(study):
         return "a table has no settings of its own"
-    if not findings.section(study, "search").get("baseline", True):
+    if not about.section(study, "search").get("baseline", True):
         return "search.baseline is off"
-    if findings.section(study, "workload").get("command") and "tp" not in study.state.defaults:
+    if about.section(study, "workload").get("command") and "tp" not in study.state.defaults:
         return "a command has no settings of its own. Name yours in search.start_with"
     return f"{_own_name(study)} are not valid in this study"

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nemo_tune.report import bill, findings
+from nemo_tune.report import about, bill, outcome
 from nemo_tune.report.cautions import doubts
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import STEP_TIME, TOKENS_PER_GPU, Table, amount, tflops_of
+from nemo_tune.report.settings import settings_text
 from nemo_tune.storage import StoredStudy
 
 
@@ -27,7 +28,7 @@ def suite_table(turns: Sequence[Turn]) -> Table:
     studies = [turn.study for turn in turns if turn.study]
     notes = [f"Spent is in GPU-hours: {amount(sum(s.gpu_hours for s in studies))} in all."]
     notes += [bill.basis(study) for study in studies if "days" in columns]
-    notes += filter(None, map(findings.provenance, studies))
+    notes += filter(None, map(about.provenance, studies))
     notes += (f"In doubt, in {s.name}: {doubt}" for s in studies for doubt in doubts(s))
     won = sum(bool(study.winner) for study in studies)
     return Table.of(
@@ -43,10 +44,10 @@ def _row(turn: Turn) -> dict[str, str]:
     winner = study.winner
     if not winner:
         why = [f"The commonest failure: {failure.summary}." for failure in failures_of(study)[:1]]
-        return row | {"winner": " ".join(["None.", findings.no_winner(study), *why])}
+        return row | {"winner": " ".join(["None.", outcome.no_winner(study), *why])}
     row["GPUs"] = f"{winner.gpus:,}"
     for figure in (STEP_TIME, TOKENS_PER_GPU, tflops_of(study)):
         if figure.value_of(winner):
             row[figure.label] = figure.text_of(winner)
     row |= {name: cells[0] for name, cells in bill.columns(study, [winner]).items()}
-    return row | {"winner": findings.settings_text(winner.settings)}
+    return row | {"winner": settings_text(winner.settings)}

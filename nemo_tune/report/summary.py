@@ -5,13 +5,14 @@ from typing import Any
 
 from rich.console import Console
 
-from nemo_tune.report import bill, findings
+from nemo_tune.report import about, bill, outcome
 from nemo_tune.report.breakdown import breakdowns_of, holding_back
 from nemo_tune.report.cautions import best_with_own_numerics, cautions, doubts
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import counted, tflops_of
 from nemo_tune.report.leaders import leaders, scaling_efficiency, tables_of, winners_in_order
 from nemo_tune.report.printer import Printer
+from nemo_tune.report.settings import settings_text
 from nemo_tune.report.starts import measured_starts, speed_ups
 from nemo_tune.storage import Standing, StoredStudy
 
@@ -23,30 +24,30 @@ def print_summary(study: StoredStudy, console: Console) -> None:
     out.line()
     out.prose(f"Study {study.name}", "bold")
     out.prose(study.state.ending, rest="")
-    out.prose(findings.provenance(study), "yellow", rest="")
+    out.prose(about.provenance(study), "yellow", rest="")
     for table in tables_of(study):
         out.table(table)
     _print_failures(study, out)
 
     out.line()
-    counts = ", ".join(f"{n} {name}" for name, n in findings.outcome_counts(study).items())
+    counts = ", ".join(f"{n} {name}" for name, n in outcome.outcome_counts(study).items())
     out.prose(f"Trials: {counts or 'none'}")
-    out.prose(f"Space: {findings.space_size(study)}")
-    out.prose(f"Spent: {findings.spent(study)}")
-    for remark in findings.remarks(study):
+    out.prose(f"Space: {outcome.space_size(study)}")
+    out.prose(f"Spent: {outcome.spent(study)}")
+    for remark in outcome.remarks(study):
         out.prose(f"Note: {remark}")
 
     out.line()  # the decision comes last, where it stays in view
     if winner := study.winner:
         _print_decision(study, winner, out)
     else:
-        out.prose(f"No winner. {findings.no_winner(study)}", "bold red")
+        out.prose(f"No winner. {outcome.no_winner(study)}", "bold red")
     for doubt in doubts(study):
         out.prose(f"In doubt: {doubt}", "bold red")
 
 
 def summary_data(study: StoredStudy) -> dict[str, Any]:
-    winner, has_groups = study.winner, findings.section(study, "search").get("best_for_each")
+    winner, has_groups = study.winner, about.section(study, "search").get("best_for_each")
 
     def data(standing: Standing | None) -> dict[str, Any] | None:
         return _standing_data(study, standing) if standing else None
@@ -54,7 +55,7 @@ def summary_data(study: StoredStudy) -> dict[str, Any]:
     return {
         "name": study.name,
         "ending": study.state.ending,
-        "timings": findings.timings(study),
+        "timings": about.timings(study),
         "metrics": study.state.metrics,
         "winner": data(winner),
         "best_with_own_numerics": data(best_with_own_numerics(study)),
@@ -67,8 +68,8 @@ def summary_data(study: StoredStudy) -> dict[str, Any]:
         "starts": list(map(data, measured_starts(study).values())),
         "doubts": doubts(study),
         "cautions": cautions(study, winner) if winner else [],
-        "notes": findings.remarks(study),
-        "outcomes": findings.outcome_counts(study),
+        "notes": outcome.remarks(study),
+        "outcomes": outcome.outcome_counts(study),
         "failures": [
             {"trials": [r.number for r in f.records], "cause": f.latest.cause, "line": f.line}
             | {"advice": f.advice, "log": f.latest.log}
@@ -95,7 +96,7 @@ def _standing_data(study: StoredStudy, standing: Standing) -> dict[str, Any]:
 
 
 def _print_decision(study: StoredStudy, winner: Standing, out: Printer) -> None:
-    settings = findings.settings_text(winner.settings)
+    settings = settings_text(winner.settings)
     out.line(f"Winner: {settings} (trial {winner.number})", "bold green")
     long_run = " ".join(bill.sentences(study, winner))
     for text in (*speed_ups(study, winner), holding_back(study, breakdowns_of(study)), long_run):

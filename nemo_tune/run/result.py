@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from nemo_tune.errors import StudyError
-from nemo_tune.estimate import estimate, model_flops_per_step
+from nemo_tune.estimate import estimate, model_flops_per_step, room_for_router_gb
 from nemo_tune.launch import LOG
 from nemo_tune.measure import Fault, fault, measure
 from nemo_tune.measure.causes import gravest
@@ -39,6 +39,7 @@ def planned(
         time_limit_s=time_limit_s,
         estimated_step_time_s=prior.step_time_s if prior else None,
         estimated_memory_gb=prior.memory_gb if prior else None,
+        router_room_gb=room_for_router_gb(candidate),
     )
 
 

@@ -60,6 +60,17 @@ class Options:
     moe_shared_expert_overlap: bool | None = None
     num_distributed_optimizer_instances: int | None = None
     overlap_moe_expert_parallel_comm: bool | None = None
+    # What the long run needs, and trials do without.
+    ckpt_format: str | None = None
+    dist_ckpt_optim_fully_reshardable: bool | None = None
+    finetune: bool | None = None
+    load: str | None = None
+    no_load_optim: bool | None = None
+    optimizer: str | None = None
+    optimizer_cpu_offload: bool | None = None
+    pretrained_checkpoint: str | None = None
+    rampup_batch_size: str | list[int] | None = None
+    step_batch_size_schedule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +143,8 @@ class Scenario:
     fused_kernels: bool = False  # the job is known to run Megatron's fused kernels
     has_recipe: bool = False  # NeMo's or Bridge's, for which NVIDIA has benchmarks
     defaults: Settings = field(default_factory=Settings)  # the values of knobs that are left out
+    # Where the user's own job differs from those: it has FP16, or the study states another batch.
+    own: Settings = field(default_factory=Settings)
     options: Options = field(default=Options(), hash=False)
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set
     paths: RecipePaths = field(default=RecipePaths(), hash=False)

@@ -62,6 +62,7 @@ class Record:
     screened_step_time_s: float | None = None  # from the few steps of a stopped job
     estimated_step_time_s: float | None = None  # from arithmetic, before the job
     estimated_memory_gb: float | None = None
+    router_room_gb: float | None = None  # what an unbalanced router needs beyond the peak
 
     # Why there is no result.
     cause: str | None = None  # a name from measure.CAUSES, or for invalid the rule's

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypedDict
 
 from nemo_tune.findings import Finding
-from nemo_tune.metrics import STEP_TIME
-from nemo_tune.outcomes import Outcome
+from nemo_tune.metrics import STEP_TIME, is_timed, sign_of
+from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage.lease import Lease
 from nemo_tune.storage.ranking import Standing, only_screened, pareto_front, ranked
 from nemo_tune.storage.record import Record
+from nemo_tune.storage.safety import Safety
 
 FORMAT_VERSION = 2
 _PICKS_HARDWARE = ("constraint", "gres", "clusters")  # of sbatch's options
@@ -64,7 +65,7 @@ class StudyState:
     experience: dict[str, Any] | None = None  # from search.learn_from, whose sources may go
     prepared: dict[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     preparation_jobs: int = 0  # those that have ended
-    defaults: dict[str, Any] = field(default_factory=dict)  # the recipe's own settings
+    defaults: dict[str, Any] = field(default_factory=dict)  # the settings of the user's own job
     baseline: dict[str, Any] | None = None  # those resolved, where they are valid
     candidates: int = 0  # the valid ones
     rejected: dict[str, int] = field(default_factory=dict)  # rule: count
@@ -115,8 +116,26 @@ class StoredStudy:
 
     @property
     def standings(self) -> list[Standing]:
-        """The measured candidates, best first."""
-        return ranked(self.contenders, self.state.metrics)
+        """The measured candidates, the winner, and then the others by their results."""
+        return self.winner_first(ranked(self.contenders, self.state.metrics))
+
+    @property
+    def safety(self) -> Safety:
+        """A command's own settings are those that the study was told to start with."""
+        gpu = self.state.spec.get("cluster", {}).get("gpu") or {}
+        started = (record.resolved for record in self.records if record.role == Role.REQUESTED)
+        own = {} if "tp" in self.state.defaults else next(started, {})
+        return Safety(
+            {**own, **self.state.defaults}, gpu.get("memory_gb"), gpu.get("name") != "cpu"
+        )
+
+    def winner_first(self, standings: list[Standing]) -> list[Standing]:
+        """Of measured ones. Close speeds go to the safer; any other metric decides alone."""
+        metric = self.state.metrics[0]
+        if len(standings) < 2 or not is_timed(metric):
+            return standings
+        winner = self.safety.safest(standings, lambda s: s.values[0] ** sign_of(metric))
+        return [winner, *(standing for standing in standings if standing is not winner)]
 
     @property
     def screened(self) -> list[Standing]:
@@ -134,10 +153,14 @@ class StoredStudy:
     @property
     def winners(self) -> dict[Settings, Standing]:
         """The best for each value of the knobs in `search.best_for_each`, the best of all first."""
-        winners: dict[Settings, Standing] = {}
-        for standing in self.standings:
-            winners.setdefault(self.group_of(standing.resolved), standing)
-        return winners
+        standings = self.standings
+        groups: dict[Settings, list[Standing]] = {}
+        for standing in standings:
+            groups.setdefault(self.group_of(standing.resolved), []).append(standing)
+        return {
+            group: rivals[0] if rivals[0] is standings[0] else self.winner_first(rivals)[0]
+            for group, rivals in groups.items()
+        }
 
     def group_of(self, resolved: Settings) -> Settings:
         knobs = self.state.spec.get("search", {}).get("best_for_each", ())
@@ -210,7 +233,7 @@ class StoredStudy:
     def set_space(self, space: Space, notes: list[str], outside: list[int]) -> None:
         baseline = space.baseline()
         self._change(
-            defaults=dict(space.scenario.defaults),
+            defaults={**space.scenario.defaults, **space.scenario.own},
             baseline=dict(baseline.resolved) if baseline else None,
             candidates=len(space.valid),
             rejected=dict(space.rejected),

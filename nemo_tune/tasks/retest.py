@@ -7,7 +7,7 @@ from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.comparison import require_comparable
-from nemo_tune.report.findings import winner_of
+from nemo_tune.report.outcome import winner_of
 from nemo_tune.run.preparation import require_inputs
 from nemo_tune.run.result import planned
 from nemo_tune.run.side import side_trials

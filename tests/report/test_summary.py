@@ -157,7 +157,7 @@ def test_a_winner_that_ran_is_never_said_to_overflow(study_of, trial):
 
 def test_no_saving_is_claimed_over_a_start_that_is_as_fast(study_of, trial):
     rate = {"tokens_per_second_per_gpu": 1000.0, "gpus": 8}
-    records = trial(1.0, **rate), trial(1.0, {"tp": 2}, role="requested", **rate)
+    records = trial(1.0, **rate), trial(1.0001, {"tp": 2}, role="requested", **rate)
     text = said(study_of(*records, workload={"recipe": "llama3_8b", "tokens": "1T"}))
     assert "Long run" in text and "Speed-up 1.00×" in text and "saves" not in text
 

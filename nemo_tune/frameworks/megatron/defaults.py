@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from nemo_tune.frameworks.megatron.long_run import kept_knobs
 from nemo_tune.frameworks.megatron.pipeline import settle_pipeline
 from nemo_tune.frameworks.megatron.switches import may_switch, nvidia_switches
 from nemo_tune.knobs import ROWS, Get, has_bf16_ends
@@ -15,6 +16,7 @@ GPU_ONLY = {row.name: row.default for row in ROWS.values() if row.needs_gpu}
 # the second, the flex dispatcher has kernels other than DeepEP's.
 SCOPED_GRAPHS = HYBRID_EP = (0, 16)
 _PRECISION_AWARE_FSDP = (0, 17)
+_MXFP8_WITHOUT_OVERLAP = (0, 18)
 _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
 _WIDE_EXPERT = 8192  # NVIDIA splits no narrower expert over GPUs
 
@@ -23,6 +25,11 @@ Follow = Callable[[str, Any], None]
 
 def usual_space(scenario: Scenario) -> dict[str, Any]:
     """The space of a study that has none: layouts, recompute, FSDP and precision."""
+    kept = kept_knobs(scenario)
+    return {knob: values for knob, values in _worth_trying(scenario).items() if knob not in kept}
+
+
+def _worth_trying(scenario: Scenario) -> dict[str, Any]:
     shape, gpu, release = scenario.shape, scenario.gpu, scenario.release
     layout = {name: "auto" for name in _LAYOUT if name != "ep" or scenario.experts}
     if not scenario.runs_worker or scenario.is_cpu:
@@ -79,7 +86,10 @@ def _is_open(knob: str, chosen: Settings, scenario: Scenario) -> bool:
 
 
 def _set_switches(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
+    kept = kept_knobs(scenario)
     for knob, value in nvidia_switches(values, scenario):
+        if knob in kept:
+            continue
         is_covered = may_switch(knob, values["switches"], values.get("precision"), scenario)
         if is_covered and _is_open(knob, chosen, scenario) and scenario.release.has(knob, value):
             values[knob] = value
@@ -167,7 +177,8 @@ def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow
         follow("fp8_params", False)
     if loses_mxfp8_params(values, scenario) and not values.get("fsdp"):
         follow("overlap_param_gather", False)  # as NVIDIA does
-    if loses_mxfp8_params(values, scenario):
+    refusals = (loses_mxfp8_params, mxfp8_lacks_overlap, offloads_scaled_params)
+    if any(refuses(values, scenario) for refuses in refusals):
         follow("fp8_params", False)
 
 
@@ -226,6 +237,29 @@ def loses_mxfp8_params(values: Mapping[str, Any], scenario: Scenario) -> bool:
         and scenario.runs_worker
         and not scenario.release.refills_mxfp8_params
     )
+
+
+def mxfp8_lacks_overlap(values: Mapping[str, Any], scenario: Scenario) -> bool:
+    """A loop that fills that buffer again does so only for an overlapped gather.
+
+    A job's own pair stands, as its release must have the cure.
+    """
+    has_pair, had_pair = (
+        each.get("precision") == "fp8"
+        and has_mxfp8_params(each)
+        and each.get("overlap_param_gather") is False
+        for each in (values, scenario.defaults)
+    )
+    release = scenario.release
+    is_faulty = release.refills_mxfp8_params and release.core < _MXFP8_WITHOUT_OVERLAP
+    return is_faulty and has_pair and not had_pair and scenario.task != "lora"
+
+
+def offloads_scaled_params(values: Mapping[str, Any], scenario: Scenario) -> bool:
+    """Whether an optimizer on the CPU would get FP8 parameters that it cannot scale."""
+    is_scaled_now = values.get("fp8_recipe", "delayed") != "delayed"
+    has_params = values.get("precision") == "fp8" and values.get("fp8_params")
+    return bool(scenario.options.optimizer_cpu_offload and has_params and is_scaled_now)
 
 
 def recomputes_norms(values: Mapping[str, Any]) -> bool:

@@ -23,6 +23,8 @@ _NO_EXPANDABLE_SEGMENTS = ("b200", "b300")  # NVIDIA met errors with them
 def job_environment(settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
     if not gpu or gpu.is_cpu:
         return {}
+    if gpu.vendor != "nvidia":  # Megatron asks for the single queue on every vendor's GPU
+        return overlap_environment(settings, gpu)
     variables = {CONNECTIONS: "32"} if gpu.mxfp8 or settings.get("deepep") else {}
     variables |= overlap_environment(settings, gpu)
     # Norms leave this many of the GPU's multiprocessors free for the traffic that overlaps them.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from nemo_tune.frameworks.megatron.recommended import proposed_candidates
 from nemo_tune.frameworks.megatron.rules import practice
-from nemo_tune.frameworks.megatron.switches import may_switch
+from nemo_tune.frameworks.megatron.switches import FP8_KNOBS, may_switch
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.rule import Rule
@@ -37,6 +37,8 @@ class Nvidia:
 
     def flips(self, candidate: Candidate) -> Iterator[tuple[str, Value]]:
         for knob in self.knobs(candidate):
+            if knob in FP8_KNOBS and candidate.value("precision") != "fp8":
+                continue
             if knob == "fp8_recipe":
                 yield from ((knob, recipe) for recipe in ("current", "delayed", "mxfp8"))
             else:

@@ -41,6 +41,12 @@ def scenario_of(
         defaults = {knob: defaults[knob] for knob in defaults.keys() & {"global_batch_size"}}
     elif defaults:
         defaults = OPTIONAL | defaults
+    own = dict(known.get("own", {}))
+    if workload.framework == "megatron" and "global_batch_size" in defaults:
+        own["global_batch_size"] = defaults["global_batch_size"]
+    options = paths.options_in(known.get("options", {}) | overrides)
+    if spec.train.start_from and runs_worker:
+        options |= {"load": spec.train.start_from, "no_load_optim": spec.train.weights_only}
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
     sizes = _sizes(spec, paths.sizes)
@@ -59,7 +65,8 @@ def scenario_of(
         fused_kernels=runs_worker or workload.framework == "megatron",
         has_recipe=runs_worker and workload.framework != "megatron",
         defaults=Settings({**defaults, **overridden}),
-        options=Options(**paths.options_in(known.get("options", {}) | overrides)),
+        own=Settings(own),
+        options=Options(**options),
         overridden=frozenset((*overridden, *overrides)),
         paths=paths,
         settle=settle,

@@ -18,7 +18,8 @@ _DEFERRED_SHARE = 1 / 6  # of a GPU's memory: the most that deferred logits take
 _SWITCHED_LINK_GB_PER_S = 200  # TP's buffers multicast, which needs an NVSwitch
 
 _CONSTANTS = {row.name: row.nvidia for row in ROWS.values() if row.nvidia}
-_FP8_KNOBS = ("fp8_recipe", "fp8_params")
+FP8_KNOBS = ("fp8_recipe", "fp8_params")
+_NVIDIA_ONLY = ("tp_comm_overlap", "deepep", "cuda_graphs", "experimental_kernels")
 
 Switches = Iterator[tuple[str, Value]]
 
@@ -28,9 +29,11 @@ def may_switch(knob: str, switches: Value, precision: Value, scenario: Scenario)
 
     `nvidia` changes only the speed. But a job that the study takes to FP8 has no FP8 knobs to keep.
     """
+    if knob in _NVIDIA_ONLY and scenario.gpu and scenario.gpu.vendor == "amd":
+        return False
     if switches != "nvidia":
         return switches == "benchmark"
-    is_new_fp8 = knob in _FP8_KNOBS and precision != scenario.defaults.get("precision")
+    is_new_fp8 = knob in FP8_KNOBS and precision != scenario.defaults.get("precision")
     return ROWS[knob].affects == "nothing" or is_new_fp8
 
 

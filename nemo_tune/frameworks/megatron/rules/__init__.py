@@ -5,6 +5,6 @@ marked as ours rejects what they would accept, and then ignore, get wrong or lea
 A command's switches may be unknown, which is not the same as off: hence `is False`.
 """
 
-from nemo_tune.frameworks.megatron.rules import fine_tuning, precision, sizes, switches
+from nemo_tune.frameworks.megatron.rules import fine_tuning, long_run, precision, sizes, switches
 
-RULES = [*sizes.RULES, *precision.RULES, *switches.RULES, *fine_tuning.RULES]
+RULES = [*sizes.RULES, *precision.RULES, *switches.RULES, *fine_tuning.RULES, *long_run.RULES]

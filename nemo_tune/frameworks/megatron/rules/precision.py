@@ -6,6 +6,7 @@ from nemo_tune.frameworks.megatron.defaults import (
     GPU_ONLY,
     has_mxfp8_params,
     loses_mxfp8_params,
+    mxfp8_lacks_overlap,
     recomputes_norms,
 )
 from nemo_tune.knobs import ROWS
@@ -122,4 +123,6 @@ def fp8_params(c: Candidate) -> str | None:
 def mxfp8_overlap(c: Candidate) -> str | None:
     if loses_mxfp8_params(c.resolved, c.scenario):
         return "MXFP8 parameters with overlap_param_gather train a model of zeros"
+    if mxfp8_lacks_overlap(c.resolved, c.scenario):
+        return "MXFP8 parameters without overlap_param_gather give a loss that is not finite"
     return None
