@@ -6,7 +6,9 @@ from nemo_tune.spec import Spec
 def binds_to_numa(spec: Spec) -> bool:
     """A command is left as the user runs it, unless the study says otherwise."""
     wanted = spec.cluster.numa_binding
-    return not spec.cluster.is_cpu and (bool(spec.workload.recipe) if wanted is None else wanted)
+    if spec.cluster.is_cpu or spec.cluster.is_amd:  # only nvidia-smi tells a GPU's NUMA node
+        return False
+    return bool(spec.workload.recipe) if wanted is None else wanted
 
 
 def binding_note(spec: Spec) -> str | None:

@@ -1,11 +1,15 @@
 """Submit, poll, read and cancel a job: on this machine, on Slurm, or from a table."""
 
+import math
+from dataclasses import replace
+
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
 from nemo_tune.launch.local import LocalLauncher
 from nemo_tune.launch.replay import ReplayLauncher
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm.held import HeldLauncher
 from nemo_tune.launch.slurm.launcher import SlurmLauncher
+from nemo_tune.launch.task import LINKED_RANKS, linked_ranks
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
 
@@ -28,8 +32,22 @@ def launcher_for(site: Site, space: Space, uid: str | None = None) -> Launcher:
         return LocalLauncher(site)
     if not (spec.cluster.hold and uid):
         return SlurmLauncher(site)
-    whole = space.candidate(Settings(nodes=spec.cluster.nodes))
-    return HeldLauncher(site, Job(spec.job_name(f"{uid}-hold"), f"allocations/{uid}", whole))
+    return HeldLauncher(site, _allocation(site, space, uid))
+
+
+def _allocation(site: Site, space: Space, uid: str) -> Job:
+    cluster = site.spec.cluster
+    whole = space.candidate(Settings(nodes=cluster.nodes))
+    job = Job(site.spec.job_name(f"{uid}-hold"), f"allocations/{uid}", whole)
+    if not (cluster.gpu and cluster.gpu.link_domain):
+        return job
+    # Its segments must suit the HybridEP groups of every trial.
+    by_experts = {
+        tuple(map(each.resolved.get, ("moe_dispatcher", "deepep", "ep", "etp"))): each
+        for each in space.valid
+    }
+    groups = [linked_ranks(site, replace(job, candidate=each)) for each in by_experts.values()]
+    return replace(job, variables={LINKED_RANKS: str(math.lcm(*groups))})
 
 
 def study_notes(space: Space) -> list[str]:

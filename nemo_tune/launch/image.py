@@ -1,50 +1,72 @@
-"""The study's container image. pyxis would fetch a registry's image again in every job, on paid
+"""The study's container image. A runtime would fetch a registry's image again in every job, on paid
 GPUs, so one job imports it to a file first."""
 
 import re
+from functools import cached_property
 from shlex import quote
 
 from nemo_tune.digest import digest
 from nemo_tune.launch.host import Host
+from nemo_tune.launch.runtimes import Runtime, runtime_for
 from nemo_tune.spec import Spec
 
-IMPORT_S = 35 * 60  # what NVIDIA allows for one of its images
+_IMPORT_S = 35 * 60  # what NVIDIA allows for one of its images
 
 # The file appears only when it is whole. XDG_RUNTIME_DIR names a folder of the login node.
 _IMPORT = """\
-command -v enroot >/dev/null || {{ echo "This node has no enroot."; exit 0; }}
+program=$({runtime.program}) || {{ echo "This node cannot import an image."; exit 0; }}
 unset XDG_RUNTIME_DIR
-file={file} part={file}.$SLURM_JOB_ID.part
+file={file} part={file}.${{SLURM_JOB_ID:-$$}}.part
 trap 'rm -f "$part"' EXIT
-mkdir -p "${{file%/*}}" && enroot import --output "$part" {uri} && mv "$part" "$file" && exit 0
-echo {failure}
+mkdir -p "${{file%/*}}" && "$program" {runtime.pull} "$part" {address} && mv "$part" "$file" && exit
+echo "nemo-tune: ${{program##*/}} could not import" {name}
 exit 1"""
 
 
 class Image:
-    def __init__(self, spec: Spec, host: Host, root: str) -> None:
-        """`root` is the study's folder on the cluster."""
-        self._host, self._name = host, spec.cluster.image or ""
-        # Whether a job would fetch it by itself, when that was last looked at.
-        self.is_from_registry = bool(self._name) and not self._name.startswith("/")
-        self.file: str | None = None  # where it is imported to, if it is
-        if self.is_from_registry and spec.cluster.runs_containers:
-            label = re.sub(r"[^\w.]+", "-", self._name.rpartition("/")[2], flags=re.ASCII)
-            self.file = f"{spec.cluster.nemo_home or root}/images/{label}-{digest(self._name)}.sqsh"
+    def __init__(self, spec: Spec, host: Host, root: str, *, may_ask: bool) -> None:
+        """`root` is the study's folder on the cluster. With `may_ask`, `host` is that cluster's."""
+        self._cluster, self._host, self._may_ask = spec.cluster, host, may_ask
+        self._name, self._folder = spec.cluster.image or "", spec.cluster.nemo_home or root
+        self._is_imported = False  # when that was last looked at
 
-    def for_jobs(self) -> str | None:
+    @cached_property
+    def runtime(self) -> Runtime | None:
+        """None if jobs run in no container."""
+        return runtime_for(self._cluster, self._host if self._may_ask else None)
+
+    @property
+    def file(self) -> str | None:
+        """Where a registry's image is imported to."""
+        if not self.runtime or self._name.startswith("/"):
+            return None
+        label = re.sub(r"[^\w.]+", "-", self._name.rpartition("/")[2], flags=re.ASCII)
+        return f"{self._folder}/images/{label}-{digest(self._name)}{self.runtime.suffix}"
+
+    @property
+    def import_allowance_s(self) -> float:
+        """How long a job may be silent at first, as it fetches the image."""
+        return _IMPORT_S if self.file and not self._is_imported else 0
+
+    def for_jobs(self) -> str:
         """The imported file once there is one, and else what the study names."""
-        if self.file:
-            self.is_from_registry = bool(self._host.run(f"[ -s {quote(self.file)} ]")[0])
-        return (self._name if self.is_from_registry else self.file or self._name) or None
+        if not (self.runtime and self.file):
+            return self._name
+        if not self.needs_import():
+            return self.file
+        return self._name if self.runtime.is_in_srun else self.runtime.address(self._name)
 
     def needs_import(self) -> bool:
-        return bool(self.file) and self.for_jobs() != self.file
+        if not self.file:
+            return False
+        self._is_imported = self._host.run(f"[ -s {quote(self.file)} ]")[0] == 0
+        return not self._is_imported
 
     def import_script(self) -> str:
-        assert self.file
+        assert self.runtime and self.file
         return _IMPORT.format(
+            runtime=self.runtime,
             file=quote(self.file),
-            uri=quote(self._name if "://" in self._name else f"docker://{self._name}"),
-            failure=quote(f"nemo-tune: enroot could not import {self._name}"),
+            address=quote(self.runtime.address(self._name)),
+            name=quote(self._name),
         )

@@ -11,7 +11,10 @@ from pathlib import Path
 
 from nemo_tune.errors import Unavailable
 from nemo_tune.frameworks.worker.job import Action
+from nemo_tune.launch.container import make_mounted_folders
+from nemo_tune.launch.host import Host
 from nemo_tune.launch.job import LOG, Job, Launcher, Status
+from nemo_tune.launch.runtimes import runtime_for
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.task import task_files
 from nemo_tune.spec import Spec
@@ -27,6 +30,8 @@ class LocalLauncher(Launcher):
         notes = []
         if spec.cluster.account or spec.cluster.partition:
             notes.append("Jobs run on this machine. For Slurm, set cluster.executor to slurm.")
+        if spec.cluster.image and not runtime_for(spec.cluster, Host()):
+            notes.append("Jobs run outside cluster.image, as this machine has nothing to run it.")
         if spec.search.parallel > 1:
             notes.append("Local jobs that run at once share this machine, and slow each other.")
         return notes
@@ -44,6 +49,7 @@ class LocalLauncher(Launcher):
             return job_id
         if not self._site.is_written(job):
             self.write(job)
+        make_mounted_folders(self._site, job)
         folder = self._folder(job)
         is_real_run = job.action in (Action.TRAIN, Action.VERIFY)
         limit_s = None if is_real_run else self._site.spec.cluster.time
@@ -82,6 +88,9 @@ class LocalLauncher(Launcher):
     def active(self, jobs: Sequence[Job]) -> list[str]:
         running = (job for job in jobs if self._is_running(job))
         return [pid for pid in map(self.find, running) if pid]
+
+    def import_allowance_s(self, job: Job) -> float:
+        return self._site.image.import_allowance_s
 
     def _status(self, job: Job) -> Status:
         is_running = self._is_running(job)

@@ -36,12 +36,12 @@ class Site:
             folder = re.sub(r"^~/?", "", ssh.job_folder)
             self.root = str(PurePosixPath(found["HOME"], folder, spec.slug))
         self.caches = self.framework.cache_folders({**found, **spec.cluster.public_env})
-        self.image = Image(spec, self.host, self.root)
+        self.image = Image(spec, self.host, self.root, may_ask=connect or not ssh)
 
     @property
     def python(self) -> str:
         cluster = self.spec.cluster
-        is_elsewhere = cluster.ssh or cluster.runs_containers
+        is_elsewhere = cluster.ssh or self.image.runtime
         if cluster.python and "/" in cluster.python and not is_elsewhere:
             # Like the study's other paths. It is not resolved, since a venv's Python is a link.
             return os.path.normpath(self.spec.folder / cluster.python)
@@ -49,6 +49,12 @@ class Site:
 
     def folder(self, job: Job) -> str:
         return str(PurePosixPath(self.root, job.folder))
+
+    def working_folder(self, job: Job) -> str:
+        """The user's own code runs in the study file's folder, where the job can see that."""
+        workload = self.spec.workload
+        is_users = (workload.command or workload.recipe_file) and not self.spec.cluster.ssh
+        return str(self.spec.folder) if is_users else f"{self.folder(job)}/code"
 
     def framework_variables(self, settings: Mapping[str, Any]) -> dict[str, str]:
         """Those that the settings imply, with the values of `cluster.env` where it has them."""

@@ -8,28 +8,44 @@ from typing import cast
 
 from nemo_tune.frameworks.numa import binds_to_numa
 from nemo_tune.frameworks.worker.job import JobSpec, WorkloadSection
+from nemo_tune.launch.container import enter_lines
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
 from nemo_tune.space.settings import variables_in
 from nemo_tune.spec import Spec
 
 _MAX_SHIPPED_MB = 10
+LINKED_RANKS = "NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN"
 
-# A sick GPU can make nvidia-smi hang, and a MIG slice has no memory figure.
-_FIND_GPU = """\
+# Both print a name and MiB for each of the job's GPUs on this node. A sick GPU can make them hang.
+_NVIDIA_GPUS = """\
 visible=(${CUDA_VISIBLE_DEVICES//,/ })
-gpu=${visible[LOCAL_RANK]:-$LOCAL_RANK}
-ask_gpu() { timeout 20 nvidia-smi "$@" -i "$gpu" 2>/dev/null; }"""
-_SAY_HARDWARE = r"""[ "$RANK" = 0 ] &&
-  found=$(ask_gpu --query-gpu=name,memory.total --format=csv,noheader,nounits) &&
-  echo "$found" | LC_ALL=C awk -F', *' '
-    NR == 1 && NF == 2 {
+[ -n "$visible" ] || visible=($(seq 0 $((LOCAL_WORLD_SIZE - 1))))
+nvidia_gpus() {
+  local IFS=, query=--query-gpu=name,memory.total
+  timeout 20 nvidia-smi "$query" --format=csv,noheader,nounits -i "${visible[*]:0:LOCAL_WORLD_SIZE}"
+}"""
+_AMD_GPUS = """\
+amd_gpus() {
+  timeout 20 rocminfo | awk -F': *' '
+    /^  Name:|^  Marketing Name: *[^ ]/ { name = $2; sub(/ +$/, "", name) }
+    /Device Type:/ { is_gpu = $2 ~ /^GPU/ }
+    is_gpu && /^ +Size:.*KB/ { print name ", " int($2) / 1024; is_gpu = 0 }'
+}"""
+# A MIG slice has no memory figure.
+_SAY_HARDWARE = r"""[ "$LOCAL_RANK" = 0 ] &&
+  { found=$(nvidia_gpus) || found=$(amd_gpus); } 2>/dev/null &&
+  echo "$found" | LC_ALL=C awk -F', *' -v node="${SLURMD_NODENAME:-$HOSTNAME}" '
+    NF == 2 && !said[$0]++ {
       memory = $2 + 0 ? sprintf("%.1f", $2 / 1024) : "null"
-      printf "nemo-tune hardware: {\"gpu\": \"%s\", \"gpu_memory_gb\": %s}\n", $1, memory
+      format = "nemo-tune hardware: {\"node\": \"%s\", \"gpu\": \"%s\", \"gpu_memory_gb\": %s}\n"
+      printf format, node, $1, memory
     }'"""
 _BIND = """\
 # Use the CPUs and the memory next to this rank's GPU, if the node and the job allow it.
-numa=$(ask_gpu topo -C | sed -n 's/.*closest CPU: *\\([0-9]*\\).*/\\1/p')
+gpu=${visible[LOCAL_RANK]:-$LOCAL_RANK}
+numa=$(timeout 20 nvidia-smi topo -C -i "$gpu" 2>/dev/null |
+  sed -n 's/.*closest CPU: *\\([0-9]*\\).*/\\1/p')
 bind=(numactl --cpunodebind="$numa" --membind="$numa")
 [ -n "$numa" ] && "${bind[@]}" true >/dev/null 2>&1 || bind=()"""
 
@@ -70,11 +86,17 @@ def job_spec(site: Site, job: Job) -> JobSpec:
     )
 
 
-def working_folder(site: Site, job: Job) -> str:
-    """The user's own code runs in the study file's folder, where the job can see that."""
-    workload = site.spec.workload
-    is_users = (workload.command or workload.recipe_file) and not site.spec.cluster.ssh
-    return str(site.spec.folder) if is_users else f"{site.folder(job)}/code"
+def linked_ranks(site: Site, job: Job) -> int:
+    """How many neighbouring ranks HybridEP takes to share NVLink. 1 for a job without it."""
+    told = _environment(site, job).get(LINKED_RANKS, "")
+    if told.isdecimal() and int(told):
+        return int(told)
+    gpu, settings = site.spec.cluster.gpu, job.candidate.resolved if job.candidate else {}
+    is_hybrid = settings.get("moe_dispatcher") == "flex" and not settings.get("deepep")
+    if not (is_hybrid and gpu and gpu.link_domain):
+        return 1
+    ranks = settings.get("ep", 1) * (settings.get("etp") or 1)
+    return max(n for n in range(1, gpu.link_domain + 1) if ranks % n == 0)
 
 
 def command_files(spec: Spec) -> dict[str, Path]:
@@ -95,8 +117,9 @@ def _task_script(site: Site, job: Job, ranks: Sequence[str]) -> str:
         "#!/bin/bash",
         "# One task of the job. It runs once per GPU.",
         *ranks,
+        *enter_lines(site, job),
         *(f"export {name}={quote(value)}" for name, value in _environment(site, job).items()),
-        f"cd {quote(working_folder(site, job))} || exit",
+        f"cd {quote(site.working_folder(job))} || exit",
         *([site.image.import_script()] if job.imports_image else _command_lines(site, job)),
     ]
     return "\n".join([*lines, ""])
@@ -105,11 +128,14 @@ def _task_script(site: Site, job: Job, ranks: Sequence[str]) -> str:
 def _command_lines(site: Site, job: Job) -> list[str]:
     folder = site.folder(job)
     command = join(site.framework.command(job_spec(site, job), job.candidate, site.python))
-    lines = [] if site.spec.cluster.is_cpu else [_FIND_GPU, _SAY_HARDWARE]
+    lines = [] if site.spec.cluster.is_cpu else [_NVIDIA_GPUS, _AMD_GPUS, _SAY_HARDWARE]
     if job.candidate and binds_to_numa(site.spec):
         lines.append(_BIND)
         command = f'"${{bind[@]}}" {command}'
     lines += job.prelude
+    if job.profile and site.spec.cluster.is_amd:
+        problem = "is AMD's, and profile uses NVIDIA's Nsight Systems. Run rocprof on the export."
+        raise site.spec.error(("cluster", "gpu"), problem)
     if job.profile:
         nsys = "nsys profile -s none -t nvtx,cuda --capture-range=cudaProfilerApi"
         options = f'--capture-range-end=stop --force-overwrite=true -o {quote(folder)}/rank"$RANK"'

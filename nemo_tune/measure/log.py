@@ -14,6 +14,7 @@ from nemo_tune.measure import dialects, messages
 from nemo_tune.measure.causes import Fault, fault
 from nemo_tune.measure.diagnosis import Diagnosis
 from nemo_tune.measure.dialects import Step
+from nemo_tune.measure.hardware import Hardware
 from nemo_tune.measure.messages import Kind, message_in
 from nemo_tune.measure.run import Run
 
@@ -53,6 +54,7 @@ class Log:
         self.is_window_training = True
         self.bytes_read = 0
         self._mask = mask
+        self._hardware = Hardware()
         self._stamped_steps = dialects.StampedSteps()
         self._diagnosis = Diagnosis()
         self._verdict: Fault | None = None
@@ -129,7 +131,8 @@ class Log:
             self._take_step(step, line)
         elif note := _NOTE.search(line):
             with suppress(ValueError, RecursionError):
-                self.notes[note[1]] = json.loads(note[2])
+                told = json.loads(note[2])
+                self.notes[note[1]] = self._hardware.add(told) if note[1] == "hardware" else told
         elif banner := _BANNER.search(line):
             self._is_in_arguments, self._is_starting = not banner[1], True
         elif self._is_in_arguments and (argument := _ARGUMENT.search(line)):

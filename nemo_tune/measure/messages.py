@@ -57,7 +57,8 @@ _SIGNS = _table(
     r"|loss scale already at minimum",
     collective_timeout=r"caught collective operation timeout|watchdog got stuck",
     image=r"pyxis: (?:failed to import|couldn't start container|container start failed"
-    r"|container was not started)|enroot could not import",
+    r"|container was not started)|(?:enroot|apptainer|singularity) could not import"
+    r"|FATAL:.*(?:container creation failed|could not open image|Unable to handle \w+://)",
     model_access=r"GatedRepoError|access a gated repo",
     driver=r"unsupported (?:toolchain|display driver|PTX version)|Driver/library version mismatch"
     r"|forward compatibility was attempted|driver (?:version is insufficient|on your system is too)"
@@ -163,7 +164,7 @@ KEYWORDS = (
         "ptxas",
         "nvcc fatal",
     ),
-    *("/triton/", "/_inductor/", "gpu reset"),
+    *("could not import", "fatal:", "/triton/", "/_inductor/", "gpu reset"),
 )
 
 

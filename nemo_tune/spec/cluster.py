@@ -69,7 +69,8 @@ def _mount(text: str, info: ValidationInfo) -> str:
 
 def _image(text: str, info: ValidationInfo) -> str:
     text = expand_variables(text)
-    is_file = text.startswith((".", "~")) or text.endswith(".sqsh")
+    has_suffix = text.endswith((".sqsh", ".sif")) and "://" not in text
+    is_file = text.startswith((".", "~")) or has_suffix
     return slurm_word(cluster_path(text, info) if is_file else text)
 
 
@@ -121,6 +122,8 @@ class Cluster(Section):
     time: Seconds | None = None
     """The longest that one job may run."""
     image: Annotated[Text, AfterValidator(_image)] | None = None
+    container: Annotated[Literal["pyxis", "apptainer"], Lower] | None = None
+    """What runs the image. By default it follows from the image's name and what the cluster has."""
     mounts: Annotated[tuple[Annotated[Text, AfterValidator(_mount)], ...], Listed] = ()
     env: dict[Variable, Text] = Field(default={}, repr=False)
     secrets: Annotated[tuple[Variable, ...], Listed] = ()
@@ -158,13 +161,12 @@ class Cluster(Section):
         return str(name) if name else None
 
     @property
-    def runs_containers(self) -> bool:
-        """Only Slurm does, through pyxis."""
-        return bool(self.image) and self.executor == "slurm"
-
-    @property
     def is_cpu(self) -> bool:
         return bool(self.gpu and self.gpu.is_cpu)
+
+    @property
+    def is_amd(self) -> bool:
+        return bool(self.gpu and self.gpu.vendor == "amd")
 
     @property
     def public_env(self) -> dict[str, str]:
@@ -205,6 +207,10 @@ class Cluster(Section):
             )
         if self.executor == "local" and (self.ssh or self.hold):
             raise ValueError("ssh and hold are for Slurm. Set executor: slurm, or remove them.")
+        if self.executor == "local" and self.container == "pyxis":
+            raise ValueError(
+                "pyxis is part of Slurm. Set executor: slurm, or container: apptainer."
+            )
         if self.other_cluster == "all" or "," in (self.other_cluster or ""):
             raise ValueError("trials on several clusters would not compare. Name one in sbatch.")
         if self.other_cluster and self.hold:

@@ -76,11 +76,6 @@ def gpu_partition() -> Partition | None:
     return best_partition(_answer("sinfo", "--noheader", "--format=%P|%a|%D|%G|%f"))
 
 
-def runs_containers() -> bool:
-    """Whether srun has the pyxis plugin."""
-    return "--container-image" in _answer("srun", "--help")
-
-
 def best_partition(sinfo: str) -> Partition | None:
     """Whole GPUs before MIG slices. Then the default partition, or else the one with the most."""
     lines = list(filter(None, map(_nodes_in, sinfo.splitlines())))

@@ -7,12 +7,14 @@ from typing import Any
 
 from nemo_tune.estimate import MemoryParts, estimate
 from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.launch.host import Host
+from nemo_tune.launch.runtimes import installed
 from nemo_tune.search.experience import studies_beside
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.gpus import vendor_of
 from nemo_tune.starter.files import gpu_to_write, next_step, save_study
-from nemo_tune.starter.sinfo import Partition, gpu_partition, runs_containers
+from nemo_tune.starter.sinfo import Partition, gpu_partition
 from nemo_tune.starter.workload import IMAGES, as_seen_from, name_of, workload_of
 
 _MOST_NODES = 1024
@@ -41,7 +43,6 @@ cluster:
   # time: "4:00:00"  # the longest that one job may run; each asks only for what it should need
   {no_image}image: {image}
   # python: /path/to/venv/bin/python  # with no image: a Python that has {title}
-  sbatch: {{exclusive: true, mem: 0}}  # whole nodes, with all their memory
 
 space:  # each a list, one value, or auto
 {space}
@@ -65,11 +66,12 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
     nodes = _fewest_nodes(workload, cluster)
     tuned = framework_of(_study(workload, cluster, nodes))
     scenario = tuned.scenario()
+    runtimes = installed(Host()) if found else []
     why_no_image = None
     if vendor_of(gpu_name) == "amd":
         why_no_image = "NVIDIA's image does not run on AMD's GPUs"
-    elif found and not runs_containers():
-        why_no_image = "srun has no --container-image here"
+    elif found and not runtimes:
+        why_no_image = "This cluster has neither pyxis nor Apptainer"
     source_keys = as_seen_from(output.parent, workload)
     task = source_keys.pop("task")
     space = tuned.default_space(scenario)
@@ -96,6 +98,8 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
         lines += about_gpu
     if why_no_image:
         lines.append(f"{why_no_image}, so set cluster.python to {tuned.title}'s Python.")
+    elif runtimes:
+        lines.append(f"The image will run in {runtimes[0].title}.")
     if earlier:
         lines.append(f"It learns from the studies beside it: {', '.join(earlier)}.")
     return [*lines, next_step(output)]

@@ -5,13 +5,13 @@ import re
 import shutil
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from shlex import quote
 
 from nemo_tune.errors import InputError, StudyError, Unavailable
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.worker.job import Action
-from nemo_tune.launch import LOG, Site, launcher_for, study_notes
+from nemo_tune.launch import Site, launcher_for, study_notes
+from nemo_tune.launch.runtimes import installed
 from nemo_tune.run.fingerprint import fingerprint_of, refuse_to_mix
 from nemo_tune.run.monitor import Watch
 from nemo_tune.run.preparation import require_inputs
@@ -20,13 +20,12 @@ from nemo_tune.run.side import side_trials
 from nemo_tune.run.study import check_launcher
 from nemo_tune.space import Space
 from nemo_tune.spec import Spec
-from nemo_tune.spec.gpus import table_name
+from nemo_tune.spec.gpus import table_name, vendor_of
 from nemo_tune.storage.database import shown
 from nemo_tune.storage.reading import find_study
 from nemo_tune.tasks.plan import known_space
 from nemo_tune.tasks.rehearsal import Check, rehearse
 
-_GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits"
 _MEMORY_TOLERANCE = 0.1
 _TIME_LIMIT_S = 1200
 _FAULTS = (InputError, StudyError, Unavailable)
@@ -40,7 +39,7 @@ def checks(spec: Spec, with_job: bool) -> Iterator[Check]:
     if spec.cluster.ssh:
         yield True, f"SSH reaches {spec.cluster.ssh.host}."
     has_failed = False
-    for check in (_space, _paths, _framework, check_launcher, _storage):
+    for check in (_space, _paths, _container, _framework, check_launcher, _storage):
         try:
             if found := check(space, site):
                 yield True, found
@@ -75,17 +74,36 @@ def _paths(space: Space, site: Site) -> str:
     if missing := site.missing([mount.split(":")[0] for mount in spec.cluster.mounts]):
         raise spec.error(("cluster", "mounts"), f"{missing[0]} does not exist. Check the path.")
     program = site.framework.program or site.python
-    is_here = launcher_for(site, space).runs_here and "PATH" not in spec.cluster.env
+    is_hidden = site.image.runtime or "PATH" in spec.cluster.env
+    is_here = launcher_for(site, space).runs_here and not is_hidden
     if is_here and not shutil.which(spec.folder / program if "/" in program else program):
         key = ("workload", "command") if spec.workload.command else ("cluster", "python")
         raise spec.error(key, f"{program} is not a program on this machine. Check its path.")
     return "The paths that the study names exist."
 
 
+def _container(space: Space, site: Site) -> str | None:
+    runtime, cluster = site.image.runtime, space.spec.cluster
+    if not runtime:
+        return None
+    found = installed(site.host)
+    if runtime in found:
+        return f"The image runs in {runtime.title}."
+    if not runtime.is_in_srun and not launcher_for(site, space).runs_here:
+        return f"The login node has no {runtime.title}. `check --job` tries a compute node."
+    fix = "Load a runtime's module, or remove cluster.image and set cluster.python."
+    if found:
+        fix = f"It has {found[0].title}: give a registry's image or a {found[0].suffix} file."
+    key = "container" if cluster.container else "image"
+    raise space.spec.error(
+        ("cluster", key), f"needs {runtime.title}, which the cluster lacks. {fix}"
+    )
+
+
 def _framework(space: Space, site: Site) -> str | None:
     """Only a job can look into an image, or into an environment that the study sets up."""
     cluster, package, title = space.spec.cluster, site.framework.package, site.framework.title
-    is_hidden = cluster.image or {"PATH", "PYTHONPATH"} & cluster.env.keys()
+    is_hidden = site.image.runtime or {"PATH", "PYTHONPATH"} & cluster.env.keys()
     if not package or launcher_for(site, space).is_simulated or is_hidden:
         return None
     find = f"import importlib.util; assert importlib.util.find_spec({package!r})"
@@ -107,15 +125,14 @@ def _storage(space: Space, site: Site) -> str:
 def _jobs(space: Space, site: Site) -> Iterator[Check]:
     """A job on one GPU tries the set-up. Then a cut-down model trains on one node."""
     spec = space.spec
-    prelude = _prelude(spec, site.framework.program)
+    prelude = _prelude(site)
     limit_s = min(spec.cluster.time or _TIME_LIMIT_S, _TIME_LIMIT_S)
     with side_trials(space, site, "checks") as trials:
         trials.preparation.import_image()
         watch = trials.run("check", action=Action.DESCRIBE, prelude=prelude, time_limit_s=limit_s)
     if watch.status.exit_code != 0 or watch.status.cause:
         raise failure_of("The test job", watch, spec)
-    log = spec.output_folder / watch.job.folder / LOG
-    yield True, f"A test job ran{_gpu_found(spec, log)}{_versions(watch)}."
+    yield True, f"A test job ran{_gpu_found(spec, watch)}{_versions(watch)}."
 
     description = watch.log.notes.get("result") if site.framework.needs_probe else None
     if description:
@@ -127,14 +144,13 @@ def _jobs(space: Space, site: Site) -> Iterator[Check]:
             yield from rehearse(small_space, partial(trials.measure, time_limit_s=limit_s))
 
 
-def _prelude(spec: Spec, program: str | None) -> tuple[str, ...]:
+def _prelude(site: Site) -> tuple[str, ...]:
     def require(test: str, problem: str) -> str:
         return f"{test} || {{ echo {quote(f'nemo-tune error: {problem}')}; exit 1; }}"
 
-    mounted = [m.split(":")[1] for m in spec.cluster.mounts if spec.cluster.image]
-    programs = [program] if program else []
+    mounted = [m.split(":")[1] for m in site.spec.cluster.mounts if site.image.runtime]
+    programs = [site.framework.program] if site.framework.program else []
     return (
-        f"{_GPU_QUERY} 2>/dev/null | sed 's/^/GPU: /'",
         *(
             require(f"[ -e {quote(path)} ]", f"{path} is not there. Check cluster.mounts")
             for path in mounted
@@ -146,18 +162,19 @@ def _prelude(spec: Spec, program: str | None) -> tuple[str, ...]:
     )
 
 
-def _gpu_found(spec: Spec, log: Path) -> str:
+def _gpu_found(spec: Spec, watch: Watch) -> str:
     named = spec.cluster.gpu
     if named and named.is_cpu:
         return " on CPU"
-    found = re.search(r"^GPU: (.+), *(\d+)$", log.read_text(errors="replace"), flags=re.M)
-    if not found:
-        problem = "the test job saw no GPU: nvidia-smi lists none. Check the partition, or set cpu."
-        raise spec.error(("cluster", "gpu"), problem)
-    name, memory_gb = found[1], int(found[2]) / 1024
+    found = watch.log.notes.get("hardware", {})
+    name, memory_gb = found.get("gpu"), found.get("gpu_memory_gb")
+    if not (name and memory_gb):
+        problem = "the test job saw no GPU: nvidia-smi and rocminfo list no whole one."
+        raise spec.error(("cluster", "gpu"), f"{problem} Check the partition, or set cpu.")
     if named:
         kind, words = named.name.split("-")[0], re.split(r"\W+", name.lower())
-        is_other_kind = table_name(named.name) and kind not in words
+        is_unnamed = named.vendor == vendor_of(name) == "amd" and "instinct" not in words
+        is_other_kind = table_name(named.name) and kind not in words and not is_unnamed
         if is_other_kind or abs(memory_gb / named.memory_gb - 1) > _MEMORY_TOLERANCE:
             raise spec.error(
                 ("cluster", "gpu"),

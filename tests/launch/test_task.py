@@ -1,6 +1,7 @@
 """What a task does before its command, with stand-ins for nvidia-smi and numactl."""
 
 import json
+import socket
 
 import pytest
 
@@ -27,6 +28,7 @@ def test_the_log_names_the_hardware_once(new_jobs, wrap, printed, memory_gb):
     wrap("nvidia-smi", NVIDIA_SMI.replace("MEMORY", printed))
     (line,) = lines_of(new_jobs("true", executor="local", gpus_per_node=2))
     told = json.loads(line.removeprefix("nemo-tune hardware: "))
+    assert told.pop("node") == socket.gethostname()
     assert told == {"gpu": "NVIDIA H100 80GB HBM3", "gpu_memory_gb": memory_gb}
 
 

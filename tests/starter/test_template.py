@@ -57,7 +57,7 @@ def test_every_commented_key_works_once_uncommented(output):
         assert f"# {key}" in text
         text = text.replace(f"# {key}", key)
     output.write_text(text)
-    assert (spec := read(output)).cluster.sbatch == {"exclusive": True, "mem": 0}
+    assert (spec := read(output)).cluster.account == "my-account"
     assert build_space(spec).valid
 
 
@@ -122,6 +122,15 @@ def test_the_partition_comes_from_real_sinfo(slurm, tmp_path):
     cluster = read(file).cluster
     assert (cluster.partition, cluster.gpus_per_node) == ("gpu", 8)
     assert cluster.image  # the sandbox's srun takes pyxis' options
+
+
+@pytest.mark.parametrize("program", ["apptainer", "singularity"])
+def test_a_cluster_with_apptainer_keeps_the_image(wrap, tmp_path, program):
+    wrap("sinfo", "echo 'big*|up|4|gpu:a100:4|'")
+    wrap("srun", "echo 'Usage: srun'")
+    wrap(program, "")
+    lines = write_study(None, file := tmp_path / "study.yaml")
+    assert read(file).cluster.image and "The image will run in Apptainer or Singularity." in lines
 
 
 def test_a_cluster_with_no_containers(wrap, tmp_path):

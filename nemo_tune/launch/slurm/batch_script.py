@@ -3,13 +3,13 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nemo_tune.launch.container import container_flags, mounts_of, safe_path
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.launch.site import Site
+from nemo_tune.launch.slurm.resources import Allowed, gpus_per_node, segment, whole_node_options
 
 DEFAULT_TIME_LIMIT_S = 3600
 
@@ -34,15 +34,6 @@ export MASTER_ADDR=$(scontrol show node "$head_node" | sed -n 's/.*NodeAddr=\\([
 [ -n "$MASTER_ADDR" ] || MASTER_ADDR=$head_node"""
 
 
-@dataclass(frozen=True)
-class Allowed:
-    """What a cluster lets a job ask for."""
-
-    has_gres: bool = True  # Slurm counts its GPUs
-    has_segments: bool = True  # from Slurm 24.05 on
-    only_whole_nodes: bool = False
-
-
 def batch_script(
     site: Site, job: Job, allowed: Allowed, *, setup: str | None = None, srun: Sequence[str] = ()
 ) -> bytes:
@@ -55,13 +46,15 @@ def batch_script(
 
     cluster, folder = site.spec.cluster, _safe_folder(site, job)
     port = 20000 + zlib.crc32(job.name.encode()) % 10000
-    image = None if job.imports_image else site.image.for_jobs()
+    has_pyxis = site.image.runtime and site.image.runtime.is_in_srun
+    image = site.image.for_jobs() if has_pyxis and not job.imports_image else None
     retries = job.link.retries if job.link else 0
     if job.link:
         setup = _GIVE_UP.format(retries=retries, followers=" ".join(job.link.followers))
     options: dict[str, Any] = {
         "requeue" if retries else "no-requeue": True,
-        "segment": _segment(site, job) if allowed.has_segments else None,
+        "segment": segment(site, job) if allowed.has_segments else None,
+        **whole_node_options(site, job, allowed),
         **cluster.sbatch,
     }
     given = {k: v for k, v in options.items() if v is not False and v is not None}
@@ -79,7 +72,7 @@ def batch_script(
         time=slurm_time(job.time_limit_s or cluster.time or DEFAULT_TIME_LIMIT_S),
         nodes=job.nodes,
         ntasks_per_node=job.tasks_per_node,
-        gpus_per_node=_gpus_per_node(site, job, allowed),
+        gpus_per_node=gpus_per_node(site, job, allowed),
         container_image=image,
         container_mounts=mounts_of(site, job) if image else [],
         container_env=["MASTER_ADDR", "MASTER_PORT", *sorted(cluster.secret_env())],
@@ -101,24 +94,6 @@ def batch_script(
     )
     script: str = request.materialize()
     return f"{script}\n".replace("set -evx", "set -e", 1).encode()  # no trace in the job's log
-
-
-def _gpus_per_node(site: Site, job: Job, allowed: Allowed) -> int | None:
-    """What to ask Slurm for: nothing on CPU, or where the user asks in another way."""
-    cluster = site.spec.cluster
-    asks_otherwise = any(name == "gres" or name.startswith("gpus") for name in cluster.sbatch)
-    if asks_otherwise or cluster.is_cpu or not allowed.has_gres:
-        return None
-    return cluster.gpus_per_node if allowed.only_whole_nodes else job.tasks_per_node
-
-
-def _segment(site: Site, job: Job) -> int | None:
-    """Where NVLink spans a rack: the job's nodes come in equal groups, each within one rack."""
-    cluster = site.spec.cluster
-    if not (cluster.gpu and cluster.gpu.link_domain):
-        return None
-    rack = cluster.gpu.link_domain // cluster.gpus_per_node
-    return max((size for size in range(2, rack + 1) if job.nodes % size == 0), default=None)
 
 
 def _without_container_flags(words: Sequence[str]) -> list[str]:

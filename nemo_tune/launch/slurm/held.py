@@ -15,6 +15,7 @@ from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm.batch_script import DEFAULT_TIME_LIMIT_S, batch_script
 from nemo_tune.launch.slurm.launcher import ENTER_FOLDER, SlurmLauncher
 from nemo_tune.launch.slurm.output import QueueLine, elapsed_s, host_names
+from nemo_tune.launch.slurm.resources import linked_nodes
 
 logger = logging.getLogger(__name__)
 
@@ -186,9 +187,15 @@ class HeldLauncher(Launcher):
                 self._avoided = bad  # once, since the cluster may have no other nodes
                 self.close()
             raise Unavailable("the allocation is given back, for one without the bad node")
-        without = ([n for n in nodes if n not in left_out] for left_out in (job.avoid, bad, ()))
-        usable = next((some for some in without if len(some) >= job.nodes), [])
-        free = [node for node in usable if node not in busy]
+        size = linked_nodes(self._site, job)
+        groups = [nodes[first : first + size] for first in range(0, len(nodes), size)]
+
+        def without(left_out: set[str]) -> list[str]:
+            return [node for group in groups if left_out.isdisjoint(group) for node in group]
+
+        choices = (set(job.avoid), bad)
+        avoided = next((some for some in choices if len(without(some)) >= job.nodes), set())
+        free = without(avoided | busy)
         if len(free) < job.nodes:
             raise Unavailable("the allocation's nodes are all in use")
         return tuple(free[: job.nodes])
@@ -232,7 +239,9 @@ class HeldLauncher(Launcher):
         self.held_gpus = self._whole.gpus if row and row.status.note == "RUNNING" else 0
         if row and self.held_gpus:
             return row.id, row.status.nodes
-        if row:
+        if row and self._slurm.learn_from_queue(self._whole, row):
+            self._client.cancel(row.id, row.user)
+        elif row:
             self._slurm.require_startable(row)
         else:
             self._ask_for_allocation(avoid)
@@ -254,9 +263,9 @@ class HeldLauncher(Launcher):
 
     def _container(self, allocation: str) -> str | None:
         """With a name, the container is unpacked once on each node, and later steps reuse it."""
-        spec = self._site.spec
+        spec, runtime = self._site.spec, self._site.image.runtime
         is_named = any(word.startswith("--container-name") for word in spec.cluster.srun)
-        if not spec.cluster.image or is_named:
+        if not (runtime and runtime.is_in_srun) or is_named:
             return None
         return f"nemo-tune-{digest(spec.cluster.image)}-{allocation}"
 

@@ -1,29 +1,32 @@
 """Jobs on Slurm. nemo_run builds each script; Slurm's own commands submit, watch and cancel it."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from shlex import join, quote, split
 
+from nemo_tune.digest import digest
 from nemo_tune.errors import InputError, Unavailable
-from nemo_tune.launch.container import mounted_paths
-from nemo_tune.launch.image import IMPORT_S
+from nemo_tune.launch.container import make_mounted_folders
 from nemo_tune.launch.job import Job, Launcher, Status
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm import refusals
-from nemo_tune.launch.slurm.batch_script import Allowed, batch_script
+from nemo_tune.launch.slurm.batch_script import batch_script
 from nemo_tune.launch.slurm.client import SlurmClient
 from nemo_tune.launch.slurm.job_folders import JobFolders
 from nemo_tune.launch.slurm.output import SACCT_FORMAT, QueueLine, rows_in
+from nemo_tune.launch.slurm.resources import Allowed, Share, node_gpus_in, whole_node_options
 from nemo_tune.launch.task import task_files
+
+logger = logging.getLogger(__name__)
 
 _RANKS = (
     "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID",
     "export GROUP_RANK=$SLURM_NODEID NODE_RANK=$SLURM_NODEID",
 )
 _INVALID_ACCOUNT_GRACE_S = 120
-_MADE_BY_JOBS = ("nemo_home", "index_folder", "checkpoint_folder")
 # The lock makes a new driver wait for a submission that a killed one left under way.
 ENTER_FOLDER = "cd {folder} 2>/dev/null || exit 0\nexec 9>>lock; flock 9 2>/dev/null"
 # Only active jobs are asked for, since Slurm lists one that it refused as having failed.
@@ -50,17 +53,28 @@ class SlurmLauncher(Launcher):
         self.folders = JobFolders(site, self.client)
         self.poll_s = site.spec.cluster.poll or 2.0
         self._ids: dict[str, str] = {}
+        self._shares: dict[str, Share] = {}  # with which each job was submitted
         self._invalid_since: dict[str, float] = {}
+        # It records a smaller share, for later drivers and for chains that run with none.
+        cluster = site.spec.cluster
+        self._share_file = (
+            f"node-share-{digest([cluster.account, cluster.partition, cluster.sbatch])}"
+        )
 
     @cached_property
     def allowed(self) -> Allowed:
         """As far as Slurm's settings tell. The rest is learnt from its refusals."""
-        return Allowed(has_gres="gpu" in self.client.config.get("GresTypes", "gpu"))
+        _, gres, _ = self.client.run("sinfo -h -a -o '%P %G'")
+        recorded = self.site.host.read(f"{self.site.root}/{self._share_file}").decode().strip()
+        return Allowed(
+            has_gres="gpu" in self.client.config.get("GresTypes", "gpu"),
+            node_gpus=node_gpus_in(gres, self.site.spec.cluster.partition),
+            share=Share.__members__.get(recorded, Share.ALL_CPUS_AND_MEMORY),
+        )
 
     def check(self, job: Job) -> str:
-        spec, script = self.site.spec, batch_script(self.site, job, self.allowed)
-        test = f"sbatch --test-only {join(_directives(script))}"
-        status, _, errors = self.client.run(f"printf %s {quote(script.decode())} | {test}")
+        spec = self.site.spec
+        status, errors = self._test(job, self.allowed)
         if status and self._learn(job, errors):
             return self.check(job)
         if status:
@@ -75,6 +89,10 @@ class SlurmLauncher(Launcher):
         """`setup` is bash that the job runs before its tasks, in place of the usual."""
         script = batch_script(self.site, job, self.allowed, setup=setup)
         self.write_for_submission(job, script)
+        if self.allowed.share < Share.ALL_CPUS_AND_MEMORY:
+            self.site.host.write(
+                self.site.root, {self._share_file: self.allowed.share.name.encode()}
+            )
         options = _directives(script)
         if job.avoid:
             excluded = filter(None, [self.site.spec.cluster.sbatch.get("exclude"), *job.avoid])
@@ -86,6 +104,7 @@ class SlurmLauncher(Launcher):
             f"{self._find_script(job)}\n{submit}", with_secrets=True
         )
         if not status and output.split():
+            self._shares[job.name] = self.allowed.share
             return self._ids.setdefault(job.name, output.split()[0])
         if refusals.is_over_limit(errors):  # so the next try need not look for it
             self.client.run(f"rm -f {self.site.folder(job)}/submitting")
@@ -105,9 +124,7 @@ class SlurmLauncher(Launcher):
         """What the job runs is written once. Only what it asks of Slurm may change."""
         files = {} if self.site.is_written(job) else task_files(self.site, job, _RANKS)
         self.site.write(job, {"job.sbatch": script, **files})
-        mounted = mounted_paths(self.site, job) if self.site.spec.cluster.image else {}
-        if paths := [path for path, key in mounted.items() if key[-1] in _MADE_BY_JOBS]:
-            self.client.run(f"mkdir -p {join(paths)}")  # a container cannot mount what is not there
+        make_mounted_folders(self.site, job)
 
     def find(self, job: Job) -> str | None:
         """The queue also knows a job whose folder was deleted, or that another user submitted."""
@@ -148,7 +165,7 @@ class SlurmLauncher(Launcher):
         return [row.id for row in self.client.rows(jobs, of_anyone=True) if row.is_active]
 
     def import_allowance_s(self, job: Job) -> float:
-        return IMPORT_S if self.site.image.is_from_registry else 0
+        return self.site.image.import_allowance_s
 
     def queue(self, jobs: Sequence[Job]) -> dict[str, QueueLine]:
         """By name. If one was submitted twice, the row that counts is the active one, or else the
@@ -172,12 +189,23 @@ class SlurmLauncher(Launcher):
         if row.status.state == "queued":
             refusals.require_startable(self.site.spec, row.status.note)
 
+    def learn_from_queue(self, job: Job, row: QueueLine) -> bool:
+        """Whether the job waits for something that we added, and should be submitted without."""
+        if row.status.state != "queued":
+            return False
+        if not refusals.may_start_with_less(row.status.note):
+            return self._learn_option(job, row.status.note)
+        if self._shares.get(job.name, Share.DEFAULT) > self.allowed.share:
+            return True  # it was queued before we knew better
+        smaller = self._smaller_shares(job)
+        return bool(smaller) and self._settle_for(smaller[0], row.status.note)
+
     def _status(self, job: Job, row: QueueLine | None, is_deleted: bool) -> Status:
         if not (row and row.is_active):
             return self.folders.ending(job, row.status if row else Status("ended"))
         if is_deleted:  # nobody could read its log
             self.client.cancel(row.id, row.user)
-        elif row.status.state == "queued" and self._learn(job, row.status.note):
+        elif self.learn_from_queue(job, row):
             self.client.cancel(row.id, row.user)
             self.client.run(f"rm -f {self.site.folder(job)}/{{job_id,submitting}}")
             self._ids[job.name] = self.submit(job)
@@ -187,6 +215,41 @@ class SlurmLauncher(Launcher):
 
     def _learn(self, job: Job, refusal: str) -> bool:
         """Whether Slurm refused something that we added, and that the next try does without."""
+        if self._learn_option(job, refusal):
+            return True
+        smaller = self._smaller_shares(job)
+        if not smaller or refusals.is_over_limit(refusal) or refusals.is_outage(refusal):
+            return False
+        # A site's own rules refuse in their own words, so only a try tells if the share is why.
+        if not self._test(job, self.allowed)[0]:
+            return False
+        taken = next((allowed for allowed in smaller if not self._test(job, allowed)[0]), None)
+        return taken is not None and self._settle_for(taken, refusal.rpartition("error: ")[2])
+
+    def _smaller_shares(self, job: Job) -> list[Allowed]:
+        """Those with which this job would ask for less, the largest first."""
+        asked = whole_node_options(self.site, job, self.allowed)
+        shares = [share for share in reversed(Share) if share < self.allowed.share]
+        smaller = [dataclasses.replace(self.allowed, share=share) for share in shares]
+        return [each for each in smaller if whole_node_options(self.site, job, each) != asked]
+
+    def _settle_for(self, allowed: Allowed, why: str) -> bool:
+        self.allowed = allowed
+        what, key = ("memory", "mem") if allowed.share else ("CPUs", "cpus-per-task")
+        logger.warning(
+            f"Slurm gives no job all of a node's {what} ({why}), so jobs get its default. "
+            f"For more, set {key} in cluster.sbatch."
+        )
+        return True
+
+    def _test(self, job: Job, allowed: Allowed) -> tuple[int, str]:
+        """The status and the errors of a submission that queues nothing."""
+        script = batch_script(self.site, job, allowed)
+        test = f"sbatch --test-only {join(_directives(script))}"
+        status, _, errors = self.client.run(f"printf %s {quote(script.decode())} | {test}")
+        return status, errors
+
+    def _learn_option(self, job: Job, refusal: str) -> bool:
         before = self.allowed
         if "unrecognized option '--segment" in refusal:
             self.allowed = dataclasses.replace(before, has_segments=False)

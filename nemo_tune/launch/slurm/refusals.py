@@ -38,6 +38,13 @@ _NEVER_STARTS = re.compile(
     r"|Invalid(Account|QOS)|NotAllowed"
 )
 
+# Those of a job that waits for more CPUs or memory than it may have.
+_TOO_MUCH_OF_A_NODE = re.compile(r"(Max|Grp)(C[Pp][Uu]|Mem|Billing)|PartitionConfig|BadConstraints")
+
+
+def may_start_with_less(reason: str) -> bool:
+    return bool(_TOO_MUCH_OF_A_NODE.search(reason))
+
 
 def is_over_limit(errors: str) -> bool:
     """sbatch surely took no job, and will take it later."""
