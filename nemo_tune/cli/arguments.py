@@ -103,6 +103,10 @@ def parser() -> argparse.ArgumentParser:
             help="the change in speed that still counts as the same; default: 0.03",
         )
 
+    verify = command("verify", "verifying", "run the export beside the workload's own settings")
+    verify.add_argument("--steps", type=int, metavar="N", help="default: 300")
+    flag(verify, "--json", "print JSON")
+
     dashboard = command("dashboard", "reporting", "serve optuna-dashboard on 127.0.0.1")
     dashboard.add_argument("--port", type=int, default=8080, help="default: 8080")
 

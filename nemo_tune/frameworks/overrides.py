@@ -18,7 +18,7 @@ def recipe_paths(paths: Paths) -> RecipePaths:
         knobs=paths.aliases,
         translations=paths.translations,
         sizes=sizes | dict.fromkeys(paths.seq_length, "seq_length"),
-        options={path: path.rpartition(".")[2] for path in paths.options},
+        options=paths.option_fields,
     )
 
 

@@ -76,6 +76,7 @@ class StudyState:
     spoiled: list[int] = field(default_factory=list)  # by a slow node, a stall or other hardware
     findings: list[Finding] = field(default_factory=list)  # what spoiled them, and what was done
     doubts: list[Finding] = field(default_factory=list)  # why the winner may be the wrong one
+    verification: dict[str, Any] | None = None  # the last. It may be of an earlier export
     ending: str = ""  # the sentence that says why the last run ended
     hours: float = 0.0  # with a driver running
     overhead_gpu_hours: float = 0.0  # preparation jobs, and held nodes between trials
@@ -226,6 +227,9 @@ class StoredStudy:
 
     def set_experience(self, experience: dict[str, Any] | None) -> None:
         self._change(experience=experience)
+
+    def set_verification(self, verification: dict[str, Any]) -> None:
+        self._change(verification=verification)
 
     def set_prepared(self, folders: dict[str, str]) -> None:
         self._change(prepared=folders)

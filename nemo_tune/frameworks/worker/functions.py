@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .job import EXPORTED_FILE, JobSpec
 from .messages import SetupError
 
 
@@ -22,6 +23,11 @@ def users_module(file: Path) -> Any:
     except Exception as error:
         raise SetupError(f"importing {file} raised {error!r}. Correct the file.") from error
     return module
+
+
+def exported_recipe(job: JobSpec) -> Any:
+    """What the file in the job's folder trains when it is run."""
+    return users_module(Path(job.folder, EXPORTED_FILE)).recipe()
 
 
 def function_in(module: Any, name: str, arguments: Mapping[str, Any]) -> Callable[..., Any]:

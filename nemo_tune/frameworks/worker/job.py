@@ -9,6 +9,8 @@ from typing import Any, TypedDict, TypeVar
 
 _Self = TypeVar("_Self", bound="JobSpec")
 
+EXPORTED_FILE = "exported.py"  # in the folder of a job that verifies a recipe
+
 
 class Action(str, Enum):  # noqa: UP042 - Python 3.10 has no StrEnum
     BENCHMARK = "benchmark"
@@ -65,7 +67,7 @@ class Training:
 class Stretch:
     """One job of `verify`: some steps of a file's real run, which touch no folder but these."""
 
-    text: str  # the recipe, command or script. For a script, nothing means the user's own
+    text: str  # the recipe, command or script
     steps: int  # that are done when it ends
     load: str = ""  # another stretch's checkpoints. Without them, it has the file's own weights
     resumes: bool = False  # it takes all of that checkpoint, and not only the weights

@@ -25,6 +25,11 @@ class Paths:
     places: Mapping[str, Place]  # by knob, from the rows
     options: tuple[str, ...]  # that a rule or an estimate reads. Each ends in a field of `Options`
     second_places: Mapping[Place, str] = field(default_factory=dict)  # with their knobs
+    renamed_options: Mapping[str, str] = field(default_factory=dict)  # each with its field
+
+    @property
+    def option_fields(self) -> dict[str, str]:
+        return {path: path.rpartition(".")[2] for path in self.options} | {**self.renamed_options}
 
     @property
     def seq_length(self) -> tuple[str, str]:

@@ -2,28 +2,63 @@
 
 from typing import Any
 
+from ...worker.index import has_index_for
+from ...worker.paths import at
 from .job import BridgeJob
+
+# These reach the user's real run, or would end a job early. Each release has some of them.
+_OUTSIDE = {
+    "checkpoint": (
+        *("save", "load", "ckpt_step", "exit_on_missing_checkpoint", "override_ckpt_iteration"),
+        *("non_persistent_ckpt_type", "non_persistent_save_interval", "replication"),
+        *("save_retain_interval", "ckpt_convert_format", "ckpt_pg_tensors_cache_create"),
+    ),
+    "logger": (
+        *("tensorboard_dir", "save_config_filepath", "log_progress", "moe_routing_trace_path"),
+        *("wandb_project", "mlflow_experiment", "comet_project", "enable_one_logger"),
+        *("otel_enabled", "skip_train_metrics_log"),
+    ),
+    "train": ("exit_interval", "exit_duration_in_mins"),
+    "profiling": ("use_nsys_profiler", "use_pytorch_profiler", "record_memory_history"),
+    "rerun_state_machine": ("result_rejected_tracker_filename",),
+    "dist": ("flight_recorder_dump_path",),
+    "model": ("config_logger_dir",),
+    "optimizer": ("config_logger_dir",),
+    "ft": ("enable_ft_package",),
+    "tensor_inspect": ("enabled",),
+}
+
+
+def keep_to_job(cfg: Any) -> None:
+    """It logs each step, and touches nothing of the real run."""
+    for section, names in _OUTSIDE.items():
+        owner = at(cfg, section)
+        for name in names:
+            if value := at(owner, name):
+                setattr(owner, name, False if value is True else None)
+    cfg.logger.log_interval = 1
 
 
 def adapt(cfg: Any, job: BridgeJob) -> None:
-    train, logger = cfg.train, cfg.logger
-    if train.train_samples:
+    keep_to_job(cfg)
+    train = cfg.train
+    samples = train.train_samples or (train.train_iters or 0) * train.global_batch_size
+    if samples >= job.steps * train.global_batch_size and has_index_for(job, samples):
+        train.exit_interval = job.steps
+    elif train.train_samples:
         train.train_samples = job.steps * train.global_batch_size
     else:
         train.train_iters = job.steps
-    train.exit_interval = train.exit_duration_in_mins = None
     train.num_epochs = train.eval_iters = train.rampup_batch_size = None
+    if at(train, "step_batch_size_schedule"):
+        train.step_batch_size_schedule = None
     cfg.validation.eval_iters = 0
     cfg.validation.eval_global_batch_size = cfg.validation.eval_micro_batch_size = None
-    cfg.checkpoint.save = cfg.checkpoint.load = None
     cfg.checkpoint.async_save = False
-    logger.log_interval, logger.skip_train_metrics_log, logger.log_progress = 1, False, False
-    logger.tensorboard_dir = logger.save_config_filepath = None
-    logger.wandb_project = logger.mlflow_experiment = logger.comet_project = None
 
-    profiling = cfg.profiling
-    profiling.use_nsys_profiler, profiling.use_pytorch_profiler = bool(job.profile), False
     if job.profile:  # Bridge's log counts from 1, and its profiler from 0, up to the end
+        profiling = cfg.profiling
+        profiling.use_nsys_profiler = True
         profiling.profile_step_start = max(job.profile.start_step - 1, 0)
         profiling.profile_step_end = max(job.profile.end_step, 1)
         profiling.profile_ranks = job.profile.ranks

@@ -6,6 +6,7 @@ from typing import Any
 
 from megatron.bridge.training.config import GPTDatasetConfig
 from megatron.bridge.training.mixed_precision import get_mixed_precision_config
+from megatron.bridge.training.utils.checkpoint_utils import checkpoint_exists
 from megatron.bridge.utils.cuda_graph import is_full_iteration_cuda_graph
 from megatron.core.transformer.pipeline_parallel_layer_layout import PipelineParallelLayerLayout
 
@@ -31,9 +32,17 @@ def describe(cfg: Any, origin: Mapping[str, Any]) -> dict[str, Any]:
         "shape": _shape(field),
         "data": _data(cfg.dataset),
         "defaults": _defaults(cfg, field),
-        "options": remarkable({path: at(cfg, path) for path in BRIDGE.options}),
+        "options": _options(cfg),
         "parts": dict(origin) | _parts(cfg, field),
     }
+
+
+def _options(cfg: Any) -> dict[str, Any]:
+    options = {path: at(cfg, path) for path in BRIDGE.options}
+    folder = cfg.checkpoint.load
+    if folder == cfg.checkpoint.save and not checkpoint_exists(folder):
+        del options["checkpoint.load"]  # every recipe would resume a run of its own
+    return remarkable(options)
 
 
 def _shape(field: Callable[[str], Any]) -> dict[str, Any]:

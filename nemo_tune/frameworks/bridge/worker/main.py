@@ -40,7 +40,7 @@ def _do(job: BridgeJob, started: float) -> None:
 
     from . import preparing, running
 
-    if job.action in (Action.BENCHMARK, Action.TRAIN):
+    if job.action in (Action.BENCHMARK, Action.TRAIN, Action.VERIFY):
         cfg, job, changed = running.job_recipe(job)
         apply_environment_variables(cfg)  # CUDA reads some of them once, when it is first asked
     if is_first_rank():

@@ -19,6 +19,10 @@ BRIDGE = Paths(
         "ddp.num_distributed_optimizer_instances",
         *(f"model.{field}" for field in MODEL_OPTIONS),
         "model.microbatch_group_size_per_vp_stage",
+        *("train.rampup_batch_size", "train.step_batch_size_schedule"),
+        *("optimizer.optimizer", "optimizer.optimizer_cpu_offload"),
+        *("checkpoint.load", "checkpoint.finetune", "checkpoint.pretrained_checkpoint"),
+        *("checkpoint.ckpt_format", "checkpoint.dist_ckpt_optim_fully_reshardable"),
     ),
     second_places={
         **{Place(f"comm_overlap.{knob}"): knob for knob in _OVERLAPS},

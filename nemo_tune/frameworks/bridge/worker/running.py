@@ -17,10 +17,11 @@ from ...megatron.worker.environment import require_gpus
 from ...megatron.worker.workload import require_files
 from ...worker.diff import diff
 from ...worker.folders import one_job_at_a_time
+from ...worker.functions import exported_recipe
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
-from . import benchmark, training
+from . import benchmark, training, verifying
 from .container import EDITOR, lines_of
 from .describe import describe
 from .job import BridgeJob
@@ -59,8 +60,12 @@ def job_recipe(job: BridgeJob) -> tuple[Any, BridgeJob, str]:
     """The recipe that the job runs, the described job, and the diff from the base recipe."""
     cfg, job = described(job)
     base = list(lines_of(cfg))
-    EDITOR.apply(cfg, tuning_changes(job))
-    (benchmark if job.action == Action.BENCHMARK else training).adapt(cfg, job)
+    if job.stretch:
+        cfg = exported_recipe(job)
+        verifying.adapt(cfg, job, job.stretch)
+    else:
+        EDITOR.apply(cfg, tuning_changes(job))
+        (benchmark if job.action == Action.BENCHMARK else training).adapt(cfg, job)
     return cfg, job, diff(base, list(lines_of(cfg)))
 
 
@@ -70,14 +75,16 @@ def run(cfg: Any, job: BridgeJob, started: float) -> None:
         _check_checkpoint(checkpoint, job)
     if not job.cpu:
         require_gpus(job.gpus_per_node)
-    if not cfg.checkpoint.pretrained_checkpoint:
+    if not (cfg.checkpoint.pretrained_checkpoint or job.stretch):
         _start_without_weights(cfg, job)
 
     callbacks = [CheckSettings(job)]
     if job.action == Action.BENCHMARK:
         callbacks.append(ProveTraining(job.steps))
-    else:
+    elif job.action == Action.TRAIN:
         callbacks += training.callbacks(job, started)
+    elif job.stretch and job.stretch.validates:
+        callbacks.append(verifying.ValidateAtEnd())
     if job.workload["data"]["files"] and cfg.dataset.path_to_cache and is_first_rank():
         callbacks.append(LockIndex(Path(cfg.dataset.path_to_cache)))
     if name := cfg.tokenizer.tokenizer_model:

@@ -111,11 +111,14 @@ def _shape(job: BridgeJob) -> Iterator[Change]:
         yield Change("model.kv_channels", job.size("hidden") // job.size("heads"))
 
 
-def _vocabulary(job: BridgeJob) -> Iterator[Change]:
+def vocab_size(job: BridgeJob) -> int:
     vocab, tp = job.size("vocab"), job.knob("tp")
-    if vocab % tp or not job.parts["sets_vocab"]:
-        vocab = padded(vocab, _VOCAB_MULTIPLE * tp)
-    yield Change("model.vocab_size", vocab)
+    is_exact = job.parts["sets_vocab"] and vocab % tp == 0
+    return padded(vocab, 1 if is_exact else _VOCAB_MULTIPLE * tp)
+
+
+def _vocabulary(job: BridgeJob) -> Iterator[Change]:
+    yield Change("model.vocab_size", vocab_size(job))
     why = "a recipe's stand-in tokenizer would shrink the model's vocabulary to its own"
     if keeps_own_data(job):
         yield Change("tokenizer.use_tokenizer_vocab_size", False, why=why)

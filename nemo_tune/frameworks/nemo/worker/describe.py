@@ -67,7 +67,7 @@ def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _options(recipe: Any) -> dict[str, Any]:
-    options = {path: _at(recipe, path) for path in NEMO.options}
+    options = {path: _at(recipe, path) for path in NEMO.option_fields}
     if dropping := _callback(recipe, "MegatronTokenDropCallback")[1]:  # it sets these in the job
         for name in ("moe_expert_capacity_factor", "moe_pad_expert_input_to_capacity"):
             options[f"{MODEL}.{name}"] = _at(dropping, name)

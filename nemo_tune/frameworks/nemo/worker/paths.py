@@ -17,5 +17,12 @@ NEMO = Paths(
         *(f"{MODEL}.{name}" for name in MODEL_OPTIONS),
         f"{STRATEGY}.microbatch_group_size_per_vp_stage",
         f"{STRATEGY}.num_distributed_optimizer_instances",
+        *("data.rampup_batch_size", "optim.config.optimizer", "optim.config.optimizer_cpu_offload"),
     ),
+    renamed_options={
+        "resume.resume_from_directory": "load",
+        "resume.resume_from_path": "load",
+        "resume.restore_config.path": "pretrained_checkpoint",
+        f"{STRATEGY}.ckpt_optim_fully_reshardable": "dist_ckpt_optim_fully_reshardable",
+    },
 )

@@ -15,10 +15,11 @@ from ...megatron.worker.shape import size_of
 from ...megatron.worker.workload import require_files
 from ...worker.diff import diff
 from ...worker.folders import one_job_at_a_time
+from ...worker.functions import exported_recipe
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
-from . import benchmark, training
+from . import benchmark, training, verifying
 from .describe import describe
 from .diff import lines_of
 from .job import NemoJob
@@ -40,8 +41,12 @@ def job_recipe(job: NemoJob) -> tuple[Any, NemoJob, str]:
     """The recipe that the job runs, the described job, and the diff from the base recipe."""
     recipe, job = described(job)
     base = list(lines_of(recipe))
-    EDITOR.apply(recipe, tuning_changes(job))
-    (benchmark if job.action == Action.BENCHMARK else training).adapt(recipe, job)
+    if job.stretch:
+        recipe = exported_recipe(job)
+        verifying.adapt(recipe, job, job.stretch)
+    else:
+        EDITOR.apply(recipe, tuning_changes(job))
+        (benchmark if job.action == Action.BENCHMARK else training).adapt(recipe, job)
     return recipe, job, diff(base, list(lines_of(recipe)))
 
 
@@ -62,9 +67,8 @@ def run(job: NemoJob, started: float) -> None:
     with hub_errors("the recipe's tokenizer" if tokenizer == "null" else tokenizer):
         start = fiddle.build(recipe)
     trainer, data = start.keywords["trainer"], start.keywords["data"]
-    is_long = job.action == Action.TRAIN
     trainer.callbacks[:0] = [
-        *(training.callbacks(job, started) if is_long else [ProveTraining(job.steps)]),
+        *_callbacks(job, started),
         *map(fiddle.build, ours),
         CheckSettings(job),
         LogPeakMemory(job.cpu),
@@ -79,6 +83,13 @@ def run(job: NemoJob, started: float) -> None:
     if torch.distributed.is_initialized():
         torch.distributed.barrier()  # rank 0 holds the store that the others still use
         torch.distributed.destroy_process_group()
+
+
+def _callbacks(job: NemoJob, started: float) -> list[Any]:
+    if job.stretch:
+        return [verifying.EndStretch(job.stretch), training.CountBatchesLeft()]
+    is_long = job.action == Action.TRAIN
+    return training.callbacks(job, started) if is_long else [ProveTraining(job.steps)]
 
 
 def _is_ours(callback: Any) -> bool:

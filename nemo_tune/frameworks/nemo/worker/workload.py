@@ -25,7 +25,7 @@ def workload_changes(job: NemoJob) -> Iterator[Change]:
     yield Change("trainer.num_nodes", job.settings.get("nodes", job.nodes))
     yield Change("trainer.devices", job.gpus_per_node)
     yield from shape_changes(job)
-    yield from _vocab(job)
+    yield from vocab_changes(job)
     if not keeps_own_data(job):
         yield from _data(job)
         yield from _weights(job)
@@ -53,7 +53,7 @@ def keeps_own_data(job: NemoJob) -> bool:
     return is_real or job.action == Action.OVERRIDES
 
 
-def _vocab(job: NemoJob) -> Iterator[Change]:
+def vocab_changes(job: NemoJob) -> Iterator[Change]:
     is_null = tokenizer_of(job).name.endswith("NullTokenizer") and not keeps_own_data(job)
     stated = job.workload["model"]["vocab"] or job.stated(f"{MODEL}.vocab_size")
     if job.has("vocab_size") and (is_null or stated or job.parts["sets_vocab"]):
