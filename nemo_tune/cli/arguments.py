@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nemo_tune import __version__
 
-FORMATS = ("recipe", "overrides", "csv", "json", "trajectory")
+FORMATS = ("recipe", "overrides", "script", "diff", "csv", "json", "trajectory")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -53,8 +53,12 @@ def parser() -> argparse.ArgumentParser:
         "--from-cloudai", nargs="+", type=Path, metavar="FILE", help="convert CloudAI's TOML files"
     )
     init.add_argument(
-        "--from-script", type=Path, metavar="FILE", help="convert a Megatron-LM sbatch script"
+        "--from-script",
+        nargs="+",
+        metavar=("FILE", "ARG"),
+        help="tune your Megatron-LM sbatch script; quote all its words if one starts with -",
     )
+    init.add_argument("--log", type=Path, help="a log of that script, so that plan needs no job")
     init.add_argument(
         "--output",
         type=Path,

@@ -23,7 +23,7 @@ def export(arguments: Namespace) -> int:
 
     spec = read(arguments.study, arguments.set)
     sys.stdout.write(export(study := read_study(spec), spec, arguments.format))
-    if arguments.format == "overrides":  # words for a shell have no room for a comment
+    if arguments.format in ("overrides", "script", "diff"):  # they have no room for a comment
         sys.stderr.writelines(f"{note}\n" for note in export_notes(study, spec))
     return DONE
 

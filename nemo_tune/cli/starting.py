@@ -10,7 +10,7 @@ from nemo_tune.spec import read
 
 def init(arguments: Namespace) -> int:
     from nemo_tune.starter.cloudai import convert_cloudai
-    from nemo_tune.starter.script import convert_script
+    from nemo_tune.starter.script import write_script_study
     from nemo_tune.starter.template import write_study
 
     sources = (arguments.recipe, arguments.from_cloudai, arguments.from_script)
@@ -20,12 +20,14 @@ def init(arguments: Namespace) -> int:
         )
     if arguments.from_script and arguments.framework not in (None, "megatron"):
         raise InputError("--from-script reads a Megatron-LM script. Leave --framework out.")
+    if arguments.log and not arguments.from_script:
+        raise InputError("--log is a log of your script. Give --from-script too.")
     if arguments.from_cloudai and arguments.framework:
         raise InputError("CloudAI's files name the framework. Leave --framework out.")
     if arguments.from_cloudai:
         lines = convert_cloudai(arguments.from_cloudai, arguments.output)
     elif arguments.from_script:
-        lines = convert_script(arguments.from_script, arguments.output)
+        lines = write_script_study(arguments.from_script, arguments.log, arguments.output)
     else:
         lines = write_study(arguments.recipe, arguments.output, arguments.framework)
     print(plain("\n".join(lines)))

@@ -9,6 +9,7 @@ from nemo_tune.frameworks.bridge import Bridge
 from nemo_tune.frameworks.command import Command
 from nemo_tune.frameworks.megatron.nvidia import Nvidia
 from nemo_tune.frameworks.megatron_lm import MegatronLm
+from nemo_tune.frameworks.megatron_lm.script import MegatronScript
 from nemo_tune.frameworks.nemo import Nemo
 from nemo_tune.space import Space
 from nemo_tune.space.choices import choices_of, is_auto
@@ -27,6 +28,8 @@ FRAMEWORKS: dict[str, type[Framework]] = {
 
 def framework_class(workload: Mapping[str, Any]) -> type[Framework]:
     """For a `workload` section as plain data, which is how a stored study has it."""
+    if workload.get("script"):
+        return MegatronScript
     name = workload.get("framework", "nemo")
     return Command if name == "nemo" and not workload.get("recipe") else FRAMEWORKS[name]
 

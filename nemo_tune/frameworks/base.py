@@ -1,11 +1,15 @@
 """What a framework answers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
+from nemo_tune.digest import digest
 from nemo_tune.frameworks.cut_down import cut_down
 from nemo_tune.frameworks.worker.job import Action, JobSpec
+from nemo_tune.script.stamp import code_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
 from nemo_tune.space.rule import Rule
@@ -13,6 +17,8 @@ from nemo_tune.space.scenario import Scenario
 from nemo_tune.spec import Gpu, Spec
 
 Description = dict[str, Any]  # of a recipe, as plain data: what a `describe` job prints
+_CODE = (".py", ".sh", ".bash", ".yaml", ".yml", ".toml")
+_MOST_CODE_BYTES = 2**20
 
 
 class Framework(ABC):
@@ -32,6 +38,26 @@ class Framework(ABC):
     def needs_probe(self) -> bool:
         """Whether only a `describe` job can tell the recipe's values."""
         return False
+
+    @property
+    def probe_size(self) -> tuple[int, int]:
+        """The nodes of that job, and the GPUs of each."""
+        return 1, 1
+
+    def remember(self, description: Description) -> str | None:
+        """Keep what `check --job` found, for `plan`. Returns it in words, if it is kept."""
+        return None
+
+    def code_digest(self) -> str:
+        """Of the code that the user's job runs. When it changes, earlier results are set aside."""
+        words = self.spec.workload.command or ()
+        folder = (
+            self.spec.folder / words[1] if words[:1] == ("cd",) and words[1:] else self.spec.folder
+        )
+        files = (Path(folder, word) for word in words if word.endswith(_CODE))
+        readable = (f for f in files if os.path.isfile(f) and os.access(f, os.R_OK))
+        small = (file for file in readable if file.stat().st_size <= _MOST_CODE_BYTES)
+        return digest([code_of(file.name, file.read_bytes()) for file in small])
 
     @abstractmethod
     def scenario(self, description: Description | None = None) -> Scenario:
@@ -70,6 +96,12 @@ class Framework(ABC):
     def files(self) -> dict[str, bytes]:
         return {}
 
+    def entry_files(
+        self, job: JobSpec, candidate: Candidate | None, variables: Mapping[str, str]
+    ) -> dict[str, bytes]:
+        """For a user's script: entry.py, which stands for its program and sets these variables."""
+        return {}
+
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
         """The variables that these settings imply. The study's own win over them."""
         return {}
@@ -93,6 +125,10 @@ class Framework(ABC):
 
     def export_recipe(self, job: JobSpec, description: Description | None) -> str | None:
         """A Python file that trains with the job's settings. None where there are no recipes."""
+        return None
+
+    def export_script(self, job: JobSpec, description: Description | None) -> str | None:
+        """The user's script with the job's settings. None where the study has no script."""
         return None
 
     @abstractmethod

@@ -33,6 +33,7 @@ class Job:
     variables: Mapping[str, str] | None = None  # its framework's. None: as the settings imply
     prelude: tuple[str, ...] = ()  # lines of bash that each task runs first
     imports_image: bool = False  # it does nothing else, and runs in no container
+    size: tuple[int, int] = (1, 1)  # of one with no candidate: nodes, and the GPUs of each
     link: Link | None = None  # for a launcher that queues jobs
     after: str | None = None  # likewise: the id of a job that must end first
     # These cross into the job, as the fields of JobSpec that have their names.
@@ -46,11 +47,11 @@ class Job:
 
     @property
     def nodes(self) -> int:
-        return self.candidate.nodes if self.candidate else 1
+        return self.candidate.nodes if self.candidate else self.size[0]
 
     @property
     def tasks_per_node(self) -> int:
-        return self.candidate.scenario.gpus_per_node if self.candidate else 1
+        return self.candidate.scenario.gpus_per_node if self.candidate else self.size[1]
 
     @property
     def gpus(self) -> int:

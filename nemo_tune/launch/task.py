@@ -10,6 +10,7 @@ from nemo_tune.frameworks.numa import binds_to_numa
 from nemo_tune.frameworks.worker.job import JobSpec, WorkloadSection
 from nemo_tune.launch.container import enter_lines
 from nemo_tune.launch.job import Job
+from nemo_tune.launch.script_job import script_files
 from nemo_tune.launch.site import Site
 from nemo_tune.space.settings import variables_in
 from nemo_tune.spec import Spec
@@ -52,6 +53,8 @@ bind=(numactl --cpunodebind="$numa" --membind="$numa")
 
 def task_files(site: Site, job: Job, ranks: Sequence[str] = ()) -> dict[str, bytes]:
     """`ranks` are lines of bash that set torchrun's rank variables, where the launcher has not."""
+    if site.spec.workload.script:
+        return script_files(site, job, job_spec(site, job), _hardware_lines(site))
     return {
         "task.sh": _task_script(site, job, ranks).encode(errors="surrogateescape"),
         **{f"code/{name}": path.read_bytes() for name, path in _shipped(site).items()},
@@ -125,10 +128,14 @@ def _task_script(site: Site, job: Job, ranks: Sequence[str]) -> str:
     return "\n".join([*lines, ""])
 
 
+def _hardware_lines(site: Site) -> list[str]:
+    return [] if site.spec.cluster.is_cpu else [_NVIDIA_GPUS, _AMD_GPUS, _SAY_HARDWARE]
+
+
 def _command_lines(site: Site, job: Job) -> list[str]:
     folder = site.folder(job)
     command = join(site.framework.command(job_spec(site, job), job.candidate, site.python))
-    lines = [] if site.spec.cluster.is_cpu else [_NVIDIA_GPUS, _AMD_GPUS, _SAY_HARDWARE]
+    lines = _hardware_lines(site)
     if job.candidate and binds_to_numa(site.spec):
         lines.append(_BIND)
         command = f'"${{bind[@]}}" {command}'

@@ -1,11 +1,13 @@
 """The winner as a recipe or as overrides, and all the trials as tables."""
 
 import csv
+import difflib
 import io
 import json
 import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nemo_tune.errors import InputError, StudyError, suggestion
@@ -104,6 +106,29 @@ def _overrides(study: StoredStudy, spec: Spec) -> str:
     return _framework(study, spec).export_overrides(_job(study, winner), study.state.description)
 
 
+def _script(study: StoredStudy, spec: Spec) -> str:
+    framework = _framework(study, spec)
+    if spec.workload.script and study.is_edited(framework.code_digest()):
+        raise StudyError(
+            "The script has been edited since its trials ran. "
+            "Undo that, or run `nemo-tune optimize` again."
+        )
+    job = _job(study, outcome.winner_of(study))
+    script = framework.export_script(job, study.state.description)
+    if script is None:
+        raise StudyError(f"{study.name} has no workload.script. Use --format recipe or overrides.")
+    return script
+
+
+def _diff(study: StoredStudy, spec: Spec) -> str:
+    after, path = _script(study, spec), spec.script.path
+    before, name = spec.script.texts[path], Path(path).name
+    lines = difflib.unified_diff(
+        before.splitlines(), after.splitlines(), name, name, lineterm="", n=0
+    )
+    return "\n".join(lines)
+
+
 def _framework(study: StoredStudy, spec: Spec) -> Framework:
     """The one that the study ran with, whatever its file says now."""
     return framework_class(about.section(study, "workload"))(spec)
@@ -170,6 +195,8 @@ def _cell(value: Any) -> Any:
 FORMATS: dict[str, Callable[[StoredStudy, Spec], str]] = {
     "recipe": _recipe,
     "overrides": _overrides,
+    "script": _script,
+    "diff": _diff,
     "csv": _csv,
     "json": _json,
     "trajectory": _trajectory,

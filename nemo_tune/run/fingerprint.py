@@ -29,11 +29,15 @@ _HAS_RESULT = (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
 def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
     """Keys that are left at their default are left out, so a later release may add keys."""
     spec, cluster = space.spec, space.spec.cluster
-    workload = spec.workload.model_dump(mode="json", exclude_defaults=True, exclude={"tokens"})
+    workload = spec.workload.model_dump(
+        mode="json", exclude_defaults=True, exclude={"tokens", "log"}
+    )
     workload.get("data", {}).pop("index_folder", None)
     if file := spec.workload.recipe_file:  # by its code, so that it may move or gain a comment
         function = workload["recipe"].rpartition(":")[2]
         workload["recipe"] = f"{function}, code {_code_digest(spec, file)}"
+    if spec.workload.script:  # it may move, and an edit of it only sets results aside
+        workload["script"] = workload["script"][1:]
     source = spec.workload.data.source
     if source not in (None, "squad"):
         workload["data"]["source"] = f"contents {site.content_stamp(source)}"

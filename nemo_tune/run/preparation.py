@@ -77,7 +77,11 @@ class Preparation:
             return
         self.import_image()
         if site.framework.needs_probe and not study.state.description:
-            watch = self._run("describe", lambda watch: "result" in watch.log.notes)
+            watch = self._run(
+                "describe",
+                lambda watch: "result" in watch.log.notes,
+                size=site.framework.probe_size,
+            )
             study.set_description(watch.log.notes["result"])
         study.set_prepared(self._monitor.retry.until_done(site.prepared_folders))
         for kind, action in _JOBS.items():

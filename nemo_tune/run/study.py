@@ -65,6 +65,8 @@ def run_study(
     custom = CustomObjective(objective, values, early_stop) if objective else None
     earlier = None if storage else Retry().until_done(partial(find_study, spec))
     has_finished = earlier is not None and earlier.has_finished(spec)
+    if earlier and earlier.is_edited(framework_of(spec).code_digest()):
+        has_finished = False
     spec = earlier.resumed(spec) if earlier else spec
     space = build_space(spec, constraints)
     if not framework_of(spec).needs_probe:
@@ -189,6 +191,10 @@ def _open(
     for settings in enqueued:
         retry.until_done(partial(store.enqueue, settings))
     study, key = store.study, retry_key(spec)
+    code = framework_of(spec).code_digest()
+    if study.is_edited(code) and study.attempts:
+        logger.warning("The job's code has been edited, so the earlier results are set aside.")
+    study.take_code(code)
     study.allow_retry(reruns.mended_failures(study, key))
     study.begin_run(nemo_tune.__version__, space, fingerprint, key)
     study.set_lease(own_lease())

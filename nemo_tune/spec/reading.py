@@ -12,11 +12,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from nemo_tune.errors import InputError, suggestion
+from nemo_tune.script.reading import Script
 from nemo_tune.spec.cluster import Cluster
 from nemo_tune.spec.document import Document, KeyPath, check_depth, parse
+from nemo_tune.spec.script import cluster_of, script_of
 from nemo_tune.spec.study import Spec
 from nemo_tune.spec.text import read_text
 from nemo_tune.spec.values import expand_variables
+from nemo_tune.spec.workload import Workload
 
 # The keys of these mappings hold dots of their own.
 _DOTTED = (("space",), ("workload", "overrides"))
@@ -34,6 +37,11 @@ def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[s
         return _spec_of(document, Path.cwd(), "study", changes)
     path = Path(source).expanduser()
     return _spec_of(_read_mapping(path), path.absolute().parent, path.stem, changes)
+
+
+def read_stored(data: Mapping[str, Any]) -> Spec:
+    """From the sections that a study keeps. Its script is not looked at: it may be another's."""
+    return _spec_of(Document("study", copy.deepcopy(dict(data))), Path.cwd(), "study", (), False)
 
 
 def locate(path: Path, changes: Iterable[str] = ()) -> Spec:
@@ -62,10 +70,14 @@ def restored(stored: Mapping[str, Any], located: Spec) -> Spec:
     # They are stored in seconds, and a bare number would be read as minutes.
     cluster |= {k: f"{cluster[k]}s" for k in ("time", "hold_idle", "max_silence") if cluster[k]}
     data |= {key: getattr(located, key) for key in _WHERE_STORED}
-    return _spec_of(Document("the stored study", data), located.folder, located.name, ())
+    spec = _spec_of(Document("the stored study", data), located.folder, located.name, (), False)
+    spec._script = located._script
+    return spec
 
 
-def _spec_of(document: Document, folder: Path, name: str, changes: Iterable[str]) -> Spec:
+def _spec_of(
+    document: Document, folder: Path, name: str, changes: Iterable[str], with_script: bool = True
+) -> Spec:
     if document.data.get("name") is None:
         document.data["name"] = name
 
@@ -78,13 +90,34 @@ def _spec_of(document: Document, folder: Path, name: str, changes: Iterable[str]
 
     cluster = document.data.get("cluster")
     remote = isinstance(cluster, dict) and bool(cluster.get("ssh"))
+    script = _take_script(document, folder) if with_script else None
+    cluster = document.data.get("cluster")
     if cluster_folder:  # its paths start at its own folder
         context = {"folder": cluster_folder, "remote": remote}
         document.data["cluster"] = _validate(Cluster, cluster, context, document, ("cluster",))
     spec: Spec = _validate(Spec, document.data, {"folder": folder, "remote": remote}, document, ())
     document.data = None  # it may hold secrets, and only the places are still needed
     spec._document, spec._folder = document, folder
+    spec._script = script or spec._script
     return spec
+
+
+def _take_script(document: Document, folder: Path) -> Script | str | None:
+    """Fills in the cluster from the script. Returns it, or why it cannot be read."""
+    section, cluster = document.data.get("workload"), document.data.get("cluster") or {}
+    if not (isinstance(section, dict) and section.get("script") and isinstance(cluster, dict)):
+        return None
+    context = {"folder": folder}
+    workload = _validate(Workload, section, context, document, ("workload",))
+    given = {key: cluster.get(key) for key in ("env", "secrets", "sbatch", "ssh")}
+    known = _validate(Cluster, given | {"executor": "slurm"}, context, document, ("cluster",))
+    try:
+        script = script_of(workload, known, folder)
+    except ValueError as error:
+        document.data["cluster"] = cluster | {"executor": cluster.get("executor") or "slurm"}
+        return str(error)
+    document.data["cluster"] = cluster_of(script, cluster)
+    return script
 
 
 def _read_mapping(path: Path) -> Document:

@@ -18,6 +18,7 @@ from pydantic import (
 
 from nemo_tune.errors import InputError
 from nemo_tune.metrics import STEP_TIME, STUDY_FILE_NAMES
+from nemo_tune.script.reading import Script
 from nemo_tune.spec.cluster import Cluster
 from nemo_tune.spec.document import Document, KeyPath
 from nemo_tune.spec.section import Section
@@ -152,6 +153,18 @@ class Spec(Section):
     _document: Document = PrivateAttr(default_factory=lambda: Document("study"))
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _kept_settings: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _script: Script | str = PrivateAttr(default="is not at hand. Give the study's own file.")
+
+    @property
+    def has_script(self) -> bool:
+        return isinstance(self._script, Script)
+
+    @property
+    def script(self) -> Script:
+        """`workload.script`, as it was read. What only shows a study's results can do without."""
+        if isinstance(self._script, str):
+            raise self.error(("workload", "script"), self._script)
+        return self._script
 
     @property
     def kept_settings(self) -> Mapping[str, Any]:
@@ -218,8 +231,17 @@ class Spec(Section):
     def _has_something_to_run(self) -> Self:
         workload = self.workload
         is_model_enough = workload.framework == "bridge" and workload.model.config
-        if not (workload.recipe or workload.command or is_model_enough or self.cluster.table):
-            raise ValueError("has nothing to run. Give workload.recipe or workload.command.")
+        runs = workload.recipe or workload.command or workload.script or is_model_enough
+        if not (runs or self.cluster.table):
+            raise ValueError("has nothing to run. Give workload.recipe, script or command.")
+        unused = [
+            k for k in ("hold", "image", "mounts", "srun", "python") if getattr(self.cluster, k)
+        ]
+        if workload.script and unused:
+            raise ValueError(
+                f"cluster.{unused[0]} does not work with a script, which asks for its own "
+                "allocation and starts its own tasks. Remove it."
+            )
         if self.cluster.table and self.objective.steps[1] > _MOST_REPLAYED_STEPS:
             raise ValueError(
                 f"a replay runs at most {_MOST_REPLAYED_STEPS:,} steps. Lower objective.steps."

@@ -20,6 +20,7 @@ from nemo_tune.spec.values import (
     ClusterPath,
     Count,
     Index,
+    LocalPath,
     Lower,
     NameOrPath,
     Text,
@@ -155,6 +156,16 @@ class Workload(Section):
         Field(min_length=1),
     ] = None
     """Instead of a recipe: any script, with each {knob} in braces, or a Megatron-LM command."""
+    script: Annotated[
+        tuple[Text, ...] | None,
+        BeforeValidator(_words, json_schema_input_type=list[Any] | str),
+        Field(min_length=1),
+    ] = None
+    """Instead of a recipe: your sbatch script that runs Megatron-LM, and its arguments."""
+    program: Text | None = None
+    """The script's training program, where it is not named pretrain_*.py."""
+    log: LocalPath | None = None
+    """A log of that script or command, so that `plan` needs no job."""
     words: dict[Text, dict[_Value, _Words]] = Field(default={})
     """With a command: knob, then value, then the words that stand for it. There may be none."""
     task: Annotated[Literal["pretrain", "lora", "sft"], Lower] = "pretrain"
@@ -177,6 +188,25 @@ class Workload(Section):
         """The file of a user's own recipe function."""
         return (self.recipe or "").rpartition(":")[0] or None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _scripts_run_megatron(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("script") and not given.get("framework"):
+            return given | {"framework": "megatron"}
+        return given
+
+    @field_validator("script")
+    @classmethod
+    def _file_first(cls, words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        return (absolute(words[0], info), *words[1:])
+
+    @field_validator("program")
+    @classmethod
+    def _python_file(cls, program: str) -> str:
+        if not program.endswith(".py"):
+            raise ValueError("is not a Python file. Give its name, such as train.py.")
+        return program
+
     @field_validator("recipe")
     @classmethod
     def _name_or_function(cls, recipe: str, info: ValidationInfo) -> str:
@@ -191,8 +221,14 @@ class Workload(Section):
     def _parts_agree(self) -> Self:
         if self.recipe and self.command:
             raise ValueError("has both a recipe and a command. Keep one.")
-        if self.framework == "megatron" and not self.command:
-            raise ValueError("framework megatron tunes a Megatron-LM command line. Give command.")
+        if self.script and (self.recipe or self.command or self.framework != "megatron"):
+            raise ValueError("script runs Megatron-LM. Remove recipe, command and framework.")
+        if self.framework == "megatron" and not (self.command or self.script):
+            raise ValueError("framework megatron tunes your own job. Give script or command.")
+        if self.program and not self.script:
+            raise ValueError("program is for a script. Give script, or remove it.")
+        if self.log and self.framework != "megatron":
+            raise ValueError("log is for Megatron-LM. Give it under search.learn_from instead.")
         if self.framework == "bridge" and self.command:
             raise ValueError(
                 "framework bridge tunes a recipe or a model. For a command, leave framework out."
@@ -201,8 +237,9 @@ class Workload(Section):
             raise ValueError("words is for a command with {knobs} in braces. Remove it.")
         for_recipes = {"arguments", "tokenizer", "checkpoint", "data", "overrides"}
         unused = sorted(for_recipes & self.model_dump(exclude_defaults=True).keys())
-        if self.command and unused:
-            raise ValueError(f"{unused[0]} has no effect on a command. Pass it in the command.")
+        if (self.command or self.script) and unused:
+            kind = "script" if self.script else "command"
+            raise ValueError(f"{unused[0]} has no effect on a {kind}. Pass it in the {kind}.")
         if self.task == "pretrain" and (self.data.source or self.data.packed or self.checkpoint):
             raise ValueError(
                 "data.source, data.packed and checkpoint are for fine-tuning. "

@@ -12,7 +12,8 @@ from nemo_tune.metrics import STEP_TIME, is_timed, sign_of
 from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec import Spec, read
+from nemo_tune.spec import Spec
+from nemo_tune.spec.reading import read_stored
 from nemo_tune.storage.lease import Lease
 from nemo_tune.storage.ranking import Standing, only_screened, pareto_front, ranked
 from nemo_tune.storage.record import Record
@@ -41,7 +42,7 @@ def placement_of(cluster: Mapping[str, Any]) -> str:
 def spec_as_run(stored: Mapping[str, Any]) -> Spec:
     """The workload and the machines of a stored study file. May raise InputError."""
     cluster = {key: stored["cluster"].get(key) for key in _MACHINE_KEYS}
-    return read({"workload": stored["workload"], "cluster": cluster})
+    return read_stored({"workload": stored["workload"], "cluster": cluster})
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class StudyState:
     metrics: list[str] = field(default_factory=lambda: [STEP_TIME.name])  # or ["custom"]
     spec: dict[str, Any] = field(default_factory=dict)  # the study file, without its secrets
     fingerprint: dict[str, Any] = field(default_factory=dict)  # all that a result depends on
+    code_digest: str = ""  # of the user's script or command's files, as the last run found them
+    edited_at: int = 0  # the trials before this one ran other code, and are set aside
     retry_key: str = ""  # a digest of what the user may change to have failed settings run again
     # What it began with, and goes on with unless its file says otherwise.
     kept_settings: dict[str, Any] = field(default_factory=dict)  # see Spec.kept_settings
@@ -99,8 +102,8 @@ class StoredStudy:
 
     @property
     def attempts(self) -> list[Record]:
-        """The launched trials, but for those that the user or the study's end cancelled."""
-        launched = (record for record in self.records if record.is_launched)
+        """The launched trials, of today's code, but for those that were cancelled."""
+        launched = (r for r in self.records[self.state.edited_at :] if r.is_launched)
         return [r for r in launched if r.outcome != Outcome.CANCELLED or r.blame]
 
     @property
@@ -215,6 +218,16 @@ class StoredStudy:
         self._change(fingerprint=fingerprint, retry_key=retry_key, ending="", is_finished=False)
         self._change(uid=self.state.uid or secrets.token_hex(3))
         self._place(placement_of(self.state.spec["cluster"]))
+
+    def is_edited(self, code_digest: str) -> bool:
+        return self.state.code_digest not in ("", code_digest)
+
+    def take_code(self, code_digest: str) -> None:
+        """After an edit, the job is described again and the earlier results are set aside."""
+        if self.is_edited(code_digest):
+            launched = (record.number + 1 for record in self.records if record.is_launched)
+            self._change(edited_at=max(launched, default=0), description=None)
+        self._change(code_digest=code_digest)
 
     def end_run(self, ending: str) -> None:
         self._change(ending=ending)

@@ -59,6 +59,8 @@ def _failed(error: Exception) -> Check:
 
 
 def _space(space: Space, site: Site) -> str:
+    if space.spec.workload.script and not space.scenario.shape:
+        return " ".join(study_notes(space))
     space.require_candidates()
     valid, rejected = len(space.valid), space.rejected.total()
     found = f"Candidates: {valid:,} valid, and {rejected:,} rejected."
@@ -129,14 +131,23 @@ def _jobs(space: Space, site: Site) -> Iterator[Check]:
     limit_s = min(spec.cluster.time or _TIME_LIMIT_S, _TIME_LIMIT_S)
     with side_trials(space, site, "checks") as trials:
         trials.preparation.import_image()
-        watch = trials.run("check", action=Action.DESCRIBE, prelude=prelude, time_limit_s=limit_s)
+        watch = trials.run(
+            "check",
+            action=Action.DESCRIBE,
+            prelude=prelude,
+            time_limit_s=limit_s,
+            size=site.framework.probe_size,
+        )
     if watch.status.exit_code != 0 or watch.status.cause:
         raise failure_of("The test job", watch, spec)
-    yield True, f"A test job ran{_gpu_found(spec, watch)}{_versions(watch)}."
-
     description = watch.log.notes.get("result") if site.framework.needs_probe else None
     if description:
         space = build_space(spec, description=description)
+        if found := site.framework.remember(description):
+            yield True, found
+            yield True, _space(space, site)
+    yield True, f"A test job ran{_gpu_found(spec, watch)}{_versions(watch)}."
+
     small = site.framework.cut_down(space.scenario, space.choices)
     if small:
         small_space = build_space(small, description=description)

@@ -3,7 +3,7 @@
 import logging
 
 from nemo_tune.errors import InputError, StudyError
-from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Site
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report.comparison import require_comparable
@@ -21,7 +21,8 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
     """Returns a study in memory, whose winner is the new job, to compare with the stored one."""
     winner, spec = winner_of(study), study.resumed(spec)
     is_same_recipe = spec.workload.recipe == study.state.spec["workload"]["recipe"]
-    description = study.state.description if is_same_recipe else None
+    is_same = is_same_recipe and not study.is_edited(framework_of(spec).code_digest())
+    description = study.state.description if is_same else None
     space = build_space(spec, description=description)
     candidate = space.candidate(winner.settings)
     name, state = (
@@ -36,6 +37,9 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
     logger.info(f"Measuring trial {winner.number} again: {winner.settings}")
     with side_trials(space, site, "retests", winner.resolved, state) as trials:
         trials.preparation.run()
+        if not description and trials.study.state.description:
+            space = build_space(spec, description=trials.study.state.description)
+            candidate = space.candidate(winner.settings)
         record = trials.measure(candidate)
     if record.outcome != Outcome.OK:
         raise StudyError(f"The retest failed: {record.reason}\n{record.advice}\nLog: {record.log}")

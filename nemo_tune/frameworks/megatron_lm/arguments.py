@@ -35,6 +35,7 @@ _SHORTHANDS: dict[str, tuple[str, Any]] = {
     "disable_bias_linear": ("add_bias_linear", False),
     "no_gradient_accumulation_fusion": ("gradient_accumulation_fusion", False),
     "no_overlap_p2p_communication": ("overlap_p2p_comm", False),
+    "no_one_logger": ("enable_one_logger", False),
     "fp8_hybrid": ("fp8", "hybrid"),
     "fp8_e4m3": ("fp8", "e4m3"),
 }
@@ -86,6 +87,12 @@ class Arguments(dict[str, Any]):
         """Several values are joined by commas."""
         values = self[name] if isinstance(self[name], list) else [self[name]]
         return ",".join(map(str, values)) if self[name] else None
+
+
+def argument_of(flag: str) -> str:
+    """Its name in the table that Megatron prints."""
+    name = flag[2:].replace("-", "_")
+    return _SHORTHANDS[name][0] if name in _SHORTHANDS else _RENAMED.get(name, name)
 
 
 TP, PP, CP = "tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"

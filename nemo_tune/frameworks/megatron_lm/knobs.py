@@ -12,8 +12,8 @@ from nemo_tune.knobs import Place, has_bf16_ends, places_in
 
 _LAYOUT = "--pipeline-model-parallel-layout"
 _LAYERS_PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
-_CHUNKS = "--num-virtual-stages-per-pipeline-rank"
-_SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
+CHUNKS = "--num-virtual-stages-per-pipeline-rank"
+SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
 
 
 def apply_settings(flags: Flags, settings: Mapping[str, Any]) -> None:
@@ -49,7 +49,7 @@ def _global_batch(flags: Flags, size: int) -> None:
 
 def _layout(flags: Flags, layout: str | None) -> None:
     if layout:
-        flags.remove(_LAYERS_PER_CHUNK, _CHUNKS)
+        flags.remove(_LAYERS_PER_CHUNK, CHUNKS)
     _value(_LAYOUT, flags, layout)
 
 
@@ -58,10 +58,10 @@ def _vp(flags: Flags, vp: int) -> None:
     layers, pp = split_layers(arguments), setting(arguments, "pp")
     flags.remove(_LAYOUT)
     if vp == 1:
-        flags.remove(_LAYERS_PER_CHUNK, _CHUNKS)
-    elif _CHUNKS in flags or _is_uneven(arguments) or not arguments["num_layers"]:
+        flags.remove(_LAYERS_PER_CHUNK, CHUNKS)
+    elif CHUNKS in flags or _is_uneven(arguments) or not arguments["num_layers"]:
         flags.remove(_LAYERS_PER_CHUNK)
-        flags.set(_CHUNKS, vp)
+        flags.set(CHUNKS, vp)
     else:
         flags.set(_LAYERS_PER_CHUNK, layers // (pp * vp))
 
@@ -92,8 +92,8 @@ def _recompute_modules(flags: Flags, modules: str | None) -> None:
 
 
 def _precision(flags: Flags, precision: str) -> None:
-    flags.remove("--fp8-*", "--no-fp8-*", "--fp4-*", "--moe-router-padding-for-fp8", _SHARED_BUFFER)
-    flags.remove("--fp16", "--fp16-lm-cross-entropy")
+    flags.remove("--fp8-*", "--no-fp8-*", "--fp4-*", "--moe-router-padding-for-fp8", SHARED_BUFFER)
+    flags.remove("--fp16", "--fp16-lm-cross-entropy", "--*loss-scale*", "--hysteresis")
     flags.set("--bf16")
     if precision == "fp8":
         _fp8_recipe(flags, "delayed")
@@ -115,7 +115,7 @@ def _fp8_recipe(flags: Flags, recipe: str) -> None:
 
 def _fp8_params(flags: Flags, on: bool) -> None:
     _value("--fp8-param-gather", flags, on)
-    _value(_SHARED_BUFFER, flags, on and Arguments.of(flags)["fp8_recipe"] == "mxfp8")
+    _value(SHARED_BUFFER, flags, on and Arguments.of(flags)["fp8_recipe"] == "mxfp8")
 
 
 def _in_fp8(write: Callable[[Flags, Any], None], flags: Flags, value: Any) -> None:

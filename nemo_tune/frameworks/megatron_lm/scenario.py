@@ -1,31 +1,27 @@
-"""A command's flags, or the arguments in a log → the scenario. Raises ValueError, with the fix."""
+"""A job's flags, or the arguments in a log → the scenario. Raises ValueError, with the fix."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nemo_tune.frameworks.megatron.defaults import settle
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.megatron_lm.arguments import Arguments, description_of
+from nemo_tune.frameworks.megatron_lm.checkout import Checkout, Parser, checkout_of
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.knobs import OPTIONAL
+from nemo_tune.measure import Log
 from nemo_tune.space.candidate import Candidate, candidate_of
-from nemo_tune.space.scenario import Options, RecipePaths, Release, Scenario
+from nemo_tune.space.scenario import Options, RecipePaths, Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec
 from nemo_tune.spec.cluster import Cluster
+from nemo_tune.spec.text import log_pieces
 
 _PATHS = RecipePaths(options={option.name: option.name for option in dataclasses.fields(Options)})
 _SIZE_FLAGS = {"layers": "num-layers", "hidden": "hidden-size", "heads": "num-attention-heads"}
-_NEEDS_TRANSFORMER_ENGINE = (
-    *("precision=fp8", "precision=nvfp4", "tp_comm_overlap", "cuda_graphs", "offload_layers"),
-    *("precision_aware_optimizer", "te_cross_entropy"),
-)
-_FLAGS_SINCE_0_16 = (
-    *("--cuda-graph-scope", "--cuda-graph-modules", "--moe-flex-dispatcher-backend"),
-    *("--hybrid-layer-pattern", "--step-batch-size-schedule", "--offload-modules"),
-)
 
 
 @dataclass(frozen=True)
@@ -39,10 +35,15 @@ class _Settle:
         settle(values, chosen, scenario)
 
 
-def command_scenario(spec: Spec, flags: Flags) -> Scenario:
+def job_scenario(spec: Spec, flags: Flags, parser: Parser, table: Mapping[str, str]) -> Scenario:
+    """A log's `table` of arguments stands in for the flags. With neither, there is no shape yet."""
     if "--yaml-cfg" in flags:
         raise ValueError("has --yaml-cfg, with which Megatron ignores flags. Write them as flags.")
-    arguments = Arguments.of(flags)
+    if "--deepspeed" in flags:
+        raise ValueError("runs DeepSpeed, whose settings are not in flags. Tune it as a command.")
+    if not (flags.groups or table or parser.is_from_a_job):
+        return scenario_of(spec, _PATHS, has_worker=True, release=Checkout())
+    arguments = Arguments.printed(table) if table else Arguments.of(flags)
     description = description_of(arguments, spec.cluster.nodes * spec.cluster.gpus_per_node)
     for size, flag in _SIZE_FLAGS.items():
         own, stated = description["shape"].get(size), getattr(spec.workload.model, size)
@@ -50,7 +51,7 @@ def command_scenario(spec: Spec, flags: Flags) -> Scenario:
             raise ValueError(f"has no --{flag}. Add it, or give workload.model.{size}.")
         if own and stated and own != stated:
             raise ValueError(f"has --{flag} {own}, and workload.model has {stated}. Keep one.")
-    release = _release(flags, description)
+    release = checkout_of(flags, arguments, description["defaults"], parser)
     scenario = scenario_of(spec, _PATHS, description, has_worker=True, release=release)
     switches = {
         "sequence_parallel": "--sequence-parallel" in flags,
@@ -60,18 +61,16 @@ def command_scenario(spec: Spec, flags: Flags) -> Scenario:
     return dataclasses.replace(scenario, settle=_Settle(switched_on))
 
 
-def _release(flags: Flags, description: Mapping[str, Any]) -> Release:
-    """A command does not name its release. The stricter rules hold, unless it shows a later one."""
-    tp, kv_heads = description["defaults"]["tp"], description["shape"].get("kv_heads")
-    is_later = any(flag in flags for flag in _FLAGS_SINCE_0_16) or tp > (kv_heads or tp)
-    is_local = Arguments.of(flags)["transformer_impl"] == "local"
-    return Release(
-        name="Megatron-LM" + " with --transformer-impl local" * is_local,
-        core=(0, 16) if is_later else (0, 15),
-        lacks=frozenset(_NEEDS_TRANSFORMER_ENGINE if is_local else ()),
-        refills_mxfp8_params=True,
-        overlaps_bf16_ends=True,
-    )
+def table_in(log: Path) -> Mapping[str, str]:
+    """The arguments that Megatron printed as it started."""
+    read = Log((1, 1))
+    for piece in log_pieces(log):
+        read.feed(piece.encode())
+        if read.arguments and read.first_step is not None:
+            break
+    if "hidden_size" not in read.arguments:
+        raise ValueError("has no table of Megatron's arguments. Give a log from a job's start.")
+    return read.arguments
 
 
 def candidate_in_log(arguments: Mapping[str, str], cluster: Cluster) -> Candidate:

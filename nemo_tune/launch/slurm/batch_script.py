@@ -10,6 +10,7 @@ from nemo_tune.launch.container import container_flags, mounts_of, safe_path
 from nemo_tune.launch.job import LOG, Job
 from nemo_tune.launch.site import Site
 from nemo_tune.launch.slurm.resources import Allowed, gpus_per_node, segment, whole_node_options
+from nemo_tune.launch.slurm.script_batch import script_batch
 
 DEFAULT_TIME_LIMIT_S = 3600
 
@@ -38,6 +39,10 @@ def batch_script(
     site: Site, job: Job, allowed: Allowed, *, setup: str | None = None, srun: Sequence[str] = ()
 ) -> bytes:
     """`setup` is bash that runs before the tasks, in which {folder} stands for the job's."""
+    if site.spec.workload.script:
+        time = slurm_time(job.time_limit_s or site.spec.cluster.time or DEFAULT_TIME_LIMIT_S)
+        once = _RUN_ONCE.replace("{folder}", _safe_folder(site, job))
+        return script_batch(site, job, time, allowed.has_gres, once)
     import nemo_run as run  # takes seconds
     from nemo_run.core.execution.slurm import SlurmBatchRequest, SlurmJobDetails
 

@@ -44,6 +44,8 @@ def whole_node_options(site: Site, job: Job, allowed: Allowed) -> dict[str, Any]
     cluster = site.spec.cluster
     node_gpus = allowed.node_gpus or (cluster.gpu.usual_per_node if cluster.gpu else 8)
     shares_nodes = cluster.sbatch.get("exclusive") is False or cluster.sbatch.get("oversubscribe")
+    if site.spec.workload.script:  # it says what it takes
+        return {}
     if cluster.is_cpu or shares_nodes or job.tasks_per_node < node_gpus:
         return {}
     options: dict[str, Any] = {}

@@ -1,0 +1,119 @@
+"""The files of a job that runs a copy of the user's script."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from shlex import join, quote
+
+from nemo_tune.frameworks.worker.job import JobSpec
+from nemo_tune.launch.job import Job
+from nemo_tune.launch.site import Site
+from nemo_tune.script import copies, sbatch
+from nemo_tune.script.reading import Script
+from nemo_tune.space.settings import variables_in
+from nemo_tune.spec.script import without_secrets
+
+# The local launcher starts a task for each GPU, and the script starts its own.
+_ONE_TASK = """\
+[ "${RANK:-0}" = 0 ] || exit 0
+unset RANK LOCAL_RANK GROUP_RANK NODE_RANK"""
+_LOGIN = "export NEMO_TUNE_LOGIN=$SLURM_JOB_ID; unset SLURM_JOB_ID SLURM_JOBID"
+# What the script wrote may hold secrets, such as a dump of its environment.
+_RUN = """\
+mkdir -m 700 -p "$own/files" && chmod +x "$own"/entry.py "$own"/copies/* || exit
+trap 'rm -rf "$own/files"' EXIT
+mkdir "$own/files/.node-${{SLURMD_NODENAME:-$HOSTNAME}}" && bash "$own/hardware.sh"
+SLURM_SUBMIT_DIR=$PWD NEMO_TUNE_BATCH=1 {command}
+status=$?
+[ -s "$own/over" ] && exit "$(head -n 1 "$own/over")"
+grep -qsE 'nemo-tune (error|result)|iteration' "$own/job.log" && exit $status
+echo "nemo-tune error: the script ended with status $status before its program started: \\
+$(grep -v '^nemo-tune' "$own/job.log" | tail -n 1)"
+exit 2"""
+
+
+def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -> dict[str, bytes]:
+    """`hardware` is bash that tells of a node's GPUs. The entry point runs it on other nodes."""
+    script, folder, home = site.spec.script, site.folder(job), _home(site, job)
+    texts = dict(script.texts)
+    if spec.stretch and spec.stretch.text:  # it may hold secrets, as the script does
+        texts[script.path] = spec.stretch.text
+        spec = replace(spec, stretch=replace(spec.stretch, text=""))
+    texts = {
+        _moved(path, script.folder, home): without_secrets(text, script)
+        for path, text in texts.items()
+    }
+    settings = job.candidate.resolved if job.candidate else {}
+    implied = job.variables
+    if implied is None:
+        implied = site.framework_variables(settings) if settings else {}
+    return {
+        "task.sh": copies.encoded(_task_script(site, job, home)),
+        "hardware.sh": "\n".join(
+            [f"LOCAL_RANK=0 LOCAL_WORLD_SIZE={job.tasks_per_node}", *hardware]
+        ).encode(),
+        **copies.guarded_copies(texts, script.program, folder, site.root, script.walk.way),
+        **(_shipped(script, texts, home) if home == f"{folder}/code" else {}),
+        **site.framework.entry_files(spec, job.candidate, {**implied, **variables_in(settings)}),
+        "job.json": spec.to_json().encode(),  # last: it shows that all are there
+    }
+
+
+def _task_script(site: Site, job: Job, home: str) -> str:
+    script, folder = site.spec.script, site.folder(job)
+    shebang = re.match(r"#!.*sh((?: +-[\w-]+)*)", script.texts[script.path])
+    command = ["bash", *(shebang[1].split() if shebang else ()), f"{folder}/copies/0.sh"]
+    lines = [
+        "#!/bin/bash",
+        "# Runs the copy of the user's script, once.",
+        *([_ONE_TASK, *_allocation(site, job)] if site.spec.cluster.executor == "local" else []),
+        *_exports(copies.job_variables(script.options, script.path) | _environment(site)),
+        *([_LOGIN] if script.walk.route.is_login else []),
+        f"own={quote(folder)}",
+        f"cd {quote(home)} || exit",
+        _RUN.format(command=join([*command, *copies.marked(script.arguments, script.program)])),
+    ]
+    return "\n".join([*lines, ""])
+
+
+def _home(site: Site, job: Job) -> str:
+    """Where the script starts. Over SSH that is the folder of the same name, if there is one."""
+    script, cluster = site.spec.script, site.spec.cluster
+    if not cluster.ssh:
+        return script.folder
+    if "chdir" in cluster.sbatch:
+        return str(cluster.sbatch["chdir"])
+    return f"{site.folder(job)}/code" if site.missing([script.folder]) else script.folder
+
+
+def _shipped(script: Script, texts: Mapping[str, str], home: str) -> dict[str, bytes]:
+    """The files of the script's folder that we know it to use."""
+    files = {path: copies.encoded(text) for path, text in texts.items()}
+    if script.walk.program and os.path.isfile(script.walk.program):
+        moved = _moved(script.walk.program, script.folder, home)
+        files[moved] = Path(script.walk.program).read_bytes()
+    inside = (path for path in files if path.startswith(f"{home}/"))
+    return {f"code{path.removeprefix(home)}": files[path] for path in inside}
+
+
+def _moved(path: str, folder: str, home: str) -> str:
+    return home + path.removeprefix(folder) if Path(path).is_relative_to(folder) else path
+
+
+def _allocation(site: Site, job: Job) -> list[str]:
+    """Outside an allocation, the script still expects Slurm's variables."""
+    tasks = sbatch.tasks_per_node(site.spec.script.options)
+    variables = copies.allocation_variables(1, job.tasks_per_node, tasks)
+    return [f'[ -n "$SLURM_JOB_ID" ] || {line}' for line in _exports(variables)]
+
+
+def _environment(site: Site) -> dict[str, str]:
+    cluster = site.spec.cluster
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"} if cluster.offline else {}
+    return offline | cluster.public_env
+
+
+def _exports(variables: Mapping[str, str]) -> list[str]:
+    return ["export " + " ".join(f"{name}={quote(value)}" for name, value in variables.items())]

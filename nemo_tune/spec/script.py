@@ -1,0 +1,64 @@
+"""A study's script, and what it gives the `cluster` section."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nemo_tune.script.reading import Script, read_script
+from nemo_tune.spec.cluster import Cluster, slurm_word
+from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.values import parse_duration_s
+from nemo_tune.spec.workload import Workload
+
+# NAME=value or --flag value, where the value is written out.
+_LITERAL = re.compile(r"""(?<![\w$-])(--[\w-]+[ =]|\w+=|\w+:-)(["']?)([^\s"'$`;\\(){}]{8,})\2""")
+
+
+def script_of(workload: Workload, cluster: Cluster, study_folder: Path) -> Script:
+    """Raises ValueError, with the fix."""
+    assert workload.script
+    file = Path(workload.script[0])
+    folder = study_folder if file.is_relative_to(study_folder) else file.parent
+    if not cluster.ssh:
+        folder = study_folder / cluster.sbatch.get("chdir", folder)
+    return read_script(workload.script, workload.program, folder, cluster.public_env)
+
+
+def cluster_of(script: Script, given: dict[str, Any]) -> dict[str, Any]:
+    """The section as plain data, with the script's values for the keys that it leaves out."""
+    options = script.options
+    own: dict[str, Any] = {"nodes": script.nodes, "gpus_per_node": script.gpus_per_node}
+    executor = given.get("executor") or ("slurm" if options or given.get("ssh") else "local")
+    if str(executor).lower() == "slurm":
+        for key in ("account", "partition"):
+            with suppress(ValueError):  # the job then asks for it as the script does
+                own[key] = key in options and slurm_word(str(options[key]))
+        with suppress(ValueError):
+            own["time"] = f"{parse_duration_s(options.get('time'))}s"
+    own = {key: value for key, value in own.items() if value and given.get(key) is None}
+    secrets = {name: value for value, name in _secrets(script).items()}
+    return given | own | {"executor": executor, "env": (given.get("env") or {}) | secrets}
+
+
+def without_secrets(text: str, script: Script) -> str:
+    """With variables in their place, which a job gets as it does the study's other secrets."""
+    names = _secrets(script)
+
+    def variable(found: re.Match[str]) -> str:
+        name, quote, value = found.groups()
+        quote = quote.replace("'", '"')
+        return f"{name}{quote}${{{names[value]}}}{quote}" if value in names else found[0]
+
+    return _LITERAL.sub(variable, text)
+
+
+def _secrets(script: Script) -> dict[str, str]:
+    """Each one's value, and the variable that carries it."""
+    literals = (found for text in script.texts.values() for found in _LITERAL.findall(text))
+    values = dict.fromkeys(
+        value
+        for name, _, value in literals
+        if is_secret(re.sub(r"\W", "_", name).strip("_"), value) and value[0] not in "/-.~"
+    )
+    return {value: f"NEMO_TUNE_SECRET_{number}" for number, value in enumerate(values, 1)}
