@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PUBLIC_DATA ?= ../shared
 export BRIDGE_ENV ?= .venv-bridge
+export APPTAINER_ENV ?= .venv-apptainer
 export NEMO_RELEASES ?= .venv-releases
 BIN := $(VENV)/bin
 SHELL := bash
@@ -33,7 +34,7 @@ releases: $(NEMO_RELEASES)/installed
 
 real-parts: $(VENV)/installed
 	$(if $(MAY_INSTALL),command -v sbatch chromium pg_lsclusters | wc -l | grep -q 3 || $(MAKE) system-packages)
-	$(if $(or $(CI),$(shell command -v micromamba)),$(MAKE) $(BRIDGE_ENV)/installed)
+	$(if $(or $(CI),$(shell command -v micromamba)),$(MAKE) $(BRIDGE_ENV)/installed $(APPTAINER_ENV)/installed)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
@@ -71,6 +72,9 @@ $(VENV)/installed: pyproject.toml
 # Megatron-Bridge needs Python 3.12 and another Megatron. Without micromamba its tests skip.
 $(BRIDGE_ENV)/installed: tests/environments/bridge
 	tests/environments/bridge $(BRIDGE_ENV)
+
+$(APPTAINER_ENV)/installed: tests/environments/apptainer
+	tests/environments/apptainer $(APPTAINER_ENV)
 
 $(NEMO_RELEASES)/installed: tests/environments/nemo-releases $(VENV)/installed
 	tests/environments/nemo-releases $(BIN)/python $(NEMO_RELEASES)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests import servers
+from tests.environments.apptainer_image import apptainer  # noqa: F401
 from tests.environments.bridge_python import bridge_python  # noqa: F401
 from tests.studies import ROOT, Study, lacking, until
 
@@ -17,7 +18,7 @@ settings.load_profile("seeded")
 
 
 # A test that uses one of these waits for a server, a browser or a real framework.
-SLOW_FIXTURES = {"start_server", "nemo", "bridge_python", "browser", "release"}
+SLOW_FIXTURES = {"start_server", "nemo", "bridge_python", "browser", "release", "apptainer"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -54,10 +54,11 @@ def test_the_demo_ends_with_a_winner_and_a_pruned_trial(tmp_path):
     assert "steps 80-100" in done.stdout
 
 
-def test_a_pretraining_study_runs_across_two_nodes_and_stops_a_slow_job(new_study, slurm):
+def test_a_study_in_apptainer_trains_on_two_nodes_and_stops_a_slow_job(new_study, slurm, apptainer):
+    """Its Python is a file of the image, so a job outside the container could not start."""
     study = new_study(
         workload=TINY_LLAMA | {"global_batch_size": 32},
-        cluster=CPUS | {"nodes": 2},
+        cluster=CPUS | apptainer | {"nodes": 2},
         space={"cp": 1, "micro_batch_size": 16},
         search=ONCE | {"early_stop": True},
     )

@@ -1,6 +1,7 @@
 """Keep results from different hardware apart, and doubt those that the hardware cannot give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from nemo_tune.findings import Kind, finding
 from nemo_tune.outcomes import Outcome
@@ -14,12 +15,12 @@ _RESULTS = (Outcome.OK, Outcome.STOPPED, Outcome.OOM)
 
 
 def mixed(study: StoredStudy) -> Review:
-    """The study's hardware is that of the first job in its present partition."""
+    """The study's hardware is the commonest GPU of the first job in its present partition."""
     results = [record for record in study.counted if record.outcome in _RESULTS]
     now = _placement(study, len(study.records))
     here = [record for record in results if _placement(study, record.number) == now]
     before = [record for record in results if _placement(study, record.number) != now]
-    gpu = next(filter(None, map(_gpu, here)), None)
+    gpu = next(filter(None, (_name(record.environment) for record in here)), None)
     return _moved(study, before, now, gpu) + _strays(here, gpu)
 
 
@@ -54,7 +55,9 @@ def _strays(records: Sequence[Record], gpu: str | None) -> Review:
     left_out = finding(Kind.OTHER_GPUS, gpu=gpu, other_gpu=_gpu(strays[-1]), trials=numbers(strays))
     return Review(
         spoiled=tuple(numbers(strays)),
-        bad_nodes=tuple(sorted({node for record in strays for node in record.nodes})),
+        bad_nodes=tuple(
+            sorted({node for record in strays for node in _nodes_without(record, gpu)})
+        ),
         findings=(left_out,),
         doubts=(finding(Kind.OTHER_GPUS_KEPT, gpu=gpu, trials=kept),) if kept else (),
     )
@@ -65,8 +68,21 @@ def _placement(study: StoredStudy, trial: int) -> str:
     return so_far[-1] if so_far else ""
 
 
+def _nodes_without(record: Record, gpu: str | None) -> Sequence[str]:
+    if kinds := record.environment.get("mixed"):
+        odd = {node for kind in kinds if _name(kind) != gpu for node in kind["nodes"]}
+        return [node for node in record.nodes if node in odd]
+    return record.nodes
+
+
 def _gpu(record: Record) -> str | None:
-    name, memory_gb = record.environment.get("gpu"), record.environment.get("gpu_memory_gb")
+    """Every kind, where the job's nodes differ."""
+    kinds = record.environment.get("mixed") or [record.environment]
+    return " and ".join(dict.fromkeys(filter(None, map(_name, kinds)))) or None
+
+
+def _name(kind: Mapping[str, Any]) -> str | None:
+    name, memory_gb = kind.get("gpu"), kind.get("gpu_memory_gb")
     if not name:
         return None
     return f"{name} ({memory_gb:.0f} GB)" if isinstance(memory_gb, float) else str(name)
