@@ -118,8 +118,8 @@ def registry(apptainer):
 
 def test_a_registrys_image_is_fetched_once(new_study, apptainer, registry):
     name, asked = registry
-    # Mounting a .sif file needs a device that test machines may lack.
-    env = {"APPTAINER_NO_HTTPS": "1", "APPTAINER_UNSQUASH": "1"}
+    # Root would mount a .sif file through a loop device. This is how other users run one.
+    env = {"APPTAINER_NO_HTTPS": "1", "APPTAINER_USERNS": "1"}
     cluster = apptainer | {"image": f"{name}:1", "env": env}
     study = script_study(new_study, "[ -e /image/python ] && steps $1", [1], cluster=cluster)
     assert study.run().outcomes == {"ok": 1}
