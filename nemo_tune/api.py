@@ -10,10 +10,10 @@ import pandas as pd
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
-from nemo_tune.outcomes import Outcome
 from nemo_tune.report import comparison
-from nemo_tune.report.cautions import doubts
+from nemo_tune.report.cautions import cautions, doubts
 from nemo_tune.report.export import trials_frame
+from nemo_tune.report.outcome import passed_over
 from nemo_tune.run import run_study
 from nemo_tune.run.objective import Result
 from nemo_tune.space.settings import Settings
@@ -25,6 +25,16 @@ from nemo_tune.tasks.plan import known_space, ranked_candidates
 logger = logging.getLogger(__name__)
 
 _PLAN_FIGURES = ("step_time_s", "memory_gb", "fits")  # users take every other column for a knob
+
+
+class _Study(optuna.Study):
+    @property
+    def best_trial(self) -> optuna.trial.FrozenTrial:
+        """The winner. The trial with the best value may be spoiled, excluded or less safe."""
+        fastest = super().best_trial  # which raises for several objectives, or with no result
+        trials = self.trials
+        winner = study_of(self.study_name, self.user_attrs, trials).winner
+        return trials[winner.number] if winner else fastest
 
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -67,7 +77,7 @@ def optimize(
             not read the peak memory.
 
     Returns:
-        The stored Optuna study.
+        The stored Optuna study. Its `best_trial` is the winner.
 
     Raises:
         KeyboardInterrupt: After Ctrl-C, once the jobs are cancelled.
@@ -86,17 +96,11 @@ def optimize(
     if not study.winner:
         outcomes = {outcome.value: count for outcome, count in study.outcomes.items()}
         logger.warning(f"No trial has a result. {study.state.ending} Outcomes: {outcomes}")
-    elif any(
-        study.records[number].outcome == Outcome.OK
-        for number in (*study.state.outside, *study.state.spoiled)
-    ):
-        logger.warning(
-            "Optuna's best_trial may be one that the study leaves out. "
-            f"The winner is trial {study.winner.number}: {study.winner.settings}"
-        )
+    for note in (*passed_over(study), *(cautions(study, study.winner) if study.winner else ())):
+        logger.warning(note)
     for doubt in doubts(study):
         logger.warning(f"In doubt: {doubt}")
-    return optuna.load_study(study_name=spec.name, storage=connect(spec))
+    return _Study(spec.name, connect(spec))
 
 
 def plan(spec: Spec) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from nemo_tune.report.summary import print_summary
 from nemo_tune.run import Interrupted, run_study, stop_study
 from nemo_tune.run.lock import driver_file
 from nemo_tune.run.study import STOPPED
+from nemo_tune.run.suite import refuse_if_other_runs, taking_turn
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate
 from nemo_tune.storage import StoredStudy
@@ -41,6 +42,7 @@ def optimize(arguments: Namespace) -> int:
 
 def stop(arguments: Namespace) -> int:
     spec, console = locate(arguments.study, arguments.set), new_console()
+    refuse_if_other_runs(spec)
     with showing_events(console):
         _conclude(spec, stop_study(spec), console)
     return DONE
@@ -80,13 +82,18 @@ def _drive_all(specs: Specs, console: Console, on_start: Callable[[], object] | 
         for file, spec in specs.items()
     }
     is_suite, is_interrupted = len(specs) > 1, False
+    suite = [spec for spec in specs.values() if isinstance(spec, Spec)]
     for number, (file, spec) in enumerate(specs.items(), 1):
         if not isinstance(spec, Spec):
             continue
         if is_suite:
             console.print(plain(f"\nStudy {number} of {len(specs)}: {spec.name}"), style="bold")
         try:
-            with showing_events(console), live_view(console) as show:
+            with (
+                taking_turn(spec, file, suite),
+                showing_events(console),
+                live_view(console) as show,
+            ):
                 study = run_study(spec, on_start=on_start, on_progress=show)
         except Interrupted as interrupted:
             study, is_interrupted = interrupted.study, True

@@ -18,10 +18,12 @@ from nemo_tune.space.knobs import KNOBS, Knob, known_knob
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings, spell, variables_in
 from nemo_tune.spec.document import Unquoted
+from nemo_tune.spec.secrets import COMMAND_SECRET
 
 Words = Mapping[str, Mapping[str, Sequence[str]]]  # knob, then value: the words that stand for it
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.\[\]]*)\}")
+_SECRET = re.compile(rf"\$\{{({COMMAND_SECRET}\d+)\}}")
 _DERIVED = ("steps", "dp", "seq_length")
 _LIKENESS = 0.8  # of a mistyped name and the right one
 _SURE_LIKENESS = 0.92  # one wrong letter in a long name. {step} may be a script's own
@@ -77,7 +79,10 @@ class Command(Framework):
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
         if not candidate:  # the job only tries the set-up
             return ["true"]
-        return filled(job.workload["command"] or (), candidate, job.steps, self._words())
+        words = filled(job.workload["command"] or (), candidate, job.steps, self._words())
+        if any(map(_SECRET.search, words)):
+            return ["bash", "-c", f"exec -- {_shell_line(words)}"]
+        return words
 
     def export_overrides(self, job: JobSpec, description: Description | None) -> str:
         variables = [f"{k}={shlex.quote(v)}" for k, v in variables_in(job.settings).items()]
@@ -87,7 +92,7 @@ class Command(Framework):
             _knob(name): _spelled(name, given) for name, given in stored.get("words", {}).items()
         }
         command = filled(job.workload["command"] or (), candidate, job.steps, words)
-        return " ".join([*variables, shlex.join(command)])
+        return " ".join([*variables, _shell_line(command)])
 
     def _placeholders(self) -> list[str]:
         """The names in braces. Those that are no knob stay as they are: they may be a script's."""
@@ -138,6 +143,19 @@ def filled(
         return [_PLACEHOLDER.sub(lambda match: " ".join(words_for(match)), word)]
 
     return [new for word in command for new in expanded(word)]
+
+
+def _shell_line(words: Iterable[str]) -> str:
+    """All is text, but for each secret, which the shell takes from its environment."""
+
+    def quoted(word: str) -> str:
+        first, *rest = _SECRET.split(word)  # a name and the text after it, in turn
+        parts = [shlex.quote(first)] if first or not rest else []
+        for name, text in zip(rest[::2], rest[1::2], strict=True):
+            parts += [f'"${{{name}:?}}"', shlex.quote(text) if text else ""]
+        return "".join(parts)
+
+    return " ".join(map(quoted, words))
 
 
 def _spelled(name: str, given: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from nemo_tune.estimate import LongRun, long_run
 from nemo_tune.report import about
-from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
+from nemo_tune.report.figures import STEPS_ALONE, Table, amount, short_count
+from nemo_tune.report.stalls import steady
 from nemo_tune.report.starts import measured_starts
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Standing, StoredStudy
@@ -25,7 +26,7 @@ def priced(study: StoredStudy, spec: Spec) -> StoredStudy:
 
 def long_run_of(study: StoredStudy, standing: Standing) -> LongRun | None:
     """None without `workload.tokens`, the sequence length or the global batch."""
-    tokens, rate = _tokens(study), standing.mean("tokens_per_second_per_gpu")
+    tokens, rate = _tokens(study), steady(study, standing).mean("tokens_per_second_per_gpu")
     if not (tokens and rate):
         return None
     return long_run(tokens, rate, standing.gpus, _price(study))
@@ -48,30 +49,29 @@ def basis(study: StoredStudy) -> str:
     return f"The long run is estimated from the {how} step time. {STEPS_ALONE}"
 
 
-def sentences(study: StoredStudy, winner: Standing) -> list[str]:
-    """The winner's long run, and what it saves beside what the study cost."""
+def table(study: StoredStudy, winner: Standing) -> Table | None:
+    """The winner's long run beside each start's. None where there is no long run."""
     tokens, run = _tokens(study), long_run_of(study, winner)
-    if not tokens:
-        return []
-    if not run:
-        return ["The long run's days need workload.seq_length and workload.global_batch_size."]
-    lines = [
-        f"Long run: {short_count(tokens)} tokens take {amount(run.days)} days on "
-        f"{counted(winner.gpus, 'GPU')}: {_gpu_hours(study, run.gpu_hours)}."
-    ]
-    for name, start in measured_starts(study).items():
-        other = long_run_of(study, start)
-        if other and other != run:
-            days, gpu_hours = other.days - run.days, other.gpu_hours - run.gpu_hours
-            lines.append(
-                f"Against {name} it {_saves(days)} {amount(abs(days))} days, and "
-                f"{_saves(gpu_hours)} {_gpu_hours(study, abs(gpu_hours))}."
-            )
-    return [*lines, f"The study took {_gpu_hours(study, study.gpu_hours)}.", basis(study)]
+    if not (tokens and run):
+        return None
+    starts = measured_starts(study).items()
+    rows = {"the winner": winner} | {n: s for n, s in starts if s.resolved != winner.resolved}
+    standings = list(rows.values())
+    shown = {"GPUs": [f"{standing.gpus:,}" for standing in standings]} | columns(study, standings)
+    if len(rows) > 1:
+        others = [long_run_of(study, standing) for standing in standings[1:]]
+        saved = [amount(other.days - run.days) if other else "-" for other in others]
+        shown["days saved"] = ["-", *saved]
+    names = [name + " (from a screen)" * (not s.is_measured) for name, s in rows.items()]
+    notes = [f"The study took {_gpu_hours(study, study.gpu_hours)}.", basis(study)]
+    return Table.of(f"Long run: {short_count(tokens)} tokens", shown | {"with": names}, notes)
 
 
-def _saves(difference: float) -> str:
-    return "saves" if difference >= 0 else "adds"
+def lacking(study: StoredStudy, winner: Standing) -> str:
+    """Why `workload.tokens` gives no long run, or nothing."""
+    if _tokens(study) and not long_run_of(study, winner):
+        return "The long run's days need workload.seq_length and workload.global_batch_size."
+    return ""
 
 
 def _gpu_hours(study: StoredStudy, gpu_hours: float) -> str:

@@ -1,13 +1,21 @@
 """What to know before training with the winner."""
 
-from nemo_tune.knobs import ROWS
-from nemo_tune.report.figures import STEP_TIME, metrics_of
+from contextlib import suppress
+
+from nemo_tune.frameworks import FRAMEWORKS, framework_class
+from nemo_tune.frameworks.megatron import long_run
+from nemo_tune.report import about
+from nemo_tune.report.figures import STEP_TIME, amount, metrics_of
 from nemo_tune.report.sentences import sentence
 from nemo_tune.report.settings import settings_text
-from nemo_tune.space.settings import Settings, spell
+from nemo_tune.search.experience.studies import Unusable, as_run
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.space.settings import spell
 from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.storage.safety import Change
+from nemo_tune.verify.verdict import estimated_gpu_hours, verification_of
 
-_NUMERICS = [name for name, row in ROWS.items() if row.affects == "numerics"]
+_CHANGED = {"numerics": "the numerics", "checkpoint": "the checkpoint", "batch": "the batch"}
 
 
 def doubts(study: StoredStudy) -> list[str]:
@@ -15,52 +23,98 @@ def doubts(study: StoredStudy) -> list[str]:
     return list(map(sentence, study.state.doubts))
 
 
+def changes(study: StoredStudy, winner: Standing) -> list[Change]:
+    """What it changes besides speed. A layout counts only where a run goes on from a checkpoint."""
+    found = study.safety.changes(winner.resolved)
+    if any(change.affects == "layout" for change in found) and _resumes(study):
+        return [c._replace(affects="checkpoint") if c.affects == "layout" else c for c in found]
+    return [change for change in found if change.affects != "layout"]
+
+
+def changes_data(study: StoredStudy, standing: Standing) -> list[dict[str, object]]:
+    fields = ("knob", "from", "to", "affects")
+    return [dict(zip(fields, change, strict=True)) for change in changes(study, standing)]
+
+
 def cautions(study: StoredStudy, winner: Standing) -> list[str]:
-    """What the winner changes besides the speed."""
-    return list(filter(None, (_numerics(study, winner), _batch(study, winner))))
+    """Its changes in words, and its memory where little is left."""
+    found, said = changes(study, winner), []
+    for kind, changed in _CHANGED.items():
+        listed = ", ".join(_text(change) for change in found if change.affects == kind)
+        if listed:
+            said.append(f"The winner changes {changed} ({listed}).{_sequel(study, kind)}")
+    if study.safety.risk(winner).is_full:
+        router = ", with room for an unbalanced router" if winner.mean("router_room_gb") else ""
+        said.append(
+            f"The winner needs {study.safety.needed_gb(winner):.1f} GB of each GPU{router}, "
+            "which leaves under 3%. No candidate with room was as safe and within 3% of its speed."
+        )
+    return said
+
+
+def proof(study: StoredStudy, winner: Standing) -> str:
+    """What `verify` said of the export or, if the winner changes something, its cost."""
+    if found := verification_of(study):
+        return f"`nemo-tune verify` said {found.verdict}: {found.reason}"
+    if not changes(study, winner):
+        return ""
+    cost = f"{amount(estimated_gpu_hours(study, winner))} {about.cost_unit(study)}"
+    offer = f"`nemo-tune verify` trains the export beside your own job, for about {cost}."
+    is_plain = framework_class(about.section(study, "workload")) not in FRAMEWORKS.values()
+    if is_plain or about.is_replay(study):
+        return f"{offer} It needs real jobs of a recipe or of Megatron-LM."
+    return offer
+
+
+def resume_step(study: StoredStudy) -> str | None:
+    """What a run that is under way must do before it goes on with the winner."""
+    if not study.winner or about.is_replay(study):
+        return None
+    changed = [change.knob for change in study.safety.changes(study.winner.resolved)]
+    framework = about.section(study, "workload").get("framework", "nemo")
+    return long_run.resume_step(framework, _scenario(study), changed)
 
 
 def best_with_own_numerics(study: StoredStudy) -> Standing | None:
-    return next((s for s in study.standings if not _numerics_changes(study, s.resolved)), None)
+    return next(iter(study.winner_first(_keeping_numerics(study, study.standings))), None)
 
 
-def _numerics(study: StoredStudy, winner: Standing) -> str:
-    changes = _numerics_changes(study, winner.resolved)
-    if not changes:
-        return ""
-    said = f"The winner changes the numerics ({', '.join(changes)}). Check that it converges."
+def _resumes(study: StoredStudy) -> bool:
+    starts_from = about.section(study, "train").get("start_from")
+    return bool(starts_from) or long_run.loads_optimizer(_scenario(study).options)
+
+
+def _text(change: Change) -> str:
+    return f"{change.knob} {spell(change.before)} to {spell(change.after)}"
+
+
+def _sequel(study: StoredStudy, kind: str) -> str:
+    if kind == "batch":
+        return " Check the learning rate and the number of steps."
+    return f" {_alternative(study)}" if kind == "numerics" else ""
+
+
+def _alternative(study: StoredStudy) -> str:
     figure, best = metrics_of(study)[0], best_with_own_numerics(study)
     if figure is STEP_TIME:  # a screen may have done better
-        keeping = [s for s in study.screened if not _numerics_changes(study, s.resolved)]
+        keeping = _keeping_numerics(study, study.screened)
         rivals = [best, *keeping] if best else keeping
         best = min(rivals, key=lambda standing: standing.step_time_s, default=None)
     if not best:
-        return f"{said} No trial that keeps them has a result: see search.best_for_each."
+        return "No trial that keeps them has a result: see search.best_for_each."
     verb = "is" if best.is_measured else "was stopped early:"
     return (
-        f"{said} The best that keeps them {verb} trial {best.number}, with {figure.label} "
+        f"The best that keeps them {verb} trial {best.number}, with {figure.label} "
         f"{figure.text_of(best)}: {settings_text(best.settings)}"
     )
 
 
-def _numerics_changes(study: StoredStudy, resolved: Settings) -> list[str]:
-    # A command or a table states no precision of its own, and FP8 still needs the warning.
-    defaults = {"precision": "bf16"} | study.state.defaults
-    if defaults["precision"] != "fp8":  # the FP8 options then had no earlier value
-        defaults = {knob: value for knob, value in defaults.items() if not knob.startswith("fp8")}
-    return [
-        f"{knob} {spell(defaults[knob])} to {spell(resolved[knob])}"
-        for knob in _NUMERICS
-        if knob in defaults and resolved.get(knob, defaults[knob]) != defaults[knob]
-    ]
+def _keeping_numerics(study: StoredStudy, standings: list[Standing]) -> list[Standing]:
+    changes_in = study.safety.changes
+    return [s for s in standings if all(c.affects != "numerics" for c in changes_in(s.resolved))]
 
 
-def _batch(study: StoredStudy, winner: Standing) -> str:
-    before = study.state.defaults.get("global_batch_size")
-    after = winner.resolved.get("global_batch_size", before)
-    if before is None or after == before:
-        return ""
-    return (
-        f"The winner changes the global batch from {before} to {after}. "
-        "Check the learning rate and the number of steps."
-    )
+def _scenario(study: StoredStudy) -> Scenario:
+    with suppress(Unusable):
+        return as_run(study)[1]
+    return Scenario()

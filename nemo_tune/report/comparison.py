@@ -10,17 +10,18 @@ from nemo_tune.metrics import TOKENS, TOKENS_PER_GPU
 from nemo_tune.noise import Gap, Mean, gap_between
 from nemo_tune.policy.costs import Costs
 from nemo_tune.report import about, outcome
+from nemo_tune.report.stalls import with_lasting_stalls
 from nemo_tune.search.experience.studies import Unusable, as_run
 from nemo_tune.space.candidate import candidate_of
-from nemo_tune.space.scenario import Scenario
-from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.space.scenario import Scenario, Shape
+from nemo_tune.storage import Record, Standing, StoredStudy
 
 TOLERANCE = 0.03
 # The noise, in standard errors: a one-sided test at 90%. A window with its stalls is far from
 # normal, and needs more. Chosen on measured runs: see docs/evidence.md.
 _CALM_ERRORS, _STALLED_ERRORS = 1.28, 2
-# The vocabulary is not among them: frameworks pad it differently, and a mock tokenizer sets it.
-_SIZES = ("layers", "hidden", "ffn_hidden", "heads", "kv_heads", "experts", "top_k")
+# Frameworks pad the vocabulary differently, and a mock tokenizer sets it. Tying changes no work.
+_NOT_WORK = ("vocab", "tied_embeddings")
 _TIMINGS = {"replayed": "replayed", "cpu": "from CPU", "gpu": "from GPUs"}
 
 
@@ -108,9 +109,21 @@ def _work(study: StoredStudy) -> Iterator[tuple[str, Any]]:
     yield "global batch", "known" if has_batch else "unknown"
     yield "the model's shape", "known" if scenario.shape else "unknown"
     if scenario.shape:
-        yield from ((size, getattr(scenario.shape, size)) for size in _SIZES)
+        yield from _sizes(scenario.shape).items()
+        yield "layer pattern", scenario.options.hybrid_override_pattern or "none"
     else:
         yield "recipe", str(about.section(study, "workload")["recipe"]).rpartition(":")[2]
+
+
+def _sizes(shape: Shape) -> dict[str, Any]:
+    """With those that a model may leave out filled in, so that two spellings of it agree."""
+    sizes = vars(shape) | {
+        "ffn_hidden": shape.ffn_hidden if shape.has_dense_layers else 0,
+        "head_size": shape.head_size or shape.hidden // shape.heads,
+        "expert_ffn_hidden": shape.expert_width if shape.experts else 0,
+        "expert_layers": (shape.expert_layers or shape.layers) if shape.experts else 0,
+    }
+    return {name: size for name, size in sizes.items() if name not in _NOT_WORK}
 
 
 def _scenario(study: StoredStudy) -> Scenario:
@@ -124,7 +137,14 @@ def _runs(study: StoredStudy, winner: Standing, metric: str) -> tuple[list[Mean]
     """The cost of each of the winner's runs: with its stalls, and without."""
     candidate = candidate_of(winner.resolved, _scenario(study))
     costs = Costs(metric, about.window(study)[0], lambda _: candidate)
-    return list(map(costs.whole, winner.records)), list(map(costs.calm, winner.records))
+
+    def whole(record: Record) -> Mean:
+        lasting = with_lasting_stalls(record)
+        if not lasting:
+            return costs.whole(record)
+        return Mean(costs.per_second(record) * lasting.value, lasting.error)
+
+    return list(map(whole, winner.records)), list(map(costs.calm, winner.records))
 
 
 def _verdict(change: Gap, errors: float, tolerance: float) -> Verdict:

@@ -16,7 +16,7 @@ from nemo_tune.frameworks.numa import binding_note
 from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.outcomes import Outcome
 from nemo_tune.report import about, outcome
-from nemo_tune.report.cautions import cautions, doubts
+from nemo_tune.report.cautions import cautions, changes_data, doubts, resume_step
 from nemo_tune.report.figures import printable
 from nemo_tune.report.settings import knobs_of, setting
 from nemo_tune.space.settings import spell
@@ -46,6 +46,7 @@ def export(study: StoredStudy, spec: Spec, format: str) -> str:
 def export_notes(study: StoredStudy, spec: Spec) -> list[str]:
     """What to know before running the exported winner."""
     notes = [
+        resume_step(study),
         about.provenance(study),
         *(f"In doubt: {doubt}" for doubt in doubts(study)),
         *cautions(study, outcome.winner_of(study)),
@@ -117,7 +118,10 @@ def _script(study: StoredStudy, spec: Spec) -> str:
     script = framework.export_script(job, study.state.description)
     if script is None:
         raise StudyError(f"{study.name} has no workload.script. Use --format recipe or overrides.")
-    return script
+    notes = filter(None, [resume_step(study), *cautions(study, outcome.winner_of(study))])
+    comments = "".join(f"# {printable(note)}\n" for note in notes)
+    start = script.find("\n") + 1 if script.startswith("#!") else 0
+    return script[:start] + comments + script[start:]
 
 
 def _diff(study: StoredStudy, spec: Spec) -> str:
@@ -152,7 +156,13 @@ def _job(study: StoredStudy, winner: Standing) -> JobSpec:
 
 def _csv(study: StoredStudy, _: Spec) -> str:
     columns, rows = _table(study.records)
-    return _spreadsheet([*columns, "timings"], ([*row, about.timings(study)] for row in rows))
+    changed = (" ".join(str(c["knob"]) for c in _changes(study, r)) for r in study.records)
+    rows = [[*row, about.timings(study), knobs] for row, knobs in zip(rows, changed, strict=True)]
+    return _spreadsheet([*columns, "timings", "changes"], rows)
+
+
+def _changes(study: StoredStudy, record: Record) -> list[dict[str, object]]:
+    return changes_data(study, Standing((record,)))
 
 
 def _json(study: StoredStudy, _: Spec) -> str:
@@ -160,6 +170,7 @@ def _json(study: StoredStudy, _: Spec) -> str:
     trials = [
         {"number": r.number, "settings": dict(r.settings), **_results(r)}
         | {"resolved": dict(r.resolved), "step_times": r.step_times, "timings": timings}
+        | {"changes": _changes(study, r)}
         for r in study.records
     ]
     return json.dumps(trials, indent=2)

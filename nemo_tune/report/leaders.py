@@ -1,5 +1,6 @@
 """The tables of a study's best trials, which the summary and the page share."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from nemo_tune.report import about, bill
@@ -33,16 +34,24 @@ def tables_of(study: StoredStudy) -> list[Table]:
     return [_leaders_table(study), *([_winners_table(study, knobs)] if knobs else [])]
 
 
-def winners_in_order(study: StoredStudy) -> list[tuple[Settings, Standing]]:
-    """By the values that they win for."""
-    return sorted(study.winners.items(), key=lambda pair: [*map(order, pair[0].values())])
+def groups_in_order(study: StoredStudy) -> list[tuple[Settings, Standing | None]]:
+    """Each value of `search.best_for_each`, with its winner if it has one."""
+    tried = (study.group_of(record.resolved) for record in study.contenders)
+    groups = dict.fromkeys([*map(Settings, study.state.groups), *tried]) | study.winners
+    return sorted(groups.items(), key=lambda pair: [*map(order, pair[0].values())])
+
+
+def why_none(study: StoredStudy, group: Settings) -> str:
+    tried = Counter(r.outcome for r in study.contenders if study.group_of(r.resolved) == group)
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in tried.items())
+    return f"No result: {counts or 'no candidate was valid, or none was launched'}."
 
 
 def scaling_efficiency(study: StoredStudy, group: Settings) -> float | None:
     """What each GPU gets done, as a share of what it does for the winner on the fewest nodes."""
-    if not group.get("nodes"):
-        return None
     winners = study.winners
+    if not group.get("nodes") or group not in winners:
+        return None
     alike = (other for other in winners if Settings(other, nodes=group.nodes) == group)
     fewest = min(alike, key=lambda other: other.nodes)
     return _work_per_node(winners[group]) / _work_per_node(winners[fewest])
@@ -71,7 +80,8 @@ def _leaders_title(study: StoredStudy) -> str:
 
 
 def _winners_table(study: StoredStudy, knobs: Sequence[str]) -> Table:
-    groups, winners = zip(*winners_in_order(study), strict=True)
+    listed = groups_in_order(study)
+    groups, winners = zip(*((group, won) for group, won in listed if won), strict=True)
     columns = {knob: [spell(group[knob]) for group in groups] for knob in knobs}
     columns["trial"] = [str(winner.number) for winner in winners]
     for figure in figures_of(study):
@@ -86,7 +96,13 @@ def _winners_table(study: StoredStudy, knobs: Sequence[str]) -> Table:
         columns |= runs
         notes.append(bill.basis(study))
     title = f"The best for each value of {' and '.join(knobs)}"
-    return _with_settings(title, columns, notes, winners, knobs)
+    table = _with_settings(title, columns, notes, winners, knobs)
+    for place, (group, winner) in enumerate(listed):
+        if not winner:
+            blanks = ["-"] * (len(columns) - len(knobs))
+            row = (*(spell(group[knob]) for knob in knobs), *blanks, why_none(study, group))
+            table.rows.insert(place, row)
+    return table
 
 
 def _with_settings(

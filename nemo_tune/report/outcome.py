@@ -34,21 +34,35 @@ def no_winner(study: StoredStudy) -> str:
 def remarks(study: StoredStudy) -> list[str]:
     """What the driver found on its way, and what it learned from."""
     learned = learned_lines(Experience.of(study.state.experience), study)
-    return [*_excluded(study), *map(sentence, study.state.findings), *study.state.notes, *learned]
+    found = map(sentence, study.state.findings)
+    return [*passed_over(study), *found, *study.state.notes, *learned]
 
 
-def _excluded(study: StoredStudy) -> list[str]:
-    """A better result that the study file has since excluded."""
-    everything = ranked(study.counted, study.state.metrics)
-    winner, sign = study.winner, sign_of(study.state.metrics[0])
+def passed_over(study: StoredStudy) -> list[str]:
+    """Why the best result does not win. Optuna, left to itself, would name that one."""
+    metrics, winner = study.state.metrics, study.winner
+    everything, sign = ranked(study.counted, metrics), sign_of(metrics[0])
     if not everything or (winner and sign * everything[0].values[0] >= sign * winner.values[0]):
         return []
     best, figure = everything[0], metrics_of(study)[0]
+    is_excluded = not winner or best.number in study.state.outside
+    why = "the study file now excludes it" if is_excluded else _less_safe(study, best)
     return [
         f"Trial {best.number} did {'better' if winner else 'best'} "
         f"({figure.label} {figure.text(best.values[0])}, {settings_text(best.settings)}), "
-        "but the study file now excludes it."
+        f"but {why}."
     ]
+
+
+def _less_safe(study: StoredStudy, standing: Standing) -> str:
+    risk, winners = (study.safety.risk(each) for each in (standing, winner_of(study)))
+    if risk.training > winners.training:
+        return "not by the 3% that a change of the numerics or the batch must gain"
+    if risk.format > winners.format:
+        return "not by the 3% that a change of the checkpoint's format must gain"
+    if risk.is_full > winners.is_full:
+        return "not by the 3% that a nearly full GPU must gain"
+    return "within 1% the winner is the one with more memory to spare"
 
 
 def spent(study: StoredStudy) -> str:

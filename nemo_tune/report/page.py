@@ -15,7 +15,7 @@ from nemo_tune.errors import StudyError
 from nemo_tune.outcomes import Role
 from nemo_tune.report import about, bill, outcome
 from nemo_tune.report.breakdown import breakdowns_of
-from nemo_tune.report.cautions import cautions, doubts
+from nemo_tune.report.cautions import cautions, doubts, proof, resume_step
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import (
     PEAK_MEMORY,
@@ -31,6 +31,7 @@ from nemo_tune.report.search_panels import search_panels
 from nemo_tune.report.settings import settings_text, shared_settings
 from nemo_tune.report.setup import setup_of
 from nemo_tune.report.starts import measured_starts, speed_ups
+from nemo_tune.report.verification import verification_panels
 from nemo_tune.report.winner_panels import winner_panels
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.storage import Record, StoredStudy
@@ -46,7 +47,8 @@ class _Cell:
 def write_report(study: StoredStudy, path: Path) -> None:
     winner = study.winner
     shared = shared_settings([record.settings for record in study.records])
-    panels = [*winner_panels(study, breakdowns_of(study)), *search_panels(study)]
+    panels = [*verification_panels(study), *winner_panels(study, breakdowns_of(study))]
+    panels += search_panels(study)
     sampler = about.section(study, "search").get("sampler")
     tool = {"Sampler": sampler, "nemo-tune": study.state.nemo_tune_version}
     write_page(
@@ -62,7 +64,10 @@ def write_report(study: StoredStudy, path: Path) -> None:
         doubts=doubts(study),
         cautions=winner and cautions(study, winner),
         long_run=winner and bill.columns(study, [winner]),
-        bill=winner and bill.sentences(study, winner),
+        bill=winner and bill.table(study, winner),
+        lacking=winner and bill.lacking(study, winner),
+        proof=winner and proof(study, winner),
+        resume_step=resume_step(study),
         figures=figures_of(study),
         tables=tables_of(study),
         panels=panels,

@@ -15,6 +15,7 @@ from optuna_dashboard import save_note
 
 from nemo_tune.metrics import sign_of
 from nemo_tune.report import about, outcome
+from nemo_tune.report.cautions import cautions
 from nemo_tune.report.figures import metrics_of
 from nemo_tune.report.settings import settings_text
 from nemo_tune.report.starts import speed_ups
@@ -30,11 +31,25 @@ _MOST_DIFF_BYTES = 2**20
 _ARTIFACT_NAMESPACE = uuid.uuid4()
 
 
+class _Storage(InMemoryStorage):
+    """The dashboard's best trial is the winner, which need not have the best value."""
+
+    def __init__(self, study: StoredStudy) -> None:
+        super().__init__()
+        self._winner = study.winner
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        trials = self.get_all_trials(study_id, deepcopy=False)
+        if self._winner and self._winner.number < len(trials):
+            return trials[self._winner.number]
+        return super().get_best_trial(study_id)
+
+
 class Snapshot:
     """A storage, and the store of its artifacts. The real study's trials cannot be added to."""
 
     def __init__(self, study: StoredStudy, trials: list[FrozenTrial]) -> None:
-        self.storage = InMemoryStorage()
+        self.storage = _Storage(study)
         self._artifacts: dict[str, bytes] = {}
         metrics = study.state.metrics
         with quiet_optuna():
@@ -92,6 +107,8 @@ def _about(study: StoredStudy) -> dict[str, Any]:
     sentences = {
         "winner": winner and f"trial {winner.number}: {settings_text(winner.settings)}",
         "speed-up": winner and " ".join(speed_ups(study, winner)),
+        "passed over": " ".join(outcome.passed_over(study)),
+        "changes": winner and " ".join(cautions(study, winner)),
         "timings": about.provenance(study),
         "spent": outcome.spent(study),
         "ending": study.state.ending,

@@ -7,16 +7,27 @@ from rich.console import Console
 
 from nemo_tune.report import about, bill, outcome
 from nemo_tune.report.breakdown import breakdowns_of, holding_back
-from nemo_tune.report.cautions import best_with_own_numerics, cautions, doubts
+from nemo_tune.report.cautions import best_with_own_numerics, cautions, changes_data, doubts, proof
 from nemo_tune.report.failures import failures_of
 from nemo_tune.report.figures import counted, tflops_of
-from nemo_tune.report.leaders import leaders, scaling_efficiency, tables_of, winners_in_order
+from nemo_tune.report.leaders import (
+    groups_in_order,
+    leaders,
+    scaling_efficiency,
+    tables_of,
+    why_none,
+)
 from nemo_tune.report.printer import Printer
 from nemo_tune.report.settings import settings_text
 from nemo_tune.report.starts import measured_starts, speed_ups
 from nemo_tune.storage import Standing, StoredStudy
+from nemo_tune.verify.verdict import verification_of
 
-_MEANS = ("step_time_s", "spread_s", "tokens_per_second_per_gpu", "mfu", "peak_memory_gb")
+_MEANS = ("spread_s", "tokens_per_second_per_gpu", "mfu", "peak_memory_gb")
+_DERIVED = ("step_time_s", "approximate", "tflops_per_gpu", "long_run")
+_NO_RESULT = dict.fromkeys(
+    ("trial", "role", "settings", "values", "gpus", "runs", *_MEANS, *_DERIVED)
+)
 
 
 def print_summary(study: StoredStudy, console: Console) -> None:
@@ -27,6 +38,8 @@ def print_summary(study: StoredStudy, console: Console) -> None:
     out.prose(about.provenance(study), "yellow", rest="")
     for table in tables_of(study):
         out.table(table)
+    if study.winner and (long_run := bill.table(study, study.winner)):
+        out.table(long_run)
     _print_failures(study, out)
 
     out.line()
@@ -48,6 +61,7 @@ def print_summary(study: StoredStudy, console: Console) -> None:
 
 def summary_data(study: StoredStudy) -> dict[str, Any]:
     winner, has_groups = study.winner, about.section(study, "search").get("best_for_each")
+    verification = verification_of(study)
 
     def data(standing: Standing | None) -> dict[str, Any] | None:
         return _standing_data(study, standing) if standing else None
@@ -61,11 +75,13 @@ def summary_data(study: StoredStudy) -> dict[str, Any]:
         "best_with_own_numerics": data(best_with_own_numerics(study)),
         "best_for_each": [
             {"for": dict(group), "scaling_efficiency": scaling_efficiency(study, group)}
-            | _standing_data(study, standing)
-            for group, standing in (winners_in_order(study) if has_groups else ())
+            | (data(standing) or _NO_RESULT | {"reason": why_none(study, group)})
+            for group, standing in (groups_in_order(study) if has_groups else ())
         ],
         "leaders": list(map(data, leaders(study))),
         "starts": list(map(data, measured_starts(study).values())),
+        "changes": changes_data(study, winner) if winner else [],
+        "verified": verification and verification.verdict,
         "doubts": doubts(study),
         "cautions": cautions(study, winner) if winner else [],
         "notes": outcome.remarks(study),
@@ -90,6 +106,8 @@ def _standing_data(study: StoredStudy, standing: Standing) -> dict[str, Any]:
         "gpus": standing.gpus,
         "runs": len(standing.records),
         **{name: standing.mean(name) for name in _MEANS},
+        "step_time_s": standing.step_time_s,
+        "approximate": not standing.is_measured,
         "tflops_per_gpu": tflops_of(study).value_of(standing),
         "long_run": run and dataclasses.asdict(run),
     }
@@ -98,11 +116,12 @@ def _standing_data(study: StoredStudy, standing: Standing) -> dict[str, Any]:
 def _print_decision(study: StoredStudy, winner: Standing, out: Printer) -> None:
     settings = settings_text(winner.settings)
     out.line(f"Winner: {settings} (trial {winner.number})", "bold green")
-    long_run = " ".join(bill.sentences(study, winner))
-    for text in (*speed_ups(study, winner), holding_back(study, breakdowns_of(study)), long_run):
+    held_back = holding_back(study, breakdowns_of(study))
+    for text in (*speed_ups(study, winner), held_back, bill.lacking(study, winner)):
         out.prose(text, first="  ")
     for caution in cautions(study, winner):
         out.prose(caution, "yellow", first="  ")
+    out.prose(proof(study, winner), first="  ")
 
 
 def _print_failures(study: StoredStudy, out: Printer) -> None:

@@ -6,7 +6,7 @@ from nemo_tune.report import bill
 from nemo_tune.report.breakdown import Breakdowns, holding_back
 from nemo_tune.report.charts import BLUE, GREEN, Chart, Json, Panel, as_text, axes
 from nemo_tune.report.figures import counted
-from nemo_tune.report.leaders import scaling_efficiency, winners_in_order
+from nemo_tune.report.leaders import groups_in_order, scaling_efficiency
 from nemo_tune.space.settings import Settings
 from nemo_tune.storage import StoredStudy
 
@@ -45,7 +45,9 @@ def _days_against_cost(study: StoredStudy) -> list[Chart]:
     """A line for each value of the other knobs in `search.best_for_each`."""
     lines: dict[str, Json] = {}
     y_title = ""
-    for group, winner in winners_in_order(study):
+    for group, winner in groups_in_order(study):
+        if not winner:
+            continue
         run, scaling = bill.long_run_of(study, winner), scaling_efficiency(study, group)
         if run and scaling:
             name = as_text(str(Settings({k: value for k, value in group.items() if k != "nodes"})))

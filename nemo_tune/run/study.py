@@ -69,6 +69,7 @@ def run_study(
         has_finished = False
     spec = earlier.resumed(spec) if earlier else spec
     space = build_space(spec, constraints)
+    spec = space.spec  # whose metric may follow from the space
     if not framework_of(spec).needs_probe:
         space.require_candidates()
     site, stop_file = Site(spec), driver_file(spec, "stop")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from nemo_tune.metrics import METRICS, STEP_TIME
+from nemo_tune.metrics import METRICS, STEP_TIME, TOKENS_PER_GPU
 from nemo_tune.space import constraints as users
 from nemo_tune.space.batches import batch_advice
 from nemo_tune.space.candidate import Candidate, candidate_of
-from nemo_tune.space.choices import Choices
+from nemo_tune.space.choices import Choices, settings_of
 from nemo_tune.space.generation import (
     MAX_CANDIDATES,
     Listing,
@@ -50,6 +50,10 @@ class ListedSpace:
         self.rows: dict[Candidate, Row] | None = None
         if spec.cluster.table:
             self._take_rows(read_table(Path(spec.cluster.table), scenario.paths))
+        if "metric" not in spec.objective.model_fields_set:
+            metric = TOKENS_PER_GPU if self._steps_differ() else STEP_TIME
+            objective = spec.objective.model_copy(update={"metric": (metric.name,)})
+            self.spec = spec.model_copy(update={"objective": objective})
         self._constraints = users.from_study(spec, self.choices, scenario.paths) + [
             users.from_function(function, index) for index, function in enumerate(constraints)
         ]
@@ -131,6 +135,25 @@ class ListedSpace:
                 "Set objective.metric to tokens_per_second_per_gpu."
             )
         return [*notes, *self._batch_advice(), *self._notes]
+
+    def _steps_differ(self) -> bool:
+        """Whether a step is other work, or on other GPUs, in one candidate than in another."""
+        spec, scenario = self.spec, self.scenario
+        usual = {"nodes": scenario.nodes, **scenario.defaults}
+        starts = [
+            settings_of(spec, scenario, given, ("search", "start_with", index))
+            for index, given in enumerate(spec.search.start_with)
+        ]
+
+        def varies(knob: str) -> bool:
+            listed = self.choices.get(knob, [usual.get(knob)])
+            return len({*listed, *(start[knob] for start in starts if knob in start)}) > 1
+
+        lengths = [path for path, size in scenario.paths.sizes.items() if size == "seq_length"]
+        if any(map(varies, ("global_batch_size", *lengths))):
+            return True
+        counts_tokens = self.candidate(Settings(self.fixed_settings())).tokens_per_step
+        return bool(counts_tokens) and varies("nodes") and "nodes" not in spec.search.best_for_each
 
     def _batch_advice(self) -> list[str]:
         if self.rows is not None:

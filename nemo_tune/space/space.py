@@ -118,6 +118,18 @@ class Space(ListedSpace):
             return True
         return not self.rejection(candidate) and self._unflipped(candidate) in self._members
 
+    def groups(self) -> list[Settings]:
+        """The values that `search.best_for_each` asks a winner for, valid or not."""
+        knobs = self.spec.search.best_for_each
+        if not knobs:
+            return []
+        groups = [Settings({k: c.resolved.get(k) for k in knobs}) for c in self.valid]
+        chosen = {tuple(c.settings.get(knob) for knob in knobs) for c in self.valid}
+        if len(knobs) == 1:  # of several knobs, some pairs of values mean nothing
+            [knob] = knobs
+            groups += [Settings({knob: v}) for v in self.choices[knob] if (v,) not in chosen]
+        return list(dict.fromkeys(groups))
+
     def notes(self) -> list[str]:
         return [*self._notes_on_starts(), *super().notes()]
 

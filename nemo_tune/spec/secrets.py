@@ -5,6 +5,7 @@ result means, and in this field `token` and `key` are ordinary words too.
 """
 
 import re
+from collections.abc import Iterable
 
 _MENTION = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(^|_|API|ACCESS)KEY)(_|$)", re.IGNORECASE
@@ -28,6 +29,16 @@ _LAST_WORD = re.compile(r"(TOKEN|KEY)(_\d+)?$", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"-?[\d.]{1,6}|[a-z_]{1,12}\d{0,2}|True|False")
 _SURE_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|\b(hf_|gh[pos]_|glpat-|nvapi-|sk-)[\w-]{20,}")
 _RANDOM_VALUE = re.compile(r"\$\{|(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
+# In a command: a URL's password, a header's token, or a token that shows its service.
+_BARE_SECRET = re.compile(
+    r"://[^/\s:@]*:([^/\s@${]{4,})@|\bBearer ([\w.~+/=-]{8,})"
+    r"|\b(?:hf_|gh[pos]_|glpat-|nvapi-|sk-)(?=[\w-]*[A-Za-z\d]{16})[\w-]{20,}"
+)
+_NAMED_VALUE = re.compile(
+    r"(?<![\w-])(?=(?:--?(?P<flag>\w[\w-]*)[ =]|(?P<name>\w+)=)['\"]?(?P<value>[^\s'\";]{6,}))"
+)
+# A command holds this variable's name and a number in each secret's place.
+COMMAND_SECRET = "NEMO_TUNE_SECRET_"
 
 
 def is_secret(name: str, value: str = "") -> bool:
@@ -38,3 +49,18 @@ def is_secret(name: str, value: str = "") -> bool:
     if _MENTION.search(rest):
         return bool(_LAST_WORD.search(rest) or not _PLAIN_VALUE.fullmatch(value))
     return bool(_MENTION.search(name) and _RANDOM_VALUE.search(value))
+
+
+def secrets_in(words: Iterable[str]) -> list[str]:
+    """The secrets that are typed in a command, the longest first."""
+    line = " ".join(words)
+    found = {match[match.lastindex or 0] for match in _BARE_SECRET.finditer(line)}
+    for match in _NAMED_VALUE.finditer(line):
+        name, value = (match["flag"] or match["name"]).replace("-", "_"), match["value"]
+        is_place = value.startswith(("/", "./", "../", "~", "-")) or "://" in value
+        is_filled_later = "{" in value or value.startswith("$")
+        is_likely = _SURE_NAME.search(name) or _RANDOM_VALUE.search(value)
+        names_one = not name.lower().endswith(("file", "path", "dir", "env", "name"))
+        if is_likely and names_one and is_secret(name, value) and not (is_place or is_filled_later):
+            found.add(value)
+    return sorted(found, key=lambda secret: (-len(secret), line.index(secret)))

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from nemo_tune.metrics import STEP_TIME, STUDY_FILE_NAMES
 from nemo_tune.script.reading import Script
 from nemo_tune.spec.cluster import Cluster
 from nemo_tune.spec.document import Document, KeyPath
+from nemo_tune.spec.secrets import COMMAND_SECRET, secrets_in
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -247,3 +249,36 @@ class Spec(Section):
                 f"a replay runs at most {_MOST_REPLAYED_STEPS:,} steps. Lower objective.steps."
             )
         return self
+
+    @field_validator("workload")
+    @classmethod
+    def _no_secret_in_recipe(cls, workload: Workload) -> Workload:
+        for key, value in (workload.arguments | workload.overrides).items():
+            if secrets_in([f"{key}={value}"]):
+                raise ValueError(
+                    f"{key} holds a secret, which each job's files would keep. "
+                    "Give it as a variable in cluster.env."
+                )
+        return workload
+
+    @model_validator(mode="after")
+    def _with_secrets_apart(self) -> Self:
+        """A secret that is typed in a command moves to cluster.env, and so stays out of files."""
+        workload = self.workload
+        if not workload.command or workload.framework == "megatron":
+            return self
+        spelled = [words for values in workload.words.values() for words in values.values()]
+        found = secrets_in(chain(workload.command, *spelled))
+        variables = {f"{COMMAND_SECRET}{n}": secret for n, secret in enumerate(found, 1)}
+        if not variables:
+            return self
+        names = {secret: f"${{{name}}}" for name, secret in variables.items()}
+        any_secret = re.compile("|".join(map(re.escape, found)))
+
+        def public(words: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(any_secret.sub(lambda match: names[match[0]], word) for word in words)
+
+        words = {k: {v: public(w) for v, w in each.items()} for k, each in workload.words.items()}
+        workload = workload.model_copy(update={"command": public(workload.command), "words": words})
+        cluster = self.cluster.model_copy(update={"env": self.cluster.env | variables})
+        return self.model_copy(update={"workload": workload, "cluster": cluster})

@@ -182,7 +182,9 @@ class Store(Ledger):
             self._is_old = False
 
     def _write_state(self) -> None:
-        for name, value in vars(self.study.state).items():
+        winner = self.study.winner  # for other programs, whose best_trial knows only the values
+        named = {"winner": winner.number if winner else None}
+        for name, value in (vars(self.study.state) | named).items():
             if name not in self._written_state or self._written_state[name] != value:
                 if name == "metrics":  # optuna-dashboard labels its plots with these
                     self.storage.set_study_system_attr(self._id, "study:metric_names", value)

@@ -70,6 +70,7 @@ class StudyState:
     preparation_jobs: int = 0  # those that have ended
     defaults: dict[str, Any] = field(default_factory=dict)  # the settings of the user's own job
     baseline: dict[str, Any] | None = None  # those resolved, where they are valid
+    groups: list[dict[str, Any]] = field(default_factory=list)  # those of search.best_for_each
     candidates: int = 0  # the valid ones
     rejected: dict[str, int] = field(default_factory=dict)  # rule: count
     notes: list[str] = field(default_factory=list)
@@ -252,6 +253,7 @@ class StoredStudy:
         self._change(
             defaults={**space.scenario.defaults, **space.scenario.own},
             baseline=dict(baseline.resolved) if baseline else None,
+            groups=list(map(dict, space.groups())),
             candidates=len(space.valid),
             rejected=dict(space.rejected),
             notes=notes,

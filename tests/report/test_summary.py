@@ -81,7 +81,7 @@ def test_changed_numerics_and_batch(study_of, trial):
     changed = trial(1.0, {"precision": "fp8", "lora_rank": 4, "global_batch_size": 64})
     text = said(study_of(changed, defaults=defaults))
     assert "numerics (precision bf16 to fp8, lora_rank 8 to 4)" in text
-    assert "global batch from 128 to 64" in text
+    assert "batch (global_batch_size 128 to 64)" in text
     assert "changes" not in said(study_of(trial(1.0, defaults), defaults=defaults))
     current = trial(1.0, {"precision": "fp8", "fp8_recipe": "current"})
     text = said(study_of(current, defaults=defaults | {"precision": "fp8"}))
@@ -126,9 +126,10 @@ def test_the_long_run_agrees_with_arithmetic(sized):
         flops = 128 * 8192 * (6 * 7.505e9 + 6 * 32 * 8192 * 4096)
         assert found["tflops_per_gpu"] == pytest.approx(flops / step_s / nodes / 8e12, rel=0.001)
     text, saved = said(study), days[9] - days[8]
-    assert f"300B tokens take {days[8]:.1f} days on 32 GPUs" in text
-    assert f"your starting settings it saves {saved:.2f} days" in text
-    assert f"(cost {saved * 24 * 32 * 2:,.0f})" in text
+    assert (
+        f"Long run: 300B tokens GPUs days GPU-hours cost days saved with 32 {days[8]:.1f}" in text
+    )
+    assert f"{days[9] * 24 * 32 * 2:,.0f} {saved:.2f} your starting settings" in text
     assert "estimated from the replayed step time" in text and "no checkpoints" in text
 
 
@@ -155,11 +156,11 @@ def test_a_winner_that_ran_is_never_said_to_overflow(study_of, trial):
     assert "memory is 95% full" in said(study_of(trial(900.0, layout, peak_memory_gb=76.0)))
 
 
-def test_no_saving_is_claimed_over_a_start_that_is_as_fast(study_of, trial):
+def test_no_saving_is_claimed_where_the_start_wins(study_of, trial):
     rate = {"tokens_per_second_per_gpu": 1000.0, "gpus": 8}
-    records = trial(1.0, **rate), trial(1.0001, {"tp": 2}, role="requested", **rate)
+    records = trial(1.0, **rate), trial(1.0, {"tp": 2}, role="requested", **rate)
     text = said(study_of(*records, workload={"recipe": "llama3_8b", "tokens": "1T"}))
-    assert "Long run" in text and "Speed-up 1.00×" in text and "saves" not in text
+    assert "Long run" in text and "are the winner" in text and "saved" not in text
 
 
 def test_what_was_learned_from(sized, tmp_path):

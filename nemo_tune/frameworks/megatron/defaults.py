@@ -177,9 +177,14 @@ def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow
         follow("fp8_params", False)
     if loses_mxfp8_params(values, scenario) and not values.get("fsdp"):
         follow("overlap_param_gather", False)  # as NVIDIA does
-    refusals = (loses_mxfp8_params, mxfp8_lacks_overlap, offloads_scaled_params)
-    if any(refuses(values, scenario) for refuses in refusals):
+    if loses_mxfp8_params(values, scenario) or offloads_scaled_params(values, scenario):
         follow("fp8_params", False)
+    if mxfp8_lacks_overlap(values, scenario) and not _has_own_mxfp8_params(scenario):
+        follow("fp8_params", False)  # a job's own stay, and a rule refuses the candidate
+
+
+def _has_own_mxfp8_params(scenario: Scenario) -> bool:
+    return scenario.defaults.get("precision") == "fp8" and has_mxfp8_params(scenario.defaults)
 
 
 def _follow_end_layers(

@@ -67,9 +67,7 @@ def resume_step(framework: str, scenario: Scenario, changed: Collection[str]) ->
     options, own = scenario.options, scenario.defaults
     may_resume = scenario.has_recipe or loads_optimizer(options)  # a recipe resumes by itself
     is_bound = own.get("distributed_optimizer") and not own.get("fsdp")
-    is_free = (
-        options.dist_ckpt_optim_fully_reshardable or scenario.release.core < _RESHARDABLE_SINCE
-    )
+    is_free = options.dist_ckpt_optim_fully_reshardable or scenario.release.core < _BOUND_SINCE
     sizes = [f"{knob} {own.get(knob) or own.get('tp')}" for knob in _SIZES if knob in changed]
     if not (may_resume and is_bound and sizes) or is_free:
         return None

@@ -2,7 +2,7 @@ import pytest
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
-from nemo_tune.frameworks.megatron.rules import RULES
+from nemo_tune.frameworks.megatron.rules import RULES, long_run
 from nemo_tune.spec import read
 
 MIXTRAL = {"recipe": "mixtral_8x7b"}
@@ -173,7 +173,8 @@ def test_a_rule_refuses_its_fault_and_no_more(rule, broken, mend, study, message
 
 
 def test_every_rule_has_a_case():
-    assert {case[0] for case in CASES} == {rule.name for rule in RULES}
+    in_test_long_run = {rule.name for rule in long_run.RULES}
+    assert {case[0] for case in CASES} | in_test_long_run == {rule.name for rule in RULES}
 
 
 def test_lora_knobs_are_refused_in_another_task():
