@@ -53,10 +53,10 @@ def test_step_times_of_unequal_work_do_not_compare(knob):
     def notes(knobs, *changes):
         return space_of({"switches": "recipe", **knobs}, *changes).notes()
 
-    [note] = notes({knob: [1, 2]})
+    [note] = notes({knob: [1, 2]}, "objective.metric=step_time")
     assert f"sweeps {knob}, so its step times don't compare" in note
     assert "tokens_per_second_per_gpu" in note
-    assert not notes({knob: [1, 2]}, "objective.metric=tokens_per_second_per_gpu")
+    assert not notes({knob: [1, 2]})
     assert not notes({knob: [1, 2]}, f"search.best_for_each={knob}")
     assert not notes({knob: 2, "tp": 1})
 
@@ -179,7 +179,8 @@ def test_a_command_may_sweep_a_count_that_can_be_0(tmp_path):
     ],
 )
 def test_a_starting_point_that_would_mislead_is_pointed_out(start, note):
-    [said] = space_of({"switches": "recipe"}, f"search.start_with=[{start}]").notes()
+    changes = f"search.start_with=[{start}]", "objective.metric=step_time"
+    [said] = space_of({"switches": "recipe"}, *changes).notes()
     assert note in said
 
 
