@@ -37,10 +37,10 @@ exit 2"""
 def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -> dict[str, bytes]:
     """`hardware` is bash that tells of a node's GPUs. The entry point runs it on other nodes."""
     script, folder, home = site.spec.script, site.folder(job), _home(site, job)
-    texts = dict(script.texts)
-    if spec.stretch and spec.stretch.text:  # it may hold secrets, as the script does
+    texts, public = dict(script.texts), spec
+    if spec.stretch:  # its text may hold secrets, as the script does
         texts[script.path] = spec.stretch.text
-        spec = replace(spec, stretch=replace(spec.stretch, text=""))
+        public = replace(spec, stretch=replace(spec.stretch, text=""))
     texts = {
         _moved(path, script.folder, home): without_secrets(text, script)
         for path, text in texts.items()
@@ -57,7 +57,7 @@ def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -
         **copies.guarded_copies(texts, script.program, folder, site.root, script.walk.way),
         **(_shipped(script, texts, home) if home == f"{folder}/code" else {}),
         **site.framework.entry_files(spec, job.candidate, {**implied, **variables_in(settings)}),
-        "job.json": spec.to_json().encode(),  # last: it shows that all are there
+        "job.json": public.to_json().encode(),  # last: it shows that all are there
     }
 
 

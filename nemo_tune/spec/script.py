@@ -7,12 +7,9 @@ from typing import Any
 
 from nemo_tune.script.reading import Script, read_script
 from nemo_tune.spec.cluster import Cluster, slurm_word
-from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.secrets import secrets_in
 from nemo_tune.spec.values import parse_duration_s
 from nemo_tune.spec.workload import Workload
-
-# NAME=value or --flag value, where the value is written out.
-_LITERAL = re.compile(r"""(?<![\w$-])(--[\w-]+[ =]|\w+=|\w+:-)(["']?)([^\s"'$`;\\(){}]{8,})\2""")
 
 
 def script_of(workload: Workload, cluster: Cluster, study_folder: Path) -> Script:
@@ -43,22 +40,15 @@ def cluster_of(script: Script, given: dict[str, Any]) -> dict[str, Any]:
 
 def without_secrets(text: str, script: Script) -> str:
     """With variables in their place, which a job gets as it does the study's other secrets."""
-    names = _secrets(script)
-
-    def variable(found: re.Match[str]) -> str:
-        name, quote, value = found.groups()
-        quote = quote.replace("'", '"')
-        return f"{name}{quote}${{{names[value]}}}{quote}" if value in names else found[0]
-
-    return _LITERAL.sub(variable, text)
+    for value, name in _secrets(script).items():
+        text = text.replace(f"'{value}'", f'"{value}"').replace(value, f"${{{name}}}")
+    return text
 
 
 def _secrets(script: Script) -> dict[str, str]:
     """Each one's value, and the variable that carries it."""
-    literals = (found for text in script.texts.values() for found in _LITERAL.findall(text))
-    values = dict.fromkeys(
-        value
-        for name, _, value in literals
-        if is_secret(re.sub(r"\W", "_", name).strip("_"), value) and value[0] not in "/-.~"
+    text = re.sub(r"\$\{(\w+):?[-=]([^}]*)\}", r" \1=\2 ", "\n".join(script.texts.values()))
+    values = (
+        value for value in secrets_in(text.split()) if re.fullmatch(r"[\w+/=.@:-]{8,}", value)
     )
     return {value: f"NEMO_TUNE_SECRET_{number}" for number, value in enumerate(values, 1)}

@@ -82,6 +82,10 @@ def test_each_candidate_has_a_job_of_its_own(study):
 
 def test_its_worker_needs_nothing_of_ours_and_python_3_10(study, tmp_path):
     for name, data in framework_of(study.spec).files().items():
+        if name.endswith(".py"):
+            assert b"import nemo_tune" not in data and ast.parse(data, feature_version=(3, 8))
+        if not name.endswith(".zip"):
+            continue
         (tmp_path / name).write_bytes(data)
         with zipfile.ZipFile(tmp_path / name) as archive:
             for file in (file for file in archive.namelist() if file.endswith(".py")):

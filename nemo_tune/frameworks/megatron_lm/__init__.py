@@ -16,6 +16,7 @@ from nemo_tune.frameworks.megatron_lm.command_line import CommandLine, parse, re
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.frameworks.megatron_lm.scenario import candidate_in_log
 from nemo_tune.frameworks.megatron_lm.timing import make_timing_run
+from nemo_tune.frameworks.megatron_lm.verification import verifying_command
 from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
@@ -24,6 +25,9 @@ from nemo_tune.space.settings import variables_in
 from nemo_tune.spec import Gpu
 
 __all__ = ["MegatronLm", "candidate_in_log"]
+
+# Where the parser cannot be reached, the study goes on without it, and a trial finds the fault.
+_UNASKED = """echo 'nemo-tune result: {"options": null}'; exec "$@\""""
 
 
 class MegatronLm(Megatron):
@@ -69,19 +73,16 @@ class MegatronLm(Megatron):
         return entry_point(**DESCRIBING)
 
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
+        if job.stretch:
+            return verifying_command(job.stretch, self.spec.cluster.python or "python")
         folder = ["env", "-C", self._line.folder] if self._line.folder else []
         if candidate:
             return [*folder, *self._program, *self.trial_flags(job, candidate).words()]
         if not self.needs_probe:  # the job only tries the set-up
             return ["true"]
         *launcher, program = self._program
-        return [
-            *folder,
-            *(launcher or [python]),
-            f"{job.folder}/entry.py",
-            program,
-            *self._line.flags,
-        ]
+        probe = [*(launcher or [python]), f"{job.folder}/entry.py", program, *self._line.flags]
+        return [*folder, "bash", "-c", _UNASKED, "describe", *probe]
 
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
         return self._line.variables | needed_variables(settings, gpu, self._line.variables)

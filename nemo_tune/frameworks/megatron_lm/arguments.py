@@ -5,7 +5,6 @@ Names and defaults are those of megatron/training/arguments.py. Raises ValueErro
 
 import ast
 import dataclasses
-import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -165,13 +164,15 @@ def description_of(a: Arguments, gpus: int) -> dict[str, Any]:
     if not defaults["global_batch_size"]:  # Megatron then runs one micro batch a step
         dp = max(1, gpus // (defaults["tp"] * defaults["pp"] * defaults["cp"]))
         defaults["global_batch_size"] = defaults["micro_batch_size"] * dp
+    own = {}
     if defaults["precision"] in ("fp16", "fp32"):  # no knob has these values
-        del defaults["precision"], defaults["fp8_recipe"], defaults["fp8_params"]
+        own["precision"] = defaults.pop("precision")
+        del defaults["fp8_recipe"], defaults["fp8_params"]
     if not defaults["moe_dispatcher"]:  # the default differs between releases
         del defaults["moe_dispatcher"]
     options = {option.name: a[option.name] for option in dataclasses.fields(Options)}
     data = {"seq_length": a.count("seq_length") or None}
-    return {"shape": _shape(a), "data": data, "defaults": defaults, "options": options}
+    return {"shape": _shape(a), "data": data, "defaults": defaults, "options": options, "own": own}
 
 
 def _shape(a: Arguments) -> dict[str, Any]:
@@ -231,12 +232,6 @@ def _expert_layers(frequency: Any, layers: int) -> int:
 def _scheduled_batches(a: Arguments) -> list[int]:
     """The batches of a schedule such as 0:768 250B:1536."""
     return [int(size) for size in re.findall(r":(\d{1,9})", str(a["step_batch_size_schedule"]))]
-
-
-def ramp_up_unit(a: Arguments) -> int:
-    """The largest size that divides every batch of a ramp-up. 0 if there is none."""
-    start_and_increment = re.findall(r"\d{1,9}", str(a["rampup_batch_size"]))[:2]
-    return math.gcd(*map(int, start_and_increment), *_scheduled_batches(a))
 
 
 def split_layers(a: Arguments) -> int:

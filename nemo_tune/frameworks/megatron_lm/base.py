@@ -24,7 +24,7 @@ from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.frameworks.megatron_lm.knobs import apply_settings
 from nemo_tune.frameworks.megatron_lm.scenario import job_scenario, table_in
 from nemo_tune.frameworks.megatron_lm.timing import LOADING, OUTSIDE, make_timing_run
-from nemo_tune.frameworks.worker.job import JobSpec
+from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
 from nemo_tune.space.knobs import KNOBS
@@ -55,6 +55,7 @@ def _interleaving(c: Candidate) -> str | None:
 class Megatron(Framework):
     title = "Megatron-LM"
     rules = (*RULES, Rule("interleaving", _interleaving, ours=False, upto="overlap_p2p_comm"))
+    actions = frozenset({Action.BENCHMARK, Action.VERIFY})
     key: str  # of the workload: command or script
 
     @abstractmethod

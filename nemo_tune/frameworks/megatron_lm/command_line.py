@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from nemo_tune.frameworks.megatron_lm.flags import Flags
-from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.secrets import is_secret, secrets_in
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _PYTHON = re.compile(r"python[\d.]*")
@@ -93,6 +93,11 @@ def parse(command: Iterable[str]) -> CommandLine:
     if _base(script[0]) == "deepspeed":
         raise ValueError("runs DeepSpeed, whose flags are not Megatron-LM's. Remove `framework`.")
     _refuse_secrets(variables)
+    if secrets_in(words):
+        raise ValueError(
+            "has a secret among its flags, and a command is stored. "
+            "Have the program read it from a variable, and name that in cluster.secrets."
+        )
     return CommandLine(
         folder, variables, srun, wrapper, torchrun, script, (*words,), (*redirection,)
     )

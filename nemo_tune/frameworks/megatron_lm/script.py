@@ -14,6 +14,7 @@ from nemo_tune.digest import digest
 from nemo_tune.errors import StudyError
 from nemo_tune.frameworks.base import Description
 from nemo_tune.frameworks.megatron.environment import CONNECTIONS
+from nemo_tune.frameworks.megatron_lm.arguments import Arguments
 from nemo_tune.frameworks.megatron_lm.base import (
     DESCRIBING,
     Megatron,
@@ -24,7 +25,8 @@ from nemo_tune.frameworks.megatron_lm.base import (
 )
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.frameworks.megatron_lm.script_export import tuned_script
-from nemo_tune.frameworks.megatron_lm.timing import left_out
+from nemo_tune.frameworks.megatron_lm.timing import OUTSIDE, left_out
+from nemo_tune.frameworks.megatron_lm.verification import verifying_edits
 from nemo_tune.frameworks.worker.job import JobSpec
 from nemo_tune.knobs import places_in
 from nemo_tune.script import sbatch
@@ -164,6 +166,12 @@ class MegatronScript(Megatron):
         candidate: Candidate | None,
         variables: Mapping[str, str],
     ) -> dict[str, bytes]:
+        if job.stretch:
+            walked = self.spec.script.walked(
+                self.spec.script.texts | {self.spec.script.path: job.stretch.text}, job.nodes
+            )
+            remove, add = verifying_edits(job.stretch, Arguments.of(Flags(walked.flags)))
+            return entry_point(is_script=True, remove=[*OUTSIDE, *remove], add=add)
         if not candidate:
             return entry_point(is_script=True, **DESCRIBING)
         own, flags = own_flags_in(candidate.scenario), self.trial_flags(job, candidate)

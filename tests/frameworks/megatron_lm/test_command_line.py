@@ -83,5 +83,8 @@ def test_what_the_user_should_know():
     assert "without the command's srun" in note
     [note] = Tuned(DENSE.replace("--vocab-size 32000", "")).space.notes()
     assert "Give workload.model.vocab" in note
-    [note] = Tuned(f"{DENSE} --rampup-batch-size 24 16 1_000").space.notes()
-    assert "8 % (micro_batch_size * dp) == 0" in note
+
+
+def test_a_secret_among_the_flags_is_refused():
+    with pytest.raises(InputError, match="has a secret among its flags"):
+        Tuned(f"{DENSE} --hf-token hf_FAKEfakeFAKEfakeFAKEfakeFAKEfake00")

@@ -78,11 +78,33 @@ def test_a_timing_run_starts_afresh_logs_each_step_and_saves_nothing():
         "--wandb-project w --exit-interval 5 --exit-on-missing-checkpoint --log-interval 100"
     )
     tuned = Tuned(flags, objective={"steps": "10-20"})
-    gained = "--eval-iters 0 --eval-interval 1000 --moe-router-force-load-balancing"
+    gained = "--moe-router-force-load-balancing --lr-decay-iters 500 --eval-iters 0"
     assert " ".join(tuned.trial()[2:]) == (
-        f"{EXPERTS.replace('iters 500', 'iters 20')} --log-interval 1 --lr-decay-iters 500 {gained}"
+        f"{EXPERTS.replace('iters 500', 'iters 20')} --log-interval 1 {gained} --eval-interval 1000"
     )
     assert tuned.changes() == (set(), set())  # the export has none of it
+
+
+def test_a_trial_writes_to_no_file_of_the_real_run():
+    files = ("result-rejected-tracker-filename", "dump-param-to-param-group-map", "otel-endpoint")
+    files += ("flight-recorder-dump-path", "moe-routing-trace-path", "one-logger-project")
+    assert "real" not in Tuned(" ".join([DENSE, *(f"--{flag} real" for flag in files)])).trial()
+
+
+def test_a_trial_uses_the_real_runs_data_index_unless_its_samples_differ():
+    data = "--data-path d --data-cache-path c --dataloader-fast-cache-load --eval-iters 9"
+    tuned = Tuned(DENSE.replace("--mock-data", f"{data} --eval-interval 200"))
+    names = ("train_iters", "eval_iters", "data_cache_path", "dataloader_fast_cache_load")
+    same, other = tuned.arguments(tp=2), tuned.arguments(global_batch_size=32)
+    assert [same[name] for name in (*names, "exit_interval")] == [500, 9, "c", True, 100]
+    assert [other[name] for name in names] == [100, 0, "../../index", None]
+
+
+def test_leaving_fp16_leaves_no_loss_scale():
+    tuned = Tuned(DENSE.replace("--bf16", "--fp16 --loss-scale 1024 --hysteresis 2"))
+    gone = {"--fp16", "--loss-scale 1024", "--hysteresis 2"}
+    assert tuned.changes(precision="bf16") == ({"--bf16"}, gone)
+    assert tuned.space.scenario.own["precision"] == "fp16"
 
 
 def test_a_run_that_counts_samples_is_timed_at_its_full_batch():
