@@ -47,6 +47,20 @@ def warm_python(python, framework):
                 server.kill()
 
 
+def run_ranks(command, ranks, log, **options):
+    """As torchrun would. Returns whether all went well."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    shared |= {"WORLD_SIZE": str(ranks), "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    with log.open("w") as output:
+        own = [dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)) for rank in range(ranks)]
+        tasks = [
+            subprocess.Popen(command, env=os.environ | shared | each, stdout=output, **options)
+            for each in own
+        ]
+    return [task.wait() for task in tasks] == [0] * ranks
+
+
 def _load(framework):
     if framework == "nemo":
         importlib.import_module(f"{_WORKERS}.nemo.worker.loading").load_nemo(cpu=True)

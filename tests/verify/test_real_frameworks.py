@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from nemo_tune.frameworks.megatron_lm.command_line import parse
 from nemo_tune.storage import read_study
+from nemo_tune.verify.curves import curve_of
 from nemo_tune.verify.verdict import verification_of
 from tests.frameworks.bridge import jobs as bridge_jobs
 from tests.frameworks.nemo.worker import jobs as nemo_jobs
 from tests.frameworks.nemo.worker.forking import require_nemo
-from tests.frameworks.warm_python import warm_python
+from tests.frameworks.warm_python import run_ranks, warm_python
 from tests.studies import NEMO_TUNE, ROOT, TINY_LLAMA, until
 
 pytestmark = pytest.mark.slow
@@ -153,3 +156,29 @@ def test_a_doubled_learning_rate_departs(tuned, framework, path):
 def test_an_export_that_cannot_resume_fails(tuned, framework, space, workload):
     found = verified(tuned(framework, space, gpus=1, **workload), steps=2)
     assert found["verdict"] == "fails" and "cannot resume" in found["reason"], found["reason"]
+
+
+@pytest.mark.parametrize("layout", [TP, pytest.param(PP, marks=exhaustive)], ids=str)
+def test_a_run_resumes_at_the_winners_layout_by_the_exports_instructions(tuned, python_for, layout):
+    study = tuned("megatron", layout)
+    printed = study.cli("export", "--format=overrides")
+    (cure,) = set(re.findall(r"old settings and (--[\w-]+)", printed.stdout + printed.stderr))
+    exported = printed.stdout.splitlines()[-1]
+
+    def train(command, more):
+        line, log = parse(shlex.split(f"{command} --log-interval 1 {more}")), study.folder / "log"
+        run_ranks([*line.program(python_for("megatron")), *line.flags], 2, log, cwd=study.folder)
+        return log.read_text()
+
+    def losses(command, more):
+        return curve_of(train(command, more).splitlines()).losses
+
+    rarely = "--save-interval 1000"
+    train(MEGATRON, f"--exit-interval 5 {rarely}")
+    assert "mismatch after resume" in train(exported, "--exit-interval 10")
+    unbroken = losses(MEGATRON, f"--exit-interval 10 --save aside {rarely}")
+    del unbroken[6]
+    assert list(losses(MEGATRON, f"{cure} --exit-interval 6")) == [6]
+    forgetful = losses(exported, f"--exit-interval 10 --no-load-optim --save aside {rarely}")
+    assert losses(exported, f"--exit-interval 10 {rarely}") == pytest.approx(unbroken, abs=0.02)
+    assert forgetful != pytest.approx(unbroken, abs=0.1)

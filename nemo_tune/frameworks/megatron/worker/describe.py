@@ -20,7 +20,12 @@ MODEL_OPTIONS = (
     "moe_shared_expert_overlap",
     "overlap_moe_expert_parallel_comm",
 )
-_USUAL_OPTIONS = {"num_distributed_optimizer_instances": 1, "gradient_accumulation_fusion": True}
+_USUAL_OPTIONS = {
+    "ckpt_format": "torch_dist",
+    "gradient_accumulation_fusion": True,
+    "num_distributed_optimizer_instances": 1,
+    "optimizer": "adam",
+}
 _OVERLAP_CHOICES = {
     **dict.fromkeys(("overlap_p2p_comm", *DDP_OVERLAPS), True),
     "bucket_size": BUCKET_SIZE,
