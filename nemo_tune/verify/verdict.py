@@ -77,7 +77,9 @@ def job_seconds(study: StoredStudy, winner: Standing, steps: int, is_own: bool =
     record = winner.records[0]
     step_time_s = record.step_time_s or 0.0
     if is_own:
-        step_time_s = (study.baseline and study.baseline.records[0].step_time_s) or 2 * step_time_s
+        timed = (*study.standings, *study.screened)
+        own = (each.step_time_s for each in timed if each.resolved == study.state.baseline)
+        step_time_s = next(own, None) or 2 * step_time_s
     return (record.startup_s or 0.0) + steps * step_time_s
 
 

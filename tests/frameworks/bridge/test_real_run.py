@@ -8,7 +8,7 @@ from .jobs import LEARNS, tiny_job
 def test_a_trial_uses_the_real_runs_index_and_writes_none_of_its_files(run, sample, tmp_path):
     index, real = tmp_path / "index", tmp_path / "real"
     data = {"files": [sample("megatron_files")], "split": "90,5,5", "index_folder": str(index)}
-    overrides = {"train.train_iters": 5000}
+    overrides = {"train.train_iters": 5000, "logger.log_interval": 1}
     workload = {"tokenizer": sample("hf_tokenizer"), "data": data, "overrides": overrides}
     train = {"checkpoint_folder": tmp_path / "saved", "steps_per_job": 1, "save_at_end": False}
     assert run(tiny_job(workload=workload, action="train", train=train)).losses
@@ -25,7 +25,7 @@ def test_a_trial_uses_the_real_runs_index_and_writes_none_of_its_files(run, samp
 def test_a_run_resumes_at_another_layout_once_it_has_saved_for_any(run, tmp_path):
     def train(name, settings, steps, **overrides):
         train = {"checkpoint_folder": tmp_path / name, "steps": 10, "steps_per_job": steps}
-        workload = {"overrides": LEARNS | overrides}
+        workload = {"overrides": LEARNS | {"logger.log_interval": 1} | overrides}
         return run(tiny_job(settings, 2, workload, action="train", train=train))
 
     unbroken = train("whole", {}, 10).losses

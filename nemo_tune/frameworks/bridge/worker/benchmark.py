@@ -22,8 +22,6 @@ _OUTSIDE = {
     "profiling": ("use_nsys_profiler", "use_pytorch_profiler", "record_memory_history"),
     "rerun_state_machine": ("result_rejected_tracker_filename",),
     "dist": ("flight_recorder_dump_path",),
-    "model": ("config_logger_dir",),
-    "optimizer": ("config_logger_dir",),
     "ft": ("enable_ft_package",),
     "tensor_inspect": ("enabled",),
 }
@@ -36,6 +34,7 @@ def keep_to_job(cfg: Any) -> None:
         for name in names:
             if value := at(owner, name):
                 setattr(owner, name, False if value is True else None)
+    cfg.model.config_logger_dir = cfg.optimizer.config_logger_dir = ""
     cfg.logger.log_interval = 1
 
 

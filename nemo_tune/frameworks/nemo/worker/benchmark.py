@@ -21,8 +21,10 @@ from .recipe_edits import EDITOR, names_in
 # These write into the user's real run, or signal its launcher. Each release has some of them.
 _OUTSIDE_CALLBACKS = ("FaultToleranceCallback", "MemoryProfileCallback", "PytorchProfilerCallback")
 _OUTSIDE = (
-    *("trainer.profiler", "trainer.max_time"),
-    *(f"{MODEL}.config_logger_dir", "optim.config.config_logger_dir"),
+    Change("trainer.profiler", None),
+    Change("trainer.max_time", None),
+    Change(f"{MODEL}.config_logger_dir", ""),
+    Change("optim.config.config_logger_dir", ""),
 )
 
 
@@ -35,7 +37,7 @@ def keep_to_job(recipe: Any, job: NemoJob) -> None:
     recipe.log = nemo_run.Config(
         NeMoLogger, explicit_log_dir=str(Path(job.folder, "nemo")), log_global_rank_0_only=True
     )
-    EDITOR.apply(recipe, [Change(path, None) for path in _OUTSIDE if at(recipe, path)])
+    EDITOR.apply(recipe, [change for change in _OUTSIDE if at(recipe, change.path)])
 
     unwanted = (Checkpoint, PreemptionCallback, TimingCallback, NsysCallback)
     trainer.callbacks = [

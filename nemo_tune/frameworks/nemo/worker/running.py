@@ -87,7 +87,7 @@ def run(job: NemoJob, started: float) -> None:
 
 def _callbacks(job: NemoJob, started: float) -> list[Any]:
     if job.stretch:
-        return [verifying.EndStretch(job.stretch), training.CountBatchesLeft()]
+        return verifying.callbacks(job, job.stretch)
     is_long = job.action == Action.TRAIN
     return training.callbacks(job, started) if is_long else [ProveTraining(job.steps)]
 

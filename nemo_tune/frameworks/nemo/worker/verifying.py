@@ -1,6 +1,7 @@
 """Make an exported recipe one stretch of its real run, in folders of ours."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback
@@ -20,12 +21,12 @@ def adapt(recipe: Any, job: NemoJob, stretch: Stretch) -> None:
     for name in ("ckpt_save_optimizer", "ckpt_load_optimizer"):
         if stretch.resumes and at(recipe, f"{STRATEGY}.{name}") is False:
             raise SetupError(f"{STRATEGY}.{name} is off, so the optimizer would start again.")
-    saving = at(recipe, "log.ckpt")
+    saving, own_weights = at(recipe, "log.ckpt"), at(recipe, "resume.resume_from_path")
     benchmark.keep_to_job(recipe, job)
     recipe.log.ckpt = saving
     train = Training(
         checkpoint_folder=stretch.save or f"{job.folder}/checkpoints",
-        start_from=_saved(job, stretch) if stretch.load else at(recipe, "resume.resume_from_path"),
+        start_from=str(_saved(job, stretch)[1]) if stretch.load else own_weights,
         weights_only=not stretch.resumes,
         save_at_end=bool(stretch.save),
     )
@@ -36,11 +37,11 @@ def adapt(recipe: Any, job: NemoJob, stretch: Stretch) -> None:
         _pad_vocabulary(recipe, job, stretch.vocab_tp)
 
 
-def _saved(job: NemoJob, stretch: Stretch) -> str:
+def _saved(job: NemoJob, stretch: Stretch) -> tuple[int, Path]:
     newest = checkpoints.latest(replace(job, train=Training(stretch.load)))
     if not newest:
         raise SetupError(f"{stretch.load} holds no whole checkpoint.")
-    return str(newest[1])
+    return newest
 
 
 def _pad_vocabulary(recipe: Any, job: NemoJob, vocab_tp: int) -> None:
@@ -50,6 +51,23 @@ def _pad_vocabulary(recipe: Any, job: NemoJob, vocab_tp: int) -> None:
     if not changes and multiple % tp == 0:  # NeMo pads the tokenizer's
         recipe.model.config.make_vocab_size_divisible_by = multiple // tp
     EDITOR.apply(recipe, [change for change in changes if change.value % tp == 0])
+
+
+def callbacks(job: NemoJob, stretch: Stretch) -> list[Callback]:
+    wanted = [EndStretch(stretch), training.CountBatchesLeft()]
+    return [*wanted, SkipMockData(_saved(job, stretch)[0])] if stretch.resumes else wanted
+
+
+class SkipMockData(Callback):
+    """Mock data keeps no place in a checkpoint, and the model knows its first samples by now."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if "Mock" in type(trainer.datamodule).__name__:
+            sampler = trainer.datamodule.data_sampler
+            sampler.init_consumed_samples = self._steps * sampler.global_batch_size
 
 
 class EndStretch(Callback):

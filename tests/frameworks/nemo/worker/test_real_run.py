@@ -21,10 +21,13 @@ def test_a_trial_uses_the_real_runs_index_and_writes_none_of_its_files(run, samp
 
 
 @pytest.mark.exhaustive
-def test_a_run_resumes_at_another_layout_once_it_has_saved_for_any(run, tmp_path):
+def test_a_run_resumes_at_another_layout_once_it_has_saved_for_any(run, sample, tmp_path):
+    data = {"files": [sample("megatron_files")], "split": "90,5,5"}
+    real = {"tokenizer": sample("hf_tokenizer"), "data": data}
+
     def train(name, settings, steps, **overrides):
         train = {"checkpoint_folder": tmp_path / name, "steps": 10, "steps_per_job": steps}
-        workload = {"overrides": LEARNS | overrides}
+        workload = real | {"overrides": LEARNS | overrides}
         return run(tiny_job(settings, 2, workload, action="train", train=train))
 
     unbroken = train("whole", {}, 10).losses
