@@ -120,7 +120,7 @@ def _storage(space: Space, site: Site) -> str:
     study = find_study(spec)
     if not study:
         return f"The study will be new in {shown(spec.storage_url)}."
-    refuse_to_mix(space, study, fingerprint_of(space, site, list(spec.objective.metric)))
+    refuse_to_mix(space, study, fingerprint_of(space, site, list(space.spec.objective.metric)))
     return f"The study goes on from {len(study.records)} trials in {shown(spec.storage_url)}."
 
 
