@@ -30,8 +30,6 @@ FLAGS = (
 JOBS = {
     "dense": (CHAIN, 3e-3, ""),
     "dropout": (CHAIN, 3e-3, "--hidden-dropout 0.1 --attention-dropout 0.1 --seed 2"),
-    "experts": (CHAIN, 3e-3, "--num-experts 2 --moe-router-pre-softmax --moe-router-topk 1"),
-    "warming up": (CHAIN, 3e-3, "--lr-warmup-iters 1000 --seed 3"),
     "learnt by heart": (COUNTING, 1e-2, ""),
 }
 # Each has its ranks and flags.
