@@ -14,7 +14,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist loadfile
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
 NO_PATHS_IN := space estimate launch run policy report search storage tasks
 
-.PHONY: demo quick test test-all releases real-parts lint bench bench-driver chaos system-packages
+.PHONY: demo quick test test-all releases real-parts lint bench bench-driver bench-verify chaos system-packages
 
 demo: $(VENV)/installed
 	$(BIN)/nemo-tune optimize studies/cpu-pretrain.yaml
@@ -52,6 +52,9 @@ bench: $(VENV)/installed
 
 bench-driver: $(VENV)/installed
 	$(BIN)/python -m benchmarks.driver
+
+bench-verify: $(VENV)/installed $(BRIDGE_ENV)/installed
+	$(BIN)/python -m benchmarks.verify $(BRIDGE_ENV)/bin/python runs/bench-verify
 
 chaos: $(VENV)/installed
 	CHAOS_KILLS=50 $(BIN)/pytest tests/run/test_chaos.py

@@ -5,19 +5,15 @@ import shlex
 from nemo_tune.frameworks.megatron_lm.arguments import TP, Arguments
 from nemo_tune.frameworks.megatron_lm.command_line import parse
 from nemo_tune.frameworks.megatron_lm.flags import Flags
+from nemo_tune.frameworks.megatron_lm.timing import OUTSIDE
 from nemo_tune.frameworks.worker.job import Stretch
 
-# These reach the user's real run, or would end the stretch early.
-_OUTSIDE = (
-    *("--save", "--save-*", "--non-persistent-*", "--replication*", "--ckpt-convert-*"),
-    *("--tensorboard-dir", "--wandb-*", "--log-progress", "--config-logger-dir", "--logits-save-*"),
-    *("--moe-use-upcycling", "--result-rejected-tracker-filename", "--moe-routing-trace-*"),
-    *("--dump-param-to-param-group-map", "--flight-recorder-dump-path", "--one-logger-*"),
-    *("--ckpt-pg-tensors-cache-*", "--otel-*", "--adlr-autoresume", "--enable-ft-package"),
-    *("--profile", "--use-pytorch-profiler", "--record-memory-history"),
+# These would end the stretch early, or start it elsewhere.
+_INTERRUPTING = (
     *("--exit-duration-in-mins", "--exit-signal*", "--exit-on-missing-checkpoint"),
     *("--use-mp-args-from-checkpoint-args", "--override-ckpt-iteration"),
 )
+_WAYS_TO_SAVE = ("async_save", "use_persistent_ckpt_worker")
 _WEIGHTS_ONLY = ("--finetune", "--no-load-optim", "--no-load-rng")
 _OWN_WEIGHTS = ("--load", "--pretrained-checkpoint", "--ckpt-step")
 # With another interval the validation's index is another, and these two refuse to build one.
@@ -40,9 +36,10 @@ def verifying_command(stretch: Stretch, python: str) -> list[str]:
 
 def verifying_edits(stretch: Stretch, arguments: Arguments) -> tuple[list[str], list[str]]:
     """The patterns of the flags to remove from a run with these arguments, and words to add."""
-    removed, added = list(_OUTSIDE), Flags(())
+    removed, added = [*OUTSIDE, *_INTERRUPTING], Flags(())
     added.set("--exit-interval", stretch.steps)
     added.set("--log-interval", 1)
+    added.set("--no-one-logger")
     if stretch.load:
         removed += [*_OWN_WEIGHTS, *_WEIGHTS_ONLY]
         added.set("--load", stretch.load)
@@ -52,6 +49,8 @@ def verifying_edits(stretch: Stretch, arguments: Arguments) -> tuple[list[str], 
     if stretch.save:
         added.set("--save", stretch.save)
         added.set("--save-interval", stretch.steps)
+        for name in filter(arguments.get, _WAYS_TO_SAVE):
+            added.set(f"--{name.replace('_', '-')}")
     if arguments["ckpt_format"] == "torch" and not stretch.resumes:
         # That format loads only at the layout that saved it, so the first weights have the other.
         if stretch.save and not stretch.validates:
