@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from nemo_tune.frameworks import FRAMEWORKS, framework_class
-from nemo_tune.frameworks.megatron import long_run
 from nemo_tune.report import about
 from nemo_tune.report.figures import STEP_TIME, amount, metrics_of
 from nemo_tune.report.sentences import sentence
@@ -71,8 +70,8 @@ def resume_step(study: StoredStudy) -> str | None:
     if not study.winner or about.is_replay(study):
         return None
     changed = [change.knob for change in study.safety.changes(study.winner.resolved)]
-    framework = about.section(study, "workload").get("framework", "nemo")
-    return long_run.resume_step(framework, _scenario(study), changed)
+    scenario = _scenario(study)
+    return scenario.resume_step(scenario, changed) if scenario.resume_step else None
 
 
 def best_with_own_numerics(study: StoredStudy) -> Standing | None:
@@ -81,7 +80,7 @@ def best_with_own_numerics(study: StoredStudy) -> Standing | None:
 
 def _resumes(study: StoredStudy) -> bool:
     starts_from = about.section(study, "train").get("start_from")
-    return bool(starts_from) or long_run.loads_optimizer(_scenario(study).options)
+    return bool(starts_from) or _scenario(study).options.loads_optimizer
 
 
 def _text(change: Change) -> str:

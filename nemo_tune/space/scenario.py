@@ -1,6 +1,6 @@
 """What all the candidates of a study share: the model, the data and the machines."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -72,6 +72,10 @@ class Options:
     rampup_batch_size: str | list[int] | None = None
     step_batch_size_schedule: str | None = None
 
+    @property
+    def loads_optimizer(self) -> bool:
+        return bool(self.load and not (self.no_load_optim or self.finetune))
+
 
 @dataclass(frozen=True)
 class Release:
@@ -125,6 +129,8 @@ class RecipePaths:
 
 # Changes the values of the knobs that the chosen settings leave out, in place, so that they agree.
 Settle = Callable[[dict[str, Any], Settings, "Scenario"], None]
+# What a run must do before it goes on with these knobs changed, if anything.
+ResumeStep = Callable[["Scenario", Collection[str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,7 @@ class Scenario:
     overridden: frozenset[str] = frozenset()  # the knobs and paths that the overrides set
     paths: RecipePaths = field(default=RecipePaths(), hash=False)
     settle: Settle | None = None
+    resume_step: ResumeStep | None = field(default=None, compare=False)
 
     @property
     def gpus(self) -> int:

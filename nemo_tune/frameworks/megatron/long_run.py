@@ -30,7 +30,7 @@ def kept_knobs(scenario: Scenario) -> dict[str, str]:
     options, own = scenario.options, scenario.defaults
     kept: dict[str, str] = {}
     if loads_checkpoint(options):
-        knobs = _FORMAT if loads_optimizer(options) else ["fsdp"]
+        knobs = _FORMAT if options.loads_optimizer else ["fsdp"]
         kept |= dict.fromkeys(knobs, "the job loads a checkpoint, whose format must stay")
         if options.ckpt_format == "torch":
             kept |= dict.fromkeys(_LAYOUT, "the job loads a torch checkpoint, of one layout")
@@ -48,10 +48,6 @@ def loads_checkpoint(options: Options) -> bool:
     return bool(options.load or options.pretrained_checkpoint)
 
 
-def loads_optimizer(options: Options) -> bool:
-    return bool(options.load and not (options.no_load_optim or options.finetune))
-
-
 def batch_unit(options: Options) -> int:
     """The most that divides each batch of a ramp-up or of a schedule. 0 with neither."""
     start_and_step = _numbers(r"\d+", options.rampup_batch_size)[:2]
@@ -65,7 +61,7 @@ def _numbers(pattern: str, given: Any) -> list[int]:
 def resume_step(framework: str, scenario: Scenario, changed: Collection[str]) -> str | None:
     """What a run must do before it goes on with these knobs changed. None if nothing."""
     options, own = scenario.options, scenario.defaults
-    may_resume = scenario.has_recipe or loads_optimizer(options)  # a recipe resumes by itself
+    may_resume = scenario.has_recipe or options.loads_optimizer  # a recipe resumes by itself
     is_bound = own.get("distributed_optimizer") and not own.get("fsdp")
     is_free = options.dist_ckpt_optim_fully_reshardable or scenario.release.core < _BOUND_SINCE
     sizes = [f"{knob} {own.get(knob) or own.get('tp')}" for knob in _SIZES if knob in changed]

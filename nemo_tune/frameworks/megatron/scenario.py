@@ -1,9 +1,11 @@
 """The study file and a recipe's description → the scenario."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from nemo_tune.frameworks.megatron.defaults import settle
+from nemo_tune.frameworks.megatron.long_run import resume_step
 from nemo_tune.knobs import OPTIONAL
 from nemo_tune.space.scenario import Options, RecipePaths, Release, Scenario, Shape
 from nemo_tune.space.settings import Settings, Value
@@ -70,6 +72,7 @@ def scenario_of(
         overridden=frozenset((*overridden, *overrides)),
         paths=paths,
         settle=settle,
+        resume_step=partial(resume_step, workload.framework),
     )
 
 
