@@ -9,10 +9,11 @@ import itertools
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from nemo_tune.frameworks.megatron_lm.verification import verifying_command
 from nemo_tune.frameworks.worker.job import Stretch
-from nemo_tune.verify.curves import LIMIT, curve_of, widest_gap
+from nemo_tune.verify.curves import LIMIT, Curve, curve_of, widest_gap
 from nemo_tune.verify.verdict import STEPS
 from tests.frameworks.warm_python import run_ranks, warm_python
 
@@ -42,7 +43,7 @@ LAYOUTS = {
 FAULTS = {"doubled": 2, "halved": 0.5}  # the learning rate
 
 
-def trained(python, log, ranks, line, **stretch):
+def trained(python: str, log: Path, ranks: int, line: str, **stretch: Any) -> Curve:
     if not log.exists():
         command = verifying_command(Stretch(f"torchrun {line}", **stretch), python)
         partial = log.with_suffix(".partial")
@@ -52,24 +53,30 @@ def trained(python, log, ranks, line, **stretch):
     return curve_of(log.read_text().splitlines())
 
 
-def gaps_of(python, folder, script, rate, flags):
+def gaps_of(
+    python: str, folder: Path, script: Path, rate: float, flags: str
+) -> dict[str, list[float]]:
     """Of each pair of layouts, and of each layout with each fault."""
     folder.mkdir(parents=True, exist_ok=True)
     weights = str(folder / "weights")
 
-    def run(name, ranks=1, more="", factor=1, steps=STEPS, **stretch):
+    def run(name: str, ranks: int = 1, more: str = "", factor: float = 1) -> Curve:
         line = f"{script} {FLAGS} --lr {rate * factor} {flags} {more}"
-        return trained(python, folder / f"{name}.log", ranks, line, steps=steps, **stretch)
+        log = folder / f"{name}.log"
+        if name == "weights":
+            return trained(python, log, ranks, line, steps=1, save=weights)
+        return trained(python, log, ranks, line, steps=STEPS, load=weights)
 
-    run("weights", steps=1, save=weights)
-    sound = [run(name, *layout, load=weights) for name, layout in LAYOUTS.items()]
-    pairs = {"sound": itertools.combinations(sound, 2)}
+    run("weights")
+    sound = [run(name, *layout) for name, layout in LAYOUTS.items()]
+    pairs = {"sound": list(itertools.combinations(sound, 2))}
     for name, factor in FAULTS.items():
-        pairs[name] = itertools.product(sound, [run(name, factor=factor, load=weights)])
-    return {kind: [abs(widest_gap(*pair).share) for pair in pairs[kind]] for kind in pairs}
+        pairs[name] = list(itertools.product(sound, [run(name, factor=factor)]))
+    gaps = {kind: itertools.starmap(widest_gap, pairs[kind]) for kind in pairs}
+    return {kind: [abs(gap.share) for gap in gaps[kind] if gap] for kind in gaps}
 
 
-def main(python, folder):
+def main(python: str, folder: str) -> None:
     print(f"Pairs over the limit of {LIMIT:.0%}, and the range of their widest gaps")
     with warm_python(os.path.abspath(python), "megatron") as warm:
         for name, job in JOBS.items():

@@ -25,7 +25,7 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Store, StoredStudy, StudyState
 from nemo_tune.storage.database import connect
-from nemo_tune.verify.curves import LIMIT, SPAN, departure, widest_gap
+from nemo_tune.verify.curves import LIMIT, SPAN, break_in_resuming, departure, widest_gap
 from nemo_tune.verify.references import own_settings, references, shares_a_checkpoint
 from nemo_tune.verify.verdict import (
     RESUMED_STEPS,
@@ -186,9 +186,7 @@ class _Proof:
         ended = self._runs["resumed"] = self._jobs.run("resumed", self._exported, stretch, seconds)
         if ended.fault:
             return str(ended.fault)
-        if ended.curve.first_step != self._steps + 1:
-            return f"it goes on at step {ended.curve.first_step}, and not at {self._steps + 1}."
-        clause = departure(own, ended.curve)
+        clause = break_in_resuming(own, self._runs["export"].curve, ended.curve)
         return clause and f"{clause}."
 
     def _unproved(self, reference: Candidate) -> Iterator[str]:

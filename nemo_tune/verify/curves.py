@@ -11,10 +11,11 @@ from nemo_tune.measure.dialects import step_in
 
 # Losses are compared as means of this many steps, since dropout and rounding move single ones.
 SPAN = 10
-# The share by which such means may differ. Fitted on the pairs of benchmarks/verify.py.
+# The share by which such means may differ. It parts the pairs of benchmarks/verify.
 LIMIT = 0.02
 # A share of a loss near zero is only rounding, so one below this counts as this, in nats.
 _LEAST_LOSS = 1.0
+_MOST_JUMP = 5 * LIMIT  # from one step to the next, against the reference. Single steps are noisy
 _RATE_TOLERANCE = 0.01  # NeMo prints four digits
 _VALIDATION = re.compile(r"validation loss at iteration .*?value: (\S+)")
 
@@ -85,12 +86,12 @@ def _gap(reference: Curve, other: Curve, steps: Sequence[int]) -> Gap:
     return Gap((others - own) / max(own, _LEAST_LOSS), steps[0], steps[-1])
 
 
-def first_other_rate(reference: Curve, other: Curve) -> int | None:
-    """The first step whose learning rates differ. Early in a long warm-up, no loss shows that."""
+def _other_rate(reference: Curve, other: Curve) -> str | None:
+    """Early in a long warm-up, no loss shows another learning rate."""
     own, others = reference.learning_rates, other.learning_rates
     for step in sorted(own.keys() & others.keys()):
         if not math.isclose(own[step], others[step], rel_tol=_RATE_TOLERANCE):
-            return step
+            return f"its learning rate at step {step} is {others[step]:.3g}, not {own[step]:.3g}"
     return None
 
 
@@ -103,7 +104,18 @@ def departure(reference: Curve, other: Curve) -> str | None:
         side = "above" if gap.share > 0 else "below"
         steps = f"steps {gap.first_step} to {gap.last_step}"
         return f"its loss is {abs(gap.share):.1%} {side} the workload's over {steps}"
-    if step := first_other_rate(reference, other):
-        own, others = reference.learning_rates[step], other.learning_rates[step]
-        return f"its learning rate at step {step} is {others:.3g}, and the workload's is {own:.3g}"
-    return None
+    return _other_rate(reference, other)
+
+
+def break_in_resuming(reference: Curve, saved: Curve, resumed: Curve) -> str | None:
+    """How a resumed run is not the one that saved, as a clause. None if it goes on from there."""
+    last, first = saved.last_step, resumed.first_step
+    if first != last + 1:
+        return f"it goes on at step {first}, and not at {last + 1}"
+    if not resumed.is_finite:
+        return f"its loss is not finite at step {resumed.last_step}"
+    if last in saved.losses and first in resumed.losses and {last, first} <= {*reference.losses}:
+        jump = _gap(reference, resumed, [first]).share - _gap(reference, saved, [last]).share
+        if abs(jump) > _MOST_JUMP:
+            return f"its loss jumps by {abs(jump):.0%} at step {first}"
+    return _other_rate(reference, resumed)

@@ -54,7 +54,7 @@ class Verification:
 
     @classmethod
     def of(cls, data: dict[str, Any]) -> Self:
-        runs = {name: Run(**run) for name, run in data["runs"].items()}
+        runs: Any = {name: Run(**run) for name, run in data["runs"].items()}
         return cls(**data | {"runs": runs})
 
 

@@ -94,7 +94,7 @@ def jobs_of(study):
     ("framework", "layout"),
     [
         ("nemo", PP),
-        ("bridge", TP),
+        pytest.param("bridge", TP, marks=exhaustive),
         pytest.param("nemo", TP, marks=exhaustive),
         pytest.param("bridge", PP, marks=exhaustive),
         pytest.param("megatron", PP, marks=exhaustive),
@@ -158,9 +158,11 @@ def test_an_export_that_cannot_resume_fails(tuned, framework, space, workload):
     assert found["verdict"] == "fails" and "cannot resume" in found["reason"], found["reason"]
 
 
-@pytest.mark.parametrize("layout", [TP, pytest.param(PP, marks=exhaustive)], ids=str)
+@exhaustive
+@pytest.mark.parametrize("layout", [TP, PP], ids=str)
 def test_a_run_resumes_at_the_winners_layout_by_the_exports_instructions(tuned, python_for, layout):
-    study = tuned("megatron", layout)
+    own = MEGATRON.replace("--vocab-size 127", "--vocab-size 255")  # both layouts pad it alike
+    study = tuned("megatron", layout, command=own)
     printed = study.cli("export", "--format=overrides")
     (cure,) = set(re.findall(r"old settings and (--[\w-]+)", printed.stdout + printed.stderr))
     exported = printed.stdout.splitlines()[-1]
@@ -174,11 +176,11 @@ def test_a_run_resumes_at_the_winners_layout_by_the_exports_instructions(tuned, 
         return curve_of(train(command, more).splitlines()).losses
 
     rarely = "--save-interval 1000"
-    train(MEGATRON, f"--exit-interval 5 {rarely}")
+    train(own, f"--exit-interval 5 {rarely}")
     assert "mismatch after resume" in train(exported, "--exit-interval 10")
-    unbroken = losses(MEGATRON, f"--exit-interval 10 --save aside {rarely}")
+    unbroken = losses(own, f"--exit-interval 10 --save aside {rarely}")
     del unbroken[6]
-    assert list(losses(MEGATRON, f"{cure} --exit-interval 6")) == [6]
+    assert list(losses(own, f"{cure} --exit-interval 6")) == [6]
     forgetful = losses(exported, f"--exit-interval 10 --no-load-optim --save aside {rarely}")
     assert losses(exported, f"--exit-interval 10 {rarely}") == pytest.approx(unbroken, abs=0.02)
     assert forgetful != pytest.approx(unbroken, abs=0.1)

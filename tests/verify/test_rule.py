@@ -10,7 +10,7 @@ from nemo_tune.frameworks.megatron_lm.verification import verifying_command
 from nemo_tune.frameworks.worker.job import Stretch
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
-from nemo_tune.verify.curves import LIMIT, Curve, curve_of, departure
+from nemo_tune.verify.curves import LIMIT, Curve, break_in_resuming, curve_of, departure
 from nemo_tune.verify.references import own_settings, references
 from tests.frameworks.megatron_lm.commands import DENSE, Tuned
 
@@ -31,6 +31,17 @@ def test_one_odd_step_is_no_departure_and_ten_are():
 def test_another_learning_rate_departs_before_any_loss_shows_it():
     own = replace(FALLING, learning_rates={1: 0.0, 2: 1.5e-7})
     assert "at step 2 is 3e-07" in departure(own, replace(own, learning_rates={1: 0.0, 2: 3e-7}))
+
+
+def test_a_resumed_run_must_go_on_at_its_step_with_its_weights():
+    def part(steps, factor=1.0):
+        losses = {step: FALLING.losses[step] * factor for step in steps}
+        return Curve(losses, step_times=dict.fromkeys(steps, 1.0))
+
+    saved, rest = part(range(1, 101)), range(101, 111)
+    assert break_in_resuming(FALLING, saved, part(rest, 1.03)) is None
+    assert "jumps by 50%" in break_in_resuming(FALLING, saved, part(rest, 1.5))
+    assert "at step 1, and not at 101" in break_in_resuming(FALLING, saved, part(range(1, 11)))
 
 
 def test_a_loss_that_ends_not_finite_departs():
@@ -74,7 +85,8 @@ def test_fsdp_shares_weights_only_through_the_seed_and_so_needs_the_same_shards(
 def test_a_stretch_keeps_the_runs_schedule_and_router_and_none_of_its_folders():
     real = (
         "--save /real --load /real --tensorboard-dir /real --non-persistent-global-ckpt-dir /real "
-        "--result-rejected-tracker-filename /real --wandb-project real --pretrained-checkpoint /real"
+        "--result-rejected-tracker-filename /real --wandb-project real "
+        "--pretrained-checkpoint /real"
     )
     text = f"# A note.\ntorchrun gpt.py {DENSE} --rampup-batch-size 8 8 640 {real}"
     stretch = Stretch(text, 300, load="/ours/a", save="/ours/b", validates=True)
