@@ -4,6 +4,7 @@ Jobs import this file too, so it needs nothing but the standard library of Pytho
 """
 
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -47,6 +48,8 @@ class KnobRow:
     # An optional knob is among a candidate's settings only where it is chosen or changed. Every
     # new knob is one, so that stored trials still match their candidates.
     optional: bool = False
+    since: tuple[int, int] = (0, 0)  # the first release of Megatron Core in which it works
+    for_experts: bool = False  # it does nothing in a dense model
     nemo: Place | None = None
     bridge: Place | None = None
     flag: Place | None = None  # Megatron-LM's
@@ -88,6 +91,18 @@ def layout_text(layout: Any) -> Any:
     return "|".join("".join(_LAYER_LETTERS.get(layer, "?") for layer in chunk) for chunk in layout)
 
 
+def graph_scope(field: Get) -> str | None:
+    """What a config's CUDA graphs cover. The modules may be text, or members of an enum."""
+    kind = field("cuda_graph_impl")
+    if kind in (None, "none"):
+        return None
+    given = [field("cuda_graph_modules"), field("cuda_graph_scope")]
+    names = set(re.findall(r"\b[a-z][a-z_]+", str(given))) - {"full"}
+    if "full_iteration" in (kind, *names):
+        return "step"
+    return ",".join(sorted(names)) or "layer"
+
+
 def _field(config: str, name: str, switch: str = "", **words: Any) -> dict[str, Any]:
     """The places of a knob that is one field of a config, under one name in every framework."""
     places = {"flag": Place(name, **words)}
@@ -109,6 +124,12 @@ def _size(name: str, affects: Affects, field: str, write: Any = None, **more: An
     aliases = tuple(dict.fromkeys((field, field.replace("_model", ""))))
     usual = _field("layout", field, write=write) | {"default": 1, "aliases": aliases}
     return _row(name, "count", affects, usual, **more)
+
+
+def _for_experts(name: str, field: str, since: int, **more: Any) -> KnobRow:
+    usual = {"optional": True, "needs_gpu": True, "for_experts": True, "since": (0, since)}
+    places = _field("model", field) | {"aliases": (field,)} if field else {}
+    return _row(name, "switch", "nothing", places, **usual, **more)
 
 
 # In the order in which they are written: a later knob's flags may depend on an earlier one's.
@@ -197,9 +218,20 @@ _ROWS = (
     _row("cp_comm_type", "choice", "nothing", _field("model", "cp_comm_type"), default="p2p",
          choices=("p2p", "all_gather", "a2a", "a2a+p2p"), automatic=("p2p", "all_gather", "a2a")),
     _row("moe_dispatcher", "choice", "nothing", _field("model", "moe_token_dispatcher_type"),
-         aliases=("moe_token_dispatcher_type",), choices=("allgather", "alltoall", "flex")),
+         aliases=("moe_token_dispatcher_type",), choices=("allgather", "alltoall", "flex"),
+         for_experts=True, about="`flex` alone is HybridEP"),
     _row("deepep", "switch", "nothing", _field("model", "moe_enable_deepep"),
-         flag=Place("moe_token_dispatcher_type"), aliases=("moe_enable_deepep",), needs_gpu=True),
+         flag=Place("moe_token_dispatcher_type"), aliases=("moe_enable_deepep",), needs_gpu=True,
+         for_experts=True),
+    # Core 0.19 has it too, but there a job crashes when its router overfills a GPU.
+    _for_experts("nccl_ep", "", 21,
+                 flag=Place("moe_flex_dispatcher_backend", lambda backend: backend == "ncclep",
+                            lambda on: "ncclep" if on else "hybridep")),
+    _for_experts("expert_overlap", "overlap_moe_expert_parallel_comm", 14),
+    _for_experts("delay_wgrad", "delay_wgrad_compute", 14),
+    _for_experts("permute_fusion", "moe_permute_fusion", 12),
+    _for_experts("router_fusion", "moe_router_fusion", 14),
+    _for_experts("expert_fusion", "use_transformer_engine_op_fuser", 18, nemo=None),
     _row("experimental_kernels", "switch", "nothing", optional=True, needs_gpu=True,
          about="multi-latent attention's fused RoPE, in a recipe"),
     _row("gc_interval", "count", "nothing", aliases=("gc_interval_train",), nullable=True,
@@ -209,12 +241,21 @@ _ROWS = (
     _row("cuda_graphs", "switch", "nothing", aliases=("enable_cuda_graph",), needs_gpu=True,
          nemo=Place("model.config.enable_cuda_graph"), flag=Place("external_cuda_graph"),
          bridge=Place("model.cuda_graph_impl", read=lambda kind: kind not in (None, "none"))),
+    _row("cuda_graph_scope", "text", "nothing", flag=Place("cuda_graph_impl"), nullable=True,
+         optional=True, needs_gpu=True, since=(0, 16),
+         about="`layer`, modules such as `attn,moe_router`, or `step`, which checks no loss"),
+    _row("benchmark", "text", "nothing", optional=True, nullable=True,
+         about="NVIDIA's benchmark recipe in Bridge, whose other fields of speed the job takes"),
+    _row("benchmark_numerics", "switch", "numerics", optional=True,
+         about="it takes the rest of that recipe too"),
     _row("lora_rank", "count", "numerics", _field("peft", "dim"), flag=None, automatic=(8, 16, 32)),
     _row("lora_targets", "text", "numerics", _field("peft", "target_modules", write=names_in),
          flag=None, aliases=("target_modules",), about="such as `linear_qkv,linear_proj`"),
 )  # fmt: skip
 ROWS = {row.name: row for row in _ROWS}
 OPTIONAL = {row.name: row.default for row in _ROWS if row.optional}
+
+FOR_EXPERTS = tuple(row.name for row in _ROWS if row.for_experts)
 
 
 def places_in(framework: Literal["nemo", "bridge", "flag", "live"]) -> dict[str, Place]:

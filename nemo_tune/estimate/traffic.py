@@ -6,6 +6,7 @@ _LINK_LATENCY_S = 3e-6  # for each hop of a ring
 _NETWORK_LATENCY_S = 10e-6
 _SEND_S = 0.6e-3  # for the host to hand a micro batch to the next stage
 _EXPOSED_CONTEXT = 0.3
+_EXPOSED_EXPERTS = 0.5  # behind another micro batch's work. An assumption: no run was fitted
 
 
 def tensor_traffic_s(layout: Layout) -> float:
@@ -60,6 +61,8 @@ def expert_traffic_s(layout: Layout) -> float:
         domains = max(1, ep * etp / layout.link_domain)
         crossing = domains * (1 - (1 - 1 / domains) ** top_k) / top_k
         exposed = layout.efficiency.exposed_deepep
+    if candidate.value("expert_overlap"):
+        exposed *= _EXPOSED_EXPERTS
     return 4 * (traffic + exposed * _all_to_all_s(layout, routed, ep, etp, crossing))
 
 

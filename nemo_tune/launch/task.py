@@ -95,7 +95,8 @@ def linked_ranks(site: Site, job: Job) -> int:
     if told.isdecimal() and int(told):
         return int(told)
     gpu, settings = site.spec.cluster.gpu, job.candidate.resolved if job.candidate else {}
-    is_hybrid = settings.get("moe_dispatcher") == "flex" and not settings.get("deepep")
+    has_other_backend = settings.get("deepep") or settings.get("nccl_ep")
+    is_hybrid = settings.get("moe_dispatcher") == "flex" and not has_other_backend
     if not (is_hybrid and gpu and gpu.link_domain):
         return 1
     ranks = settings.get("ep", 1) * (settings.get("etp") or 1)

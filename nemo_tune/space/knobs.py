@@ -70,6 +70,9 @@ def _tidied(knob: str, text: str) -> str:
         text = ",".join(re.findall(r"\w+", text.lower()))
         if not text:
             raise ValueError("names no module. Write one such as mlp, or several as mlp,core_attn.")
+    elif knob == "cuda_graph_scope":
+        text = ",".join(sorted(set(re.findall(r"\w+", text.lower()))))
+        text = {"full_iteration": "step", "full": "layer", "": "layer"}.get(text, text)
     return text
 
 

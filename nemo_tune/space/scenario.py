@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from nemo_tune.knobs import ROWS
 from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Gpu
 
@@ -49,6 +50,7 @@ class Options:
     """Megatron's options that a rule or an estimate reads, as the recipe or a path sets them."""
 
     add_bias_linear: bool | None = None
+    add_qkv_bias: bool | None = None
     distribute_saved_activations: bool | None = None
     gradient_accumulation_fusion: bool | None = None
     hierarchical_context_parallel_sizes: str | list[int] | None = None
@@ -59,7 +61,6 @@ class Options:
     moe_pad_expert_input_to_capacity: bool | None = None
     moe_shared_expert_overlap: bool | None = None
     num_distributed_optimizer_instances: int | None = None
-    overlap_moe_expert_parallel_comm: bool | None = None
     # What the long run needs, and trials do without.
     ckpt_format: str | None = None
     dist_ckpt_optim_fully_reshardable: bool | None = None
@@ -89,7 +90,8 @@ class Release:
     overlaps_bf16_ends: bool = False  # TP's overlap has buffers for an FP8 model's BF16 layers
 
     def has(self, knob: str, value: Value) -> bool:
-        return not (value and (knob in self.lacks or f"{knob}={value}" in self.lacks))
+        is_later = knob in ROWS and self.core < ROWS[knob].since
+        return not (value and (is_later or knob in self.lacks or f"{knob}={value}" in self.lacks))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ BESIDE_KNOBS = """
     overlap_param_gather_with_optimizer_step moe_shared_expert_overlap moe_flex_dispatcher_backend
     manual_gc gc_interval_train gc_interval_val apply_rope_fusion enable_megatron_core_experimental
     cuda_graph_impl cuda_graph_scope cuda_graph_modules use_te_rng_tracker te_rng_tracker
+    moe_mlp_glu_interleave_size
 """
 
 

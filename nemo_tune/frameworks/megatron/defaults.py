@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from nemo_tune.frameworks.megatron.experts import settle_experts
 from nemo_tune.frameworks.megatron.long_run import kept_knobs
 from nemo_tune.frameworks.megatron.pipeline import settle_pipeline
 from nemo_tune.frameworks.megatron.switches import may_switch, nvidia_switches
-from nemo_tune.knobs import ROWS, Get, has_bf16_ends
+from nemo_tune.knobs import FOR_EXPERTS, ROWS, Get, has_bf16_ends
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
 
 FSDP_NEEDS = ("distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
 GPU_ONLY = {row.name: row.default for row in ROWS.values() if row.needs_gpu}
-# Releases of Megatron Core. From the first, a CUDA graph may cover only a part of a layer. From
-# the second, the flex dispatcher has kernels other than DeepEP's.
-SCOPED_GRAPHS = HYBRID_EP = (0, 16)
+SCOPED_GRAPHS = (0, 16)  # the release of Megatron Core from which a graph may be a part of a layer
 _PRECISION_AWARE_FSDP = (0, 17)
 _MXFP8_WITHOUT_OVERLAP = (0, 18)
 _LAYOUT = ("tp", "pp", "cp", "vp", "ep", "micro_batch_size")
@@ -69,7 +68,7 @@ def settle(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None
     if scenario.runs_worker and "switches" in values:
         _set_switches(values, chosen, scenario)
     _follow_overlap(values, chosen, scenario, follow)
-    _follow_experts(values, chosen, scenario)
+    settle_experts(values, chosen, scenario)
     _follow_precision(values, scenario, follow)
     _follow_end_layers(values, chosen, scenario, follow)
     if scenario.is_cpu:
@@ -104,7 +103,10 @@ def _follow_memory(
         follow("recompute", "selective")
     if chosen.get("offload_layers"):
         follow("recompute", "none")
-    if chosen.get("cuda_graphs") and graphs_refuse(values.get("recompute"), scenario):
+    if chosen.get("cuda_graph_scope"):
+        follow("cuda_graphs", True)
+    wants_graphs = chosen.get("cuda_graphs", chosen.get("cuda_graph_scope"))
+    if wants_graphs and graphs_refuse(values.get("recompute"), scenario):
         follow("recompute", "none")
     if values.get("pp", 1) > 1 or values.get("recompute", "none") != "none":
         follow("offload_layers", 0)
@@ -138,29 +140,6 @@ def _follow_overlap(
         follow("overlap_grad_reduce", True)
     if not (values.get("distributed_optimizer") and values.get("overlap_grad_reduce")):
         follow("overlap_param_gather", False)
-
-
-def _follow_experts(values: dict[str, Any], chosen: Settings, scenario: Scenario) -> None:
-    """The dispatcher and DeepEP are set together, though a recipe may leave both to its job."""
-    if not (scenario.runs_worker and scenario.experts):
-        return
-    dispatcher, deepep = values.get("moe_dispatcher"), values.get("deepep")
-    needs_deepep = scenario.release.core < HYBRID_EP
-    if "moe_dispatcher" in chosen:
-        pair = dispatcher, dispatcher == "flex" and bool(deepep or needs_deepep)
-    elif chosen.get("deepep"):
-        pair = "flex", True
-    elif not (deepep or dispatcher == "flex"):
-        return
-    elif values.get("ep", 1) * values.get("etp", values.get("tp", 1)) == 1:
-        pair = "alltoall", False
-    elif deepep and not (scenario.gpu and scenario.gpu.link_domain):
-        pair = "flex", True
-    else:
-        pair = "alltoall" if needs_deepep else dispatcher, False
-    for knob, value in zip(("moe_dispatcher", "deepep"), pair, strict=True):
-        if _is_open(knob, chosen, scenario):
-            values[knob] = value
 
 
 def _follow_precision(values: dict[str, Any], scenario: Scenario, follow: Follow) -> None:
@@ -297,5 +276,7 @@ def _drop_idle(values: dict[str, Any], scenario: Scenario) -> None:
     if values.get("cp") == 1:
         values.pop("cp_comm_type", None)
     if scenario.shape and not scenario.shape.experts:
-        values.pop("moe_dispatcher", None)
-        values.pop("deepep", None)
+        for knob in FOR_EXPERTS:
+            values.pop(knob, None)
+    if not values.get("cuda_graphs"):
+        values.pop("cuda_graph_scope", None)

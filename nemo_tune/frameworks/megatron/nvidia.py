@@ -2,19 +2,23 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from nemo_tune.frameworks.megatron.experts import expert_flips
 from nemo_tune.frameworks.megatron.recommended import proposed_candidates
 from nemo_tune.frameworks.megatron.rules import practice
 from nemo_tune.frameworks.megatron.switches import FP8_KNOBS, may_switch
+from nemo_tune.knobs import FOR_EXPERTS, OPTIONAL
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import ListedSpace
 from nemo_tune.space.rule import Rule
 from nemo_tune.space.settings import Value
 
+_FOR_EXPERTS = [knob for knob in FOR_EXPERTS if knob in OPTIONAL]
 # Each switch's safest value. The first are the likeliest to crash on an image or a cluster.
 _OFF: dict[str, Value] = {
     "tp_comm_overlap": False,
     "cuda_graphs": False,
     "deepep": False,
+    **dict.fromkeys(_FOR_EXPERTS, False),
     "defer_embedding_wgrad_compute": False,
     "precision_aware_optimizer": False,
     "fp8_params": False,
@@ -41,8 +45,12 @@ class Nvidia:
                 continue
             if knob == "fp8_recipe":
                 yield from ((knob, recipe) for recipe in ("current", "delayed", "mxfp8"))
-            else:
+            elif knob not in _FOR_EXPERTS:
                 yield knob, not candidate.value(knob)
+        switches, precision = candidate.settings.get("switches"), candidate.value("precision")
+        for knob, value in expert_flips(candidate):
+            if may_switch(knob, switches, precision, candidate.scenario):
+                yield knob, value
 
     def switched_on(self, candidate: Candidate) -> list[str]:
         scenario, resolved = candidate.scenario, candidate.resolved

@@ -19,7 +19,7 @@ _SWITCHED_LINK_GB_PER_S = 200  # TP's buffers multicast, which needs an NVSwitch
 
 _CONSTANTS = {row.name: row.nvidia for row in ROWS.values() if row.nvidia}
 FP8_KNOBS = ("fp8_recipe", "fp8_params")
-_NVIDIA_ONLY = ("tp_comm_overlap", "deepep", "cuda_graphs", "experimental_kernels")
+_NVIDIA_ONLY = ("tp_comm_overlap", "deepep", "cuda_graphs", "experimental_kernels", "nccl_ep")
 
 Switches = Iterator[tuple[str, Value]]
 

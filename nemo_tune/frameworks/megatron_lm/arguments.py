@@ -13,11 +13,12 @@ from typing import Any
 from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
 from nemo_tune.frameworks.megatron.worker.describe import (
+    flex_backend,
     fp8_recipe_named,
     has_graphs,
 )
 from nemo_tune.frameworks.megatron_lm.flags import Flags
-from nemo_tune.knobs import ROWS, KnobRow, Place, places_in
+from nemo_tune.knobs import ROWS, KnobRow, Place, graph_scope, places_in
 from nemo_tune.space.pipeline_layout import chunks_of
 from nemo_tune.space.scenario import Options
 
@@ -145,7 +146,9 @@ _READERS: dict[str, _Reader] = {
     "overlap_grad_reduce": lambda a: bool(a["overlap_grad_reduce"] or a["use_torch_fsdp2"]),
     "overlap_param_gather": lambda a: bool(a["overlap_param_gather"] or a["use_torch_fsdp2"]),
     "deepep": _has_deepep,
+    "nccl_ep": lambda a: flex_backend(a.get) == "ncclep",
     "cuda_graphs": lambda a: has_graphs(a.get),
+    "cuda_graph_scope": lambda a: graph_scope(a.get),
 }
 # Knob: the argument that shows it, and how to read it.
 KNOB_READERS: dict[str, tuple[str, _Reader]] = {

@@ -7,6 +7,7 @@ from nemo_tune.spec import read
 
 MIXTRAL = {"recipe": "mixtral_8x7b"}
 BRIDGE = {"framework": "bridge"}
+QWEN = BRIDGE | {"recipe": "qwen3_30b_a3b"}
 MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8"}
 TP_OVERLAP = {"tp": 2, "sequence_parallel": True, "tp_comm_overlap": True}
 AWARE = "optim.config.use_precision_aware_optimizer"
@@ -71,6 +72,20 @@ CASES = [
      "etp 1, not 2"),
     ("expert_overlap", {"ep": 2, "pp": 2, "vp": 1}, {"vp": 2},
      MIXTRAL | option("model.config.overlap_moe_expert_parallel_comm"), "vp above 1"),
+    ("expert_overlap", {"ep": 8, "delay_wgrad": True, "expert_overlap": False},
+     {"expert_overlap": True}, QWEN, "needs expert_overlap"),
+    ("expert_overlap", {"ep": 8, "expert_overlap": True, "moe_dispatcher": "allgather"},
+     {"moe_dispatcher": "alltoall"}, QWEN, "alltoall or flex"),
+    ("moe_dispatcher", {"ep": 128, "tp": 2, "etp": 2, "deepep": True}, {"etp": 1},
+     QWEN | {"gpus": 256, "global_batch_size": 1024}, "not 256"),
+    ("expert_fusion", {"tp": 2, "etp": 2, "expert_fusion": True}, {"etp": 1}, QWEN, "etp 1"),
+    ("graph_scope", {"ep": 8, "cuda_graph_scope": "step", "deepep": True}, {"deepep": False},
+     QWEN, "HybridEP"),
+    ("graph_scope", {"cuda_graph_scope": "layer"}, {"cuda_graph_scope": "attn"}, QWEN,
+     "fixed shapes"),
+    ("graph_scope", {"cuda_graph_scope": "moe_preprocess"}, {"cuda_graph_scope": "moe_router"},
+     QWEN, "needs moe_router"),
+    ("release", {"expert_fusion": True}, {"expert_fusion": False}, MIXTRAL, "no expert_fusion"),
     ("needs_gpu", {"precision": "fp8"}, {"precision": "bf16"}, {"gpu": "cpu"}, "fp8"),
     ("needs_gpu", {"cuda_graphs": True}, {"cuda_graphs": False}, {"gpu": "cpu"}, "cuda_graphs"),
     ("fp8_gpu", {"precision": "fp8"}, {"precision": "bf16"}, {"gpu": "a100"}, "a100 has no FP8"),

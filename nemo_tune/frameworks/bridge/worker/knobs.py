@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ....knobs import names_in
 from ...megatron.worker.knobs import (
     DDP_OVERLAPS,
+    EXPERT_CAPACITY,
     FP8_RECIPES,
     MODEL_OVERLAPS,
     end_layer_fields,
@@ -23,6 +25,7 @@ _APART = (
     *("etp", "cuda_graphs", "bucket_size", *MODEL_OVERLAPS, *DDP_OVERLAPS),
     *("fp8_recipe", "fp8_params", "bf16_end_layers"),
 )
+_DISPATCHING = ("moe_dispatcher", "deepep", "nccl_ep")
 _BF16 = Symbol("torch.bfloat16")
 _PRECISION = "megatron.bridge.training.mixed_precision.MixedPrecisionConfig"
 _UNQUANTIZED = {
@@ -41,7 +44,10 @@ def knob_changes(job: BridgeJob) -> Iterator[Change]:
         yield from place_changes(job, "etp")
     if job.changes("offload_layers") and job.knob("offload_layers"):
         yield from leaving(job, "activations_on_gpu")
-    for function in (optimizer, overlap, cuda_graphs, fsdp, dispatcher, experimental_kernels):
+    for function in (
+        *(optimizer, overlap, cuda_graphs, fsdp),
+        *(dispatcher, expert_fusion, fixed_expert_buffers, experimental_kernels),
+    ):
         yield from function(job)
 
 
@@ -95,18 +101,29 @@ def optimizer(job: BridgeJob) -> Iterator[Change]:
         yield from leaving(job, "precision_aware_optimizer")
 
 
+def _graph_scope(job: BridgeJob) -> str | None:
+    """Unless it is given, a layer at a time. The experts' own sizes vary, so they stay out."""
+    if not job.knob("cuda_graphs"):
+        return None
+    if scope := job.knob("cuda_graph_scope"):
+        return str(scope)
+    if not job.size("experts"):
+        return "layer"
+    return "attn" if "moe" in recomputed_modules(job) else "attn,moe_router,moe_preprocess"
+
+
 def cuda_graphs(job: BridgeJob) -> Iterator[Change]:
-    """Transformer Engine's graphs, a layer at a time. The experts' own sizes vary, so stay out."""
-    on, recomputes_router = job.knob("cuda_graphs"), "moe" in recomputed_modules(job)
-    if not (job.changes("cuda_graphs") or (on and recomputes_router)):
-        if job.parts["graphs_whole_steps"]:
-            why = "a graph of the whole step cannot wait for the loss"
-            yield Change("rerun_state_machine.check_for_nan_in_loss", False, why=why)
+    on, scope = job.knob("cuda_graphs"), _graph_scope(job)
+    if scope == "step":
+        why = "a graph of the whole step cannot wait for the loss"
+        yield Change("rerun_state_machine.check_for_nan_in_loss", False, why=why)
+    if not job.changes("cuda_graphs", "cuda_graph_scope"):
         return
-    modules = ["attn", "moe_router", "moe_preprocess"] if on and job.size("experts") else []
-    if recomputes_router:
-        modules = modules[:1]
-    yield Change("model.cuda_graph_impl", "transformer_engine" if on else "none")
+    kind = {None: "none", "step": "full_iteration"}.get(scope, "transformer_engine")
+    modules = [] if scope in (None, "step", "layer") else names_in(str(scope))
+    if scope == "step":
+        yield Change("ddp.check_for_nan_in_grad", False)
+    yield Change("model.cuda_graph_impl", kind)
     yield Change("model.cuda_graph_scope", None)
     yield Change("model.cuda_graph_modules", modules)
     yield Change("model.use_te_rng_tracker", on)
@@ -130,13 +147,32 @@ def fsdp(job: BridgeJob) -> Iterator[Change]:
 
 
 def dispatcher(job: BridgeJob) -> Iterator[Change]:
-    """The flex dispatcher runs on DeepEP, or else on HybridEP."""
-    if not (job.size("experts") and job.changes("moe_dispatcher", "deepep")):
+    """The flex dispatcher runs on DeepEP or NCCL EP, or else on HybridEP."""
+    if not (job.size("experts") and job.changes(*_DISPATCHING)):
         return
     kind = job.knob("moe_dispatcher")
-    backend = "deepep" if job.knob("deepep") else "hybridep"
+    backend = "deepep" if job.knob("deepep") else "ncclep" if job.knob("nccl_ep") else "hybridep"
     yield Change("model.moe_flex_dispatcher_backend", backend if kind == "flex" else None)
     yield from leaving(job, "dispatcher")
+
+
+def expert_fusion(job: BridgeJob) -> Iterator[Change]:
+    if not job.changes("expert_fusion"):
+        return
+    if job.knob("expert_fusion") and job.size("gated_mlp"):
+        why = "the kernel reads gates and values by turns; Bridge saves them apart"
+        yield Change("model.moe_mlp_glu_interleave_size", 32, why=why)
+    elif not job.knob("expert_fusion"):
+        yield Change("model.moe_mlp_glu_interleave_size", None)
+        yield from leaving(job, "dispatcher")  # whose fixed buffers only fused experts read
+
+
+def fixed_expert_buffers(job: BridgeJob) -> Iterator[Change]:
+    """A graph of the whole step needs them. Megatron runs a step that overfills one again."""
+    is_new = job.changes("cuda_graphs", "cuda_graph_scope", "expert_fusion", *_DISPATCHING)
+    if is_new and _graph_scope(job) == "step" and job.knob("expert_fusion"):
+        yield Change("model.moe_expert_rank_capacity_factor", EXPERT_CAPACITY)
+        yield Change("model.moe_paged_stash", True)
 
 
 def experimental_kernels(job: BridgeJob) -> Iterator[Change]:

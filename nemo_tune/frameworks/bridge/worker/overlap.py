@@ -5,6 +5,7 @@ from typing import Any
 
 from ...megatron.worker.knobs import (
     DDP_OVERLAPS,
+    EXPERT_OVERLAPS,
     gather_flags,
     overlap_flags,
     place_changes,
@@ -19,6 +20,9 @@ _MODULE = "megatron.bridge.training.comm_overlap"
 def overlap(job: BridgeJob) -> Iterator[Change]:
     """A `comm_overlap` object overwrites the configs' flags, even those that it leaves out."""
     flags = overlap_flags(job)
+    for knob, field in EXPERT_OVERLAPS.items():
+        if job.knob(knob) or job.changes(knob):
+            flags[field] = job.knob(knob)
     if job.changes("overlap_param_gather"):  # Bridge switches it on if either config asks
         yield Change("optimizer.overlap_param_gather", job.knob("overlap_param_gather"))
     if job.parts["has_overlap_object"]:

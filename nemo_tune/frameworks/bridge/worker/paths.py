@@ -4,7 +4,7 @@ from typing import Any
 
 from ....knobs import Place, places_in
 from ...megatron.worker.describe import MODEL_OPTIONS
-from ...megatron.worker.knobs import DDP_OVERLAPS, MODEL_OVERLAPS
+from ...megatron.worker.knobs import DDP_OVERLAPS, EXPERT_OVERLAPS, MODEL_OVERLAPS
 from ...worker.edits import Symbol
 from ...worker.paths import Paths
 
@@ -15,7 +15,6 @@ BRIDGE = Paths(
     data="dataset",
     places=places_in("bridge"),
     options=(
-        "comm_overlap.overlap_moe_expert_parallel_comm",
         "ddp.num_distributed_optimizer_instances",
         *(f"model.{field}" for field in MODEL_OPTIONS),
         "model.microbatch_group_size_per_vp_stage",
@@ -24,8 +23,10 @@ BRIDGE = Paths(
         *("checkpoint.load", "checkpoint.finetune", "checkpoint.pretrained_checkpoint"),
         *("checkpoint.ckpt_format", "checkpoint.dist_ckpt_optim_fully_reshardable"),
     ),
+    renamed_options={"model.hybrid_layer_pattern": "hybrid_override_pattern"},
     second_places={
         **{Place(f"comm_overlap.{knob}"): knob for knob in _OVERLAPS},
+        **{Place(f"comm_overlap.{field}"): knob for knob, field in EXPERT_OVERLAPS.items()},
         Place("ddp.use_distributed_optimizer"): "distributed_optimizer",
         Place("model.moe_flex_dispatcher_backend", lambda backend: backend == "deepep"): "deepep",
     },
@@ -79,8 +80,6 @@ DEPENDENT_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {
         "checkpoint.async_save": False,
-        "comm_overlap.delay_wgrad_compute": False,
-        "comm_overlap.overlap_moe_expert_parallel_comm": False,
         "model.fine_grained_activation_offloading": False,
         "model.layernorm_zero_centered_gamma": False,
         "model.moe_use_grouped_tensor": False,

@@ -5,6 +5,14 @@ marked as ours rejects what they would accept, and then ignore, get wrong or lea
 A command's switches may be unknown, which is not the same as off: hence `is False`.
 """
 
-from nemo_tune.frameworks.megatron.rules import fine_tuning, long_run, precision, sizes, switches
+from nemo_tune.frameworks.megatron.rules import (
+    experts,
+    fine_tuning,
+    long_run,
+    precision,
+    sizes,
+    switches,
+)
 
-RULES = [*sizes.RULES, *precision.RULES, *switches.RULES, *fine_tuning.RULES, *long_run.RULES]
+_MODULES = (sizes, experts, precision, switches, fine_tuning, long_run)
+RULES = [rule for module in _MODULES for rule in module.RULES]

@@ -15,6 +15,7 @@ from nemo_tune.space.rule import Rules
 from nemo_tune.space.scenario import Shape
 
 RULES = Rules()
+_RECENT = [row.name for row in ROWS.values() if any(row.since)]
 _BLOCKS = {"fp8": (8, 16), "mxfp8": (32, 32), "nvfp4": (16, 16)}  # tokens, and a width
 
 
@@ -23,6 +24,9 @@ def release(c: Candidate) -> str | None:
     name, lacks = c.scenario.release.name, c.scenario.release.lacks
     if "mxfp8_params" in lacks and has_mxfp8_params(c.resolved):
         return f"{name} has no MXFP8 parameters"
+    for knob in filter(c.resolved.get, _RECENT):
+        if c.scenario.release.core < ROWS[knob].since:
+            return f"{name} has no {knob}"
     for lacking in sorted(lacks):
         knob, _, value = lacking.partition("=")
         given = c.resolved.get(knob)

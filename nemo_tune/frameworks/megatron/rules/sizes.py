@@ -2,7 +2,6 @@
 
 import re
 
-from nemo_tune.frameworks.megatron.defaults import HYBRID_EP
 from nemo_tune.frameworks.megatron.families import family_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.pipeline_layout import layout_misfit
@@ -209,34 +208,4 @@ def experts_need_sp(c: Candidate) -> str | None:
 def expert_bias(c: Candidate) -> str | None:
     if c.etp > 1 and c.scenario.experts and c.options.add_bias_linear:
         return f"experts with a bias need etp 1, not {c.etp}"
-    return None
-
-
-@RULES.add()
-def expert_overlap(c: Candidate) -> str | None:
-    if not c.options.overlap_moe_expert_parallel_comm:
-        return None
-    if c.ep == 1:
-        return "overlapping the experts' traffic needs ep above 1"
-    if c.pp > 1 and c.vp == 1:
-        return f"overlapping the experts' traffic at pp {c.pp} needs vp above 1"
-    if c.resolved.get("recompute") == "full":
-        return "overlapping the experts' traffic rules out full recompute"
-    modules = (c.value("recompute_modules") or "").split(",")
-    if c.resolved.get("recompute") == "selective" and "moe" in modules:
-        return "overlapping the experts' traffic rules out recomputing moe"
-    return None
-
-
-@RULES.add()
-def moe_dispatcher(c: Candidate) -> str | None:
-    dispatcher, deepep, gpu = c.value("moe_dispatcher"), c.value("deepep"), c.scenario.gpu
-    if deepep and dispatcher not in ("flex", None):
-        return f"DeepEP needs the flex dispatcher, not {dispatcher}"
-    if (deepep or dispatcher == "flex") and c.ep * c.etp == 1:
-        return "the flex dispatcher needs ep or etp above 1"
-    if dispatcher == "flex" and deepep is False and c.scenario.release.core < HYBRID_EP:
-        return f"the flex dispatcher of {c.scenario.release.name} needs DeepEP"
-    if deepep and gpu and gpu.link_domain:
-        return f"DeepEP does not run on {gpu.name}, whose NVLink spans nodes"
     return None

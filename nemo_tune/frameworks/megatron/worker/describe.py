@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ....knobs import OPTIONAL, Get, values_at
+from ....knobs import FOR_EXPERTS, OPTIONAL, Get, graph_scope, values_at
 from ...worker.paths import Paths
-from .knobs import BUCKET_SIZE, DDP_OVERLAPS, MODEL_OVERLAPS
+from .knobs import BUCKET_SIZE, DDP_OVERLAPS, EXPERT_OVERLAPS, MODEL_OVERLAPS
 from .shape import PER_LAYER
 
 # The fields of the model's config that a rule or an estimate reads. `Options` has each.
 MODEL_OPTIONS = (
     "add_bias_linear",
+    "add_qkv_bias",
     "distribute_saved_activations",
     "gradient_accumulation_fusion",
     "hierarchical_context_parallel_sizes",
@@ -18,7 +19,6 @@ MODEL_OPTIONS = (
     "moe_expert_capacity_factor",
     "moe_pad_expert_input_to_capacity",
     "moe_shared_expert_overlap",
-    "overlap_moe_expert_parallel_comm",
 )
 _USUAL_OPTIONS = {
     "ckpt_format": "torch_dist",
@@ -57,20 +57,27 @@ def knob_values(paths: Paths, get: Get) -> dict[str, Any]:
     absent = ["nodes", "precision", "fp8_recipe", "fp8_params"]
     absent += [knob for knob in ("lora_rank", "lora_targets") if values[knob] is None]
     if not field("num_moe_experts"):
-        absent += ["moe_dispatcher", "deepep"]
+        absent += FOR_EXPERTS
     if isinstance(values["cp_comm_type"], list):  # one for each layer
         absent.append("cp_comm_type")
     if values["pp"] == 1:
         values["vp"] = 1
     if values["tp"] == 1:
         values["sequence_parallel"] = False
-    values["cuda_graphs"] = has_graphs(field)
+    values |= {"cuda_graphs": has_graphs(field), "cuda_graph_scope": graph_scope(field)}
+    values["nccl_ep"] = flex_backend(field) == "ncclep"
     return {knob: value for knob, value in values.items() if knob not in absent}
 
 
 def recomputed_layers(field: Get) -> int | None:
     in_blocks = field("recompute_granularity") == "full" and field("recompute_method") == "block"
     return field("recompute_num_layers") if in_blocks else None
+
+
+def flex_backend(field: Get) -> str | None:
+    if field("moe_token_dispatcher_type") != "flex":
+        return None
+    return "deepep" if field("moe_enable_deepep") else field("moe_flex_dispatcher_backend")
 
 
 def has_graphs(field: Get) -> bool:
@@ -98,7 +105,7 @@ def precision_values(field: Get, usual_recipe: str) -> dict[str, Any]:
 def overlap_values(stated: Get, is_sharded: bool) -> dict[str, Any]:
     """An overlap callback or object switches on, where they can work, those that it leaves out."""
     knobs = [*MODEL_OVERLAPS, *DDP_OVERLAPS, "bucket_size"] if is_sharded else MODEL_OVERLAPS
-    return {
+    return {knob: bool(stated(field)) for knob, field in EXPERT_OVERLAPS.items()} | {
         knob: _OVERLAP_CHOICES.get(knob, False) if stated(knob) is None else stated(knob)
         for knob in knobs
     }

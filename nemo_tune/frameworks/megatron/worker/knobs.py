@@ -16,6 +16,11 @@ _ALWAYS_WRITTEN = (
 # NeMo's overlap callback and Bridge's `comm_overlap` object have these too, and overwrite them.
 MODEL_OVERLAPS = ("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute")
 DDP_OVERLAPS = ("overlap_grad_reduce", "overlap_param_gather")
+# Only Bridge's object has these, under Megatron's names.
+EXPERT_OVERLAPS = {
+    "expert_overlap": "overlap_moe_expert_parallel_comm",
+    "delay_wgrad": "delay_wgrad_compute",
+}
 BUCKET_SIZE = 2**27  # parameters, as those two choose it
 # NVIDIA tuned TP's overlap for these hidden sizes, and its scripts keep it for every layout.
 # Each has the end of its config's name for Hopper, then for Blackwell.
@@ -36,6 +41,7 @@ FP8_RECIPES: dict[str, dict[str, Any]] = {
     "blockwise": {"fp8": "hybrid", "fp8_recipe": "blockwise"},
     "mxfp8": {"fp8": "e4m3", "fp8_recipe": "mxfp8"},
 }
+EXPERT_CAPACITY = 1.5  # a GPU's buffer for routed tokens, over the mean, in NVIDIA's whole steps
 DEFERRED_MICRO_BATCHES = 22  # whose logits' gradients wait, as in NVIDIA's recipes for 70B models
 
 
@@ -66,10 +72,11 @@ def _dependent_fields(job: RecipeJob) -> dict[str, Any]:
             fields["recompute_num_layers"] = count or 1
     if job.changes("offload_layers") and job.knob("offload_layers"):
         fields["cpu_offloading_weights"] = False
-    # Only alltoall can overlap the shared experts, and only if they are not recomputed.
+    # Only alltoall can overlap the shared experts, and only if nothing else schedules them.
     leaves_alltoall = job.changes("moe_dispatcher") and job.knob("moe_dispatcher") != "alltoall"
     overlaps = f"{job.paths.model}.moe_shared_expert_overlap" in job.description["options"]
-    if overlaps and (leaves_alltoall or "shared_experts" in recomputed_modules(job)):
+    has_rival = job.knob("expert_overlap") or "shared_experts" in recomputed_modules(job)
+    if overlaps and (leaves_alltoall or has_rival):
         fields["moe_shared_expert_overlap"] = False
     return fields
 

@@ -10,11 +10,11 @@ from megatron.core import num_microbatches_calculator as batches
 from megatron.core import parallel_state
 from megatron.core.optimizer.distrib_optimizer import DistributedOptimizer
 
-from ....knobs import Get, names_in, places_in, values_at
+from ....knobs import Get, graph_scope, names_in, places_in, values_at
 from ...worker.messages import VoidError, is_first_rank, say
 from ...worker.paths import at
 from ...worker.recipe_job import RecipeJob
-from .describe import fp8_recipe_named, has_graphs, recomputed_layers
+from .describe import flex_backend, fp8_recipe_named, has_graphs, recomputed_layers
 from .proof import is_fsdp
 
 
@@ -50,7 +50,6 @@ def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict
     optimizers = getattr(optimizer, "chained_optimizers", [optimizer])
     configs = SimpleNamespace(model=config, ddp=ddp, optimizer=at(optimizers[0], "config"))
     get = partial(at, config)  # each release of Megatron Core adds fields
-    has_deepep = get("moe_enable_deepep") or get("moe_flex_dispatcher_backend") == "deepep"
     settings = values_at(places_in("live"), partial(at, configs)) | {
         "tp": parallel_state.get_tensor_model_parallel_world_size(),
         "pp": parallel_state.get_pipeline_model_parallel_world_size(),
@@ -62,7 +61,9 @@ def core_settings(wrappers: Sequence[Any], optimizer: Any, has_te: bool) -> dict
         "micro_batch_size": batches.get_micro_batch_size(),
         "global_batch_size": batches.get_current_global_batch_size(),
         "recompute_layers": recomputed_layers(get),
-        "deepep": bool(has_deepep and config.moe_token_dispatcher_type == "flex"),
+        "deepep": flex_backend(get) == "deepep",
+        "nccl_ep": flex_backend(get) == "ncclep",
+        "cuda_graph_scope": graph_scope(get),
         "precision": "bf16" if config.bf16 else "fp16" if config.fp16 else "fp32",
         "distributed_optimizer": all(isinstance(o, DistributedOptimizer) for o in optimizers),
         "tp_comm_overlap": bool(config.tp_comm_overlap and has_te),
@@ -103,5 +104,5 @@ def mismatches(wanted: Mapping[str, Any], in_effect: Mapping[str, Any]) -> list[
         for knob, value in wanted.items()
         if knob in in_effect
         and plain(knob, in_effect[knob]) != plain(knob, value)
-        and (knob, value) != ("etp", None)
+        and (knob, value) not in (("etp", None), ("cuda_graph_scope", None))  # the job's choice
     ]
