@@ -25,7 +25,11 @@ def check_settings(
 
     `live` gives what a path holds now, in the configs that the framework may overwrite.
     """
-    stated = {change.path: change.value for change in job.stated_changes()}
+    stated = {
+        change.path: change.value
+        for change in job.stated_changes()
+        if not change.path.endswith("config_logger_dir")  # only the real run may write there
+    }
     for path, value in stated.items():
         if all(type(each) in (bool, int, float, str) for each in (live(path), value)):
             effect[path] = live(path)
