@@ -127,6 +127,7 @@ nemo_tune_launch() {
     elif nemo_tune_is_program "$word" && [ -z "$is_script" ]; then
       set -- "$nemo_tune_entry" "$word" "$@"
       continue
+    elif nemo_tune_is_program "$word"; then words+=("$word" "$@"); break # for the script to start
     elif [ -n "$is_script" ]; then nemo_tune_translate "$word"; word=$nemo_tune_found
     elif [[ ${word##*/} =~ ^(ba|da)?sh$ ]]; then shell=${#words[@]} word=${word%"${word##*/}"}bash
     elif [[ -n $shell && $last =~ ^-[a-z]*c$ ]]; then
@@ -167,7 +168,7 @@ nemo_tune_require_entry() {
   local flags=$'[^\n;|]* --(num-layers|micro-batch-size|tensor-model-parallel-size)[ =]'
   local line=${1//\\$'\n'/ }
   [[ $line =~ $nemo_tune_program ]] && return
-  [[ $line =~ ([[:alnum:]_.-]+\.py|-m\ [[:alnum:]_.]+)[\"\']?$flags ]] || return 0
+  [[ " $line" =~ .*[^[:alnum:]_.-]([[:alnum:]_.-]+\.py|-m\ [[:alnum:]_.]+)[\"\']?$flags ]] || return 0
   nemo_tune_refuse "the script starts ${BASH_REMATCH[1]} with Megatron's flags, and a trial" \
     "cannot stand in for that. If it is a file that trains, name it as workload.program."
 }

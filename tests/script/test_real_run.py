@@ -78,6 +78,7 @@ def test_in_real_apptainer_with_a_clean_environment_and_one_folder(cluster_site,
     assert site.contents() == before
 
 
+@pytest.mark.exhaustive
 def test_real_megatron_on_two_nodes_from_init_to_verify(
     slurm, bridge_python, tmp_path, monkeypatch
 ):

@@ -18,6 +18,7 @@ SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
 
 def apply_settings(flags: Flags, settings: Mapping[str, Any]) -> None:
     """A knob that the settings lack keeps its flags."""
+    idle = _unmet(flags)
     for knob, place in places_in("flag").items():
         arguments = Arguments.of(flags)
         now = setting(arguments, knob) or (setting(arguments, "tp") if knob == "etp" else None)
@@ -25,6 +26,7 @@ def apply_settings(flags: Flags, settings: Mapping[str, Any]) -> None:
             write = _WRITERS.get(knob, partial(_from_row, place))
             write(flags, settings[knob])
     _remove_dependents(flags)
+    flags.remove(*_unmet(flags) - idle)
 
 
 def _from_row(place: Place, flags: Flags, value: Any) -> None:
@@ -214,6 +216,11 @@ def _remove_dependents(flags: Flags) -> None:
         flags.remove("--hierarchical-context-parallel-sizes")
         if "a2a+p2p" in has("cp_comm_type"):
             flags.remove("--cp-comm-type")
+
+
+def _unmet(flags: Flags) -> set[str]:
+    """The flags that are there without what they need."""
+    has = partial(setting, Arguments.of(flags))
     recomputed = has("recompute_modules").split(",") if has("recompute") == "selective" else ()
     needs = {
         "--moe-shared-expert-overlap": "shared_experts" not in recomputed,
@@ -224,4 +231,4 @@ def _remove_dependents(flags: Flags) -> None:
         "--overlap-param-gather-with-optimizer-step": has("overlap_param_gather") and has("vp") > 1,
         "--num-distributed-optimizer-instances": has("distributed_optimizer"),
     }
-    flags.remove(*(flag for flag, is_met in needs.items() if not is_met))
+    return {flag for flag, is_met in needs.items() if flag in flags and not is_met}

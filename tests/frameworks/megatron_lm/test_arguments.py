@@ -54,7 +54,7 @@ def test_the_shape_of_a_model_with_experts_and_latent_attention():
 def test_the_baseline_is_the_command_as_it_was_typed(flags):
     tuned = Tuned(f"{DENSE} {flags}", space=None)
     gained, lost = tuned.changes(**tuned.space.baseline().settings)
-    assert not gained and lost == ({flags} if flags == "--sequence-parallel" else set())
+    assert not gained and not lost
 
 
 def test_the_study_file_adds_what_the_flags_lack_and_contradicts_none():

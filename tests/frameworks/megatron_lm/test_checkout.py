@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +13,6 @@ from nemo_tune.measure import Log
 from tests.environments.bridge_python import CPU_SHIM
 from tests.frameworks.megatron_lm.commands import DENSE, EXPERTS, Tuned
 from tests.frameworks.megatron_lm.test_real_megatron import valid_candidates
-from tests.studies import ROOT
 
 # A fork with a flag of its own, and few of Megatron's. With `check`, it only parses its flags.
 FORK = """import argparse
@@ -61,23 +59,19 @@ def test_a_logs_table_tells_the_flags_too(tmp_path):
 
 
 def checkouts():
-    """Megatron Core's packages have no training programs, so older releases come from git."""
-    folders = filter(None, os.environ.get("MEGATRON_CHECKOUTS", "").split(":"))
+    """Only the latest packages of Megatron Core have its parser, so older ones come from git."""
+    folders = list(filter(None, os.environ.get("MEGATRON_CHECKOUTS", "").split(":")))
     skip = pytest.mark.skip(reason="set MEGATRON_CHECKOUTS to clones of Megatron-LM, as in PATH")
-    programs = [f"{folder}/pretrain_gpt.py" for folder in folders]
-    given = [pytest.param(program, marks=pytest.mark.exhaustive) for program in programs]
-    installed = pytest.param(str(ROOT / "studies/cpu_megatron_pretrain.py"), id="installed")
-    return [installed, *(given or [pytest.param("", marks=[skip, pytest.mark.exhaustive])])]
+    return [pytest.param("", id="installed"), *(folders or [pytest.param("", marks=skip)])]
 
 
-@pytest.mark.parametrize("program", checkouts())
-def test_a_real_parser_gets_only_flags_that_it_takes(bridge_python, tmp_path, program):
-    is_installed = program.startswith(str(ROOT))
-    python = [bridge_python, *([CPU_SHIM, "--megatron-lm"] if is_installed else [])]
-    options = {
-        "capture_output": True,
-        "env": os.environ | {"PYTHONPATH": str(Path(program).parent)},
-    }
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("folder", checkouts())
+def test_a_real_parser_gets_only_flags_that_it_takes(bridge_python, tmp_path, folder):
+    python = [bridge_python, *([] if folder else [CPU_SHIM, "--megatron-lm"])]
+    options = {"capture_output": True, "env": os.environ | {"PYTHONPATH": folder}}
+    program = tmp_path / "pretrain.py"
+    program.write_text("from megatron.training.arguments import parse_args\nparse_args()\n")
     for name, data in Tuned().framework.files().items():
         (tmp_path / name).write_bytes(data)
     asked = subprocess.run([*python, tmp_path / "entry.py", program, *DENSE.split()], **options)
@@ -97,4 +91,3 @@ def test_a_real_parser_gets_only_flags_that_it_takes(bridge_python, tmp_path, pr
     (tmp_path / "each.py").write_text(PARSE_EACH)
     done = subprocess.run([*python, tmp_path / "each.py", tmp_path / "lines", program], **options)
     assert b"all were taken" in done.stdout, done.stderr[-300:]
-    print(len(lines), "lines", tuned.space.scenario.release.core, tuned.space.notes())
