@@ -10,6 +10,7 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, Standing
 
 _STALL = 1.5  # a step that takes this many times the window's median has stalled
+_HABIT = 3  # stalls
 
 
 class Costs:
@@ -42,6 +43,13 @@ class Costs:
 
     def has_stall(self, record: Record) -> bool:
         return self.whole(record).value > 1.01 * self.calm(record).value
+
+    def always_stalls(self, record: Record) -> bool:
+        """Whether it stalled again and again before its window too: then that is its way."""
+        steps = range(self._window_start // 4, self._window_start)
+        earlier = [record.step_times[step] for step in steps if step in record.step_times]
+        limit_s = _STALL * median(earlier or [0])
+        return sum(time > limit_s for time in earlier) >= _HABIT
 
     def _without_stalls(self, record: Record) -> Mean:
         if not record.step_time_s:  # a screen has left them out already

@@ -21,6 +21,7 @@ class Evidence:
     def __init__(self, space: Space, study: StoredStudy) -> None:
         self._space, self._study = space, study
         self._candidates: dict[int, Candidate] = {}
+        self._observations: dict[int, tuple[Record, Observation]] = {}
         self.slowed: Mapping[int, float] = {}  # trial: the factor of its slow node
 
     def candidate(self, record: Record) -> Candidate:
@@ -65,7 +66,12 @@ class Evidence:
         return [job for job in screens.values() if job.candidate not in known] + jobs
 
     def observation(self, record: Record) -> Observation:
-        return Observation.of(record, self.candidate(record))
+        """Kept while the record stays the same, with all that was worked out from its steps."""
+        kept = self._observations.get(record.number)
+        if not kept or kept[0] is not record:
+            kept = record, Observation.of(record, self.candidate(record))
+            self._observations[record.number] = kept
+        return kept[1]
 
     def _on_healthy_nodes(self, number: int) -> Observation:
         """What the slowed trial would have shown there, as a job that was stopped."""

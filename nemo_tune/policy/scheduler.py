@@ -1,5 +1,6 @@
 """What to launch next: a retry, a starting point, the search's choice, or a leader again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nemo_tune.findings import Finding, Kind, finding
@@ -16,7 +17,6 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
 
 _LONG_SEARCH = 10  # candidates. A slow node makes a cluster look erratic, and so prolongs a search
-_MAY_BE_STOPPED = (Role.SEARCH, Role.RECHECK)
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,16 @@ class Scheduler:
     """Its answers follow from the stored trials alone, so a new driver goes on where one died."""
 
     def __init__(
-        self, space: Space, study: StoredStudy, queues_jobs: bool, foresee: Foresee | None = None
+        self,
+        space: Space,
+        study: StoredStudy,
+        queues_jobs: bool,
+        foresee: Foresee | None = None,
+        only: Sequence[Candidate] | None = None,
     ) -> None:
+        """With `only`, the search sees those in place of the space's valid candidates."""
         self._space, self._spec, self._study = space, space.spec, study
-        self._queues_jobs, self._foresee = queues_jobs, foresee
+        self._queues_jobs, self._foresee, self._only = queues_jobs, foresee, only
         self.evidence = Evidence(space, study)
         metric, window_start = study.state.metrics[0], space.spec.objective.steps[0]
         self._costs = Costs(metric, window_start, self.evidence.candidate)
@@ -76,10 +82,12 @@ class Scheduler:
 
     def reason_to_stop(self, record: Record, running: Running) -> str | None:
         """A sentence, if this running trial should be cancelled now."""
-        if not self._spec.search.early_stop or record.role not in _MAY_BE_STOPPED:
+        if not self._spec.search.early_stop or record.role == Role.CONFIRM:
             return None
         job, history = self.evidence.observation(record), self.evidence.history(running)
-        if record.role == Role.RECHECK:  # it is judged as if it were new
+        is_first = sum(r.resolved == record.resolved for r in self._study.counted) == 1
+        if record.role == Role.RECHECK or (is_first and record.role != Role.SEARCH):
+            # It is judged as if it were new.
             history = [other for other in history if other.candidate != job.candidate]
         return self.search.reason_to_stop(job, history)
 
@@ -105,7 +113,7 @@ class Scheduler:
     def _search_in(self, space: Space) -> None:
         study = self._study
         experience = Experience.of(study.state.experience)
-        self.search = search_for(space, study.state.metrics, experience, self._foresee)
+        self.search = search_for(space, study.state.metrics, experience, self._foresee, self._only)
         self.budget = Budget(self._spec, study, self.evidence, self.search, self._queues_jobs)
         starts = [
             *((candidate, Role.REQUESTED) for candidate in space.requested()),
@@ -143,7 +151,7 @@ class Scheduler:
         launched = {job.candidate for job in history}
         most = self._spec.search.budget.trials
         may_explore = most is None or len(launched) < most
-        # A starting point is measured whole, so one that a slow node spoiled runs again.
+        # Speed-ups are told against the starting points, so a spoiled one runs again.
         counted = set(map(self.evidence.candidate, self._study.counted))
         for start in self._starts:
             if start.candidate not in counted and (may_explore or start.candidate in launched):
@@ -220,9 +228,7 @@ class Scheduler:
 
     def _confirmation(self) -> Launch | None:
         count = self._spec.search.confirm
-        leaders = (
-            repeats.finalists(self._study, self._costs)[:count] if count else self._review.close
-        )
+        leaders = repeats.finalists(self._study, self._costs)[:count] if count else []
         return self._repeat(repeats.to_confirm(self._study, leaders), Role.CONFIRM)
 
     def _repeat(self, record: Record | None, role: Role) -> Launch | None:

@@ -11,6 +11,7 @@ from nemo_tune.search.past import Experience
 from nemo_tune.search.standard import GridSearch, OptunaSearch
 from nemo_tune.search.steps import screened_step_time_s
 from nemo_tune.space import Space
+from nemo_tune.space.candidate import Candidate
 
 __all__ = [
     "Ended",
@@ -30,11 +31,13 @@ def search_for(
     metrics: Sequence[str] = (),
     experience: Experience | None = None,
     foresee: Foresee | None = None,
+    only: Sequence[Candidate] | None = None,
 ) -> Search:
     """The search that `search.sampler` names.
 
     `metrics` replace the study file's: a custom objective has a `custom` for each of its values.
     With `foresee`, a custom objective of one value stops losers early, as the step time does.
+    `only` stands in for the space's valid candidates.
     """
     spec = space.spec
     goal = Goal(
@@ -43,5 +46,5 @@ def search_for(
         custom_cost=as_step_time(foresee, space.valid) if foresee else None,
     )
     if spec.search.sampler == "guided":
-        return GuidedSearch(space, goal, experience.sources if experience else ())
-    return (GridSearch if spec.search.sampler == "grid" else OptunaSearch)(space, goal)
+        return GuidedSearch(space, goal, experience.sources if experience else (), only)
+    return (GridSearch if spec.search.sampler == "grid" else OptunaSearch)(space, goal, only)

@@ -12,12 +12,13 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.steps import first_steps, least_step_time_s, screened_step_time_s
-from nemo_tune.search.timings import timings_of
+from nemo_tune.search.timings import job_noise, timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 
 MARGIN = 0.02  # a smaller gain is not worth a job
+_DOUBT = 1.0  # in errors of its screen: how much faster a stopped job may really be
 
 
 class Search(ABC):
@@ -44,21 +45,7 @@ class Search(ABC):
         """A stopped candidate that leads its group, or well may, and so needs its full run."""
         if not self._goal.by_time:
             return None
-        timings, group = self._timings_in_space(history), self._goal.group
-        costs = {c: self._goal.cost(c, timing.value) for c, timing in timings.items()}
-        whole = {job.candidate for job in history if job.outcome == Outcome.OK}
-        measured = sorted(whole.intersection(costs), key=costs.__getitem__)
-        to_beat = {group(c): costs[c] * (1 - MARGIN) for c in reversed(measured)}
-        jobs = Counter(job.candidate for job in history)
-        stopped = (job.candidate for job in history if job.outcome == Outcome.STOPPED)
-        contenders = [
-            c
-            for c in stopped
-            if jobs[c] == 1
-            and c in costs
-            and costs[c] * (1 - self._benefit_of_doubt(timings[c])) < to_beat.get(group(c), inf)
-        ]
-        return min(contenders, key=costs.__getitem__, default=None)
+        return next(iter(self._needing_windows(self._waiting(history), history)), None)
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
         """A sentence if the running job should be cancelled now."""
@@ -71,6 +58,8 @@ class Search(ABC):
         if not (least and leader):
             return None
         candidate, best_s = leader
+        if self._goal.cost(running.candidate, least) <= self._goal.cost(candidate, best_s):
+            return None
         # Where the leader itself began slowly, so may this job.
         its_job = next(job for job in reversed(ended) if job.candidate == candidate)
         its_start = first_steps(its_job.step_times, max(running.step_times))
@@ -100,9 +89,34 @@ class Search(ABC):
     def _explore(self, history: History) -> Candidate | Ended:
         """A candidate that has had no job, or why none is worth one."""
 
-    def _benefit_of_doubt(self, screened: Mean) -> float:
-        """How much faster than its screen a stopped candidate is taken to be."""
-        return 0.0
+    def _waiting(self, history: History) -> list[Candidate]:
+        """The candidates whose only job was stopped."""
+        jobs = Counter(job.candidate for job in history)
+        stopped = (job.candidate for job in history if job.outcome == Outcome.STOPPED)
+        return [candidate for candidate in stopped if jobs[candidate] == 1]
+
+    def _needing_windows(self, screened: Sequence[Candidate], history: History) -> list[Candidate]:
+        """Of each group, the screened candidate that would win, or may well beat the winner."""
+        timings, group = self._timings_in_space(history), self._goal.group
+        costs = {c: self._goal.cost(c, timing.value) for c, timing in timings.items()}
+        whole = {job.candidate for job in history if job.outcome == Outcome.OK}
+        margin, needed = self._margin(history), []
+        for each in dict.fromkeys(map(group, screened)):
+            ours = [c for c in screened if c in costs and group(c) == each]
+            measured = [c for c in costs if c in whole and group(c) == each]
+            best = min((costs[c] for c in measured), default=inf)
+            hopeful = [
+                c
+                for c in ours
+                if costs[c] * (1 - _DOUBT * timings[c].error) < best * (1 - margin)
+            ]
+            if hopeful:
+                needed.append(min(hopeful, key=costs.__getitem__))
+        return needed
+
+    def _margin(self, history: History) -> float:
+        """The least gain that is worth a job: it matters, and can be told from the noise."""
+        return max(MARGIN, 2 * job_noise(history))
 
     def _may_stop(self, running: Observation, history: History) -> bool:
         """A log that reaches the window's last step but one is a whole measurement."""

@@ -12,7 +12,7 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
 _STARTUP_S = 120.0  # until a job has shown its own
-_WARM_UP_STEPS = 2  # the first step takes about as long as three
+WARM_UP_STEPS = 2  # the first step takes about as long as three
 
 
 def startup_s(history: History) -> float:
@@ -25,7 +25,7 @@ def held_s(job: Observation, usual_startup_s: float) -> float:
     if not job.step_times:
         return usual_startup_s
     steps = max(job.step_times) - min(job.step_times) + 1
-    return usual_startup_s + (steps + _WARM_UP_STEPS) * median(job.step_times.values())
+    return usual_startup_s + (steps + WARM_UP_STEPS) * median(job.step_times.values())
 
 
 def expected_cost_gpu_hours(
@@ -42,7 +42,7 @@ def expected_cost_gpu_hours(
 
     def mean_cost(some: Sequence[tuple[Candidate, Estimate]], steps: int) -> float:
         return fmean(
-            c.gpus * (_STARTUP_S + prior.fits * (steps + _WARM_UP_STEPS) * prior.step_time_s) / 3600
+            c.gpus * (_STARTUP_S + prior.fits * (steps + WARM_UP_STEPS) * prior.step_time_s) / 3600
             for c, prior in some
         )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,20 @@ class Features:
     memory_parts: Array | None
     capacity_gb: float | None
     rough: bool  # there are no estimates, or they are a CPU's
+
+    @cached_property
+    def blind_values(self) -> Array:
+        """The columns of `values` whose knobs never change an estimated step time."""
+        if self.time_parts is None:
+            return self.values
+        totals_s = self.time_parts.sum(axis=1)
+        # Sums of random numbers tell apart the rows that differ in any of the other knobs.
+        marks = np.random.default_rng(0).integers(2**50, size=len(self.value_names))[self.values]
+        is_blind = []
+        for others in (marks.sum(axis=1, keepdims=True) - marks).T:
+            _, first, twin = np.unique(others, return_index=True, return_inverse=True)
+            is_blind.append(len(first) < len(twin) and np.allclose(totals_s, totals_s[first][twin]))
+        return np.asarray(self.values[:, np.array(is_blind, dtype=bool)])
 
 
 def features_of(candidates: Sequence[Candidate]) -> Features:

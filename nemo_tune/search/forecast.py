@@ -8,7 +8,6 @@ import numpy as np
 
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.base import MARGIN
 from nemo_tune.search.belief import Belief, Reading, Scale, belief_of
 from nemo_tune.search.features import Array, features_of
 from nemo_tune.search.goal import Goal, Group
@@ -17,7 +16,7 @@ from nemo_tune.search.past import PastStudy
 from nemo_tune.search.priors import custom_prior, memory_prior, memory_scale, time_prior, time_scale
 from nemo_tune.search.survival import Survival
 from nemo_tune.search.threads import one_blas_thread
-from nemo_tune.search.timings import WINDOW_ERROR, timings_of
+from nemo_tune.search.timings import job_noise, timings_of
 from nemo_tune.search.transfer import informed_prior
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
@@ -74,7 +73,7 @@ class Forecast:
         return self._time_belief(history)[0]
 
     @one_blas_thread()
-    def prospects(self, history: History, rivals: Iterable[Candidate]) -> Prospects:
+    def prospects(self, history: History, rivals: Iterable[Candidate], margin: float) -> Prospects:
         """`rivals` are the candidates of the history that there is any point in beating."""
         survives = self.survival.chances(history)
         time, times = self._time_belief(history)
@@ -100,7 +99,7 @@ class Forecast:
         for rows in self.groups.values():
             ours = [belief.of_rows(rows) for belief in beliefs]
             if to_beat := [points[row] for row in np.intersect1d(rows, [*points])]:
-                chance[rows], gain[rows] = _against(_front(np.array(to_beat)), ours)
+                chance[rows], gain[rows] = _against(_front(np.array(to_beat)), ours, margin)
                 chance[rows] *= survives[rows]
             else:
                 behind = ours[0].likely - ours[0].likely.min()
@@ -144,7 +143,8 @@ class Forecast:
             if job.outcome == Outcome.OK and job.values and np.isfinite(job.values[index])
         }
         levels = dict(zip(values, _as_logs(np.array([*values.values()])), strict=True))
-        results = [Reading(row, level, WINDOW_ERROR) for row, level in levels.items()]
+        noise = job_noise(history)
+        results = [Reading(row, level, noise) for row, level in levels.items()]
         scale, prior = Scale(np.zeros(len(self.features.row))), custom_prior(self.features)
         if self._goal.metrics[index] == PEAK_MEMORY.name:
             scale, prior = memory_scale(self.features), memory_prior(self.features)
@@ -167,12 +167,12 @@ def _most_telling(results: list[Reading]) -> list[Reading]:
     return list(dict.fromkeys([*best, *results[-third:], *results[:: len(results) // third]]))
 
 
-def _against(front: Array, beliefs: Sequence[Belief]) -> tuple[Array, Array]:
+def _against(front: Array, beliefs: Sequence[Belief], margin: float) -> tuple[Array, Array]:
     """To count, a candidate must beat each point of the front in some metric."""
     chance = gain = np.array(np.inf)
     for point in front:
         pairs = list(zip(beliefs, point, strict=True))
-        chance = np.minimum(chance, np.max([b.chance_below(x - MARGIN) for b, x in pairs], axis=0))
+        chance = np.minimum(chance, np.max([b.chance_below(x - margin) for b, x in pairs], axis=0))
         gain = np.minimum(gain, np.max([b.expected_gain(x) for b, x in pairs], axis=0))
     return chance, gain
 

@@ -5,44 +5,41 @@ It settles the layout first, and then tries flipping the leader's switches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, log
+from math import hypot, inf, log
 from statistics import NormalDist
 
 import numpy as np
 
-from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.base import MARGIN, Search
+from nemo_tune.search.base import Search
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
-from nemo_tune.search.forecast import Forecast, Prospects
+from nemo_tune.search.forecast import Forecast
 from nemo_tune.search.goal import Goal, Group
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.past import PastStudy
-from nemo_tune.search.steps import SCREEN_STEPS
-from nemo_tune.search.switches import Flip, Switches
+from nemo_tune.search.steps import SCREEN_STEPS, is_blurred
+from nemo_tune.search.switches import Switches
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 
-# A job is worth its cost if its score is high enough: its chance of beating the best, and more for
-# a gain that would be large. One that adds 10% to the study's cost needs a score of 7%. These
-# figures, _OVERLAP and _DOUBT were chosen on the sweeps that docs/evidence.md lists as for tuning.
-_PRICE = 0.7
-_SCORE_BOUNDS = (0.02, 0.09)
-_GAIN_WEIGHT = 8  # an expected gain of 1% counts as much as a chance of 8%
-_RIVALS = 5
-_OVERLAP = 0.7  # rivals resemble each other, so their chances do not fully add up
-_DOUBT = 1.5  # in errors of its screen: how much faster a stopped job may really be
+# A job is worth its cost if it is expected to take this share off the step time. Chosen on the
+# sweeps of docs/evidence.md.
+_LEAST_GAIN = 0.005
+SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
+_RIVALS = 5  # the others resemble these, so their chances add little
+_M=1
+_OPEN = 0.02
+_FLIP_PAYS = 0.1  # the chance of that
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
 
 @dataclass(frozen=True)
 class _Scores:
-    """Candidates of one group. Each array has a row for each."""
+    """Each array has a row for each candidate."""
 
-    candidates: Sequence[Candidate]
-    chance: Array  # of beating the group's best
+    chance: Array  # of beating its group's best
     gain_per_gpu_second: Array  # expected
     is_worth_a_job: Array
 
@@ -54,12 +51,13 @@ class GuidedSearch(Search):
         goal: Goal,
         past: Sequence[PastStudy] = (),
         only: Sequence[Candidate] | None = None,
+        flips: bool = True,
     ) -> None:
-        """With `only`, it chooses among those candidates and flips nothing."""
         super().__init__(space, goal, only)
         self._past = past
-        self._switches = Switches(space if only is None else None, past)
+        self._switches = Switches(space, past) if flips else None
         self._last_forecast: tuple[list[Candidate], Forecast] | None = None
+        self._chances_to_stay: dict[tuple[Candidate, int], float] = {}
 
     def reason_to_stop(self, running: Observation, history: History) -> str | None:
         if not self._may_stop(running, history):
@@ -78,133 +76,121 @@ class GuidedSearch(Search):
 
     def most_promising(self, history: History) -> Candidate | None:
         """The best of the untried candidates, whether or not it is worth a job."""
-        tried = {job.candidate for job in history}
-        gains: dict[Candidate, float] = {}
-        for scores in self._layouts(history).values():
-            gains.update(zip(scores.candidates, scores.gain_per_gpu_second, strict=True))
-        untried = [candidate for candidate in gains if candidate not in tried]
-        return max(untried, key=gains.__getitem__, default=None)
+        gains = self._scores(history).gain_per_gpu_second
+        return self._best(gains, self._is_untried(history))
 
     def _explore(self, history: History) -> Candidate | Ended:
-        untried = len(self._members - {job.candidate for job in history})
-        layouts = [*self._layouts(history).values()] if untried else []
-        if choice := _best(layouts) or _best([*self._flips(history).values()]):
-            return choice
+        untried = self._is_untried(history).sum()
         if not untried:
-            return self._all_tried()
-        chance = max(scores.chance.max(initial=0) for scores in layouts)
+            return next(iter(self._flips(history)), self._all_tried())
+        scores = self._scores(history)
+        choice = self._best(scores.gain_per_gpu_second, scores.is_worth_a_job)
+        if choice := choice or next(iter(self._flips(history)), None):
+            return choice
         goal = "beating the best" if len(self._goal.metrics) == 1 else "advancing the Pareto front"
-        who = f"the likeliest of the {untried:,} untried" if untried > 1 else "the untried one"
-        odds = f"a {chance:.0%}" if chance >= 0.01 else "less than a 1%"
+        who = f"the {untried:,} untried have" if untried > 1 else "the untried one has"
+        chance = max(_chance_of_any(scores.chance), 0.01)
         return Ended(
-            f"No other candidate is worth a job: {who} has {odds} chance of {goal} by {MARGIN:.0%}."
+            f"No other candidate is worth a job: {who} about a {chance:.0%} chance "
+            f"of {goal} by {self._margin(history):.0%}."
         )
 
-    def _layouts(self, history: History) -> dict[Group, _Scores]:
-        """The valid candidates. A flip would help any of them, so they need not beat one."""
-        layouts = self._without_flips(history)
-        forecast = self._forecast(layouts)
-        rivals = {job.candidate for job in layouts if self._may_win(job.candidate)}
-        whole, scores = forecast.prospects(layouts, rivals), {}
-        for group, rows in forecast.groups.items():
-            ours = rows[rows < len(self._candidates)]
-            prospects = Prospects(*(column[ours] for column in vars(whole).values()))
-            candidates = [self._candidates[row] for row in ours.tolist()]
-            gpus = forecast.features.gpus[ours]
-            scores[group] = self._scored(candidates, gpus, prospects, group, history)
-        return scores
+    def _best(self, gains: Array, is_allowed: Array) -> Candidate | None:
+        row = np.where(is_allowed, gains, -inf).argmax() if is_allowed.any() else None
+        return None if row is None else self._candidates[row]
 
-    def _flips(self, history: History) -> dict[Group, _Scores]:
+    def _is_untried(self, history: History) -> Array:
+        row = self._forecast(self._without_flips(history)).features.row
+        is_untried = np.ones(len(row), dtype=bool)
+        is_untried[[row[job.candidate] for job in history if job.candidate in row]] = False
+        return is_untried[: len(self._candidates)]
+
+    def _scores(self, history: History) -> _Scores:
+        """Of the valid candidates. A flip would help any of them, so they need not beat one."""
+        layouts = self._without_flips(history)
+        forecast, start_s = self._forecast(layouts), startup_s(history)
+        rivals = {job.candidate for job in layouts if self._may_win(job.candidate)}
+        prospects = forecast.prospects(layouts, rivals, self._margin(history))
+        window = self._spec.objective.steps[1] + 1
+        steps = SCREEN_STEPS if self._goal.by_time and self._spec.search.early_stop else window
+        gpus = forecast.features.gpus
+        cost = gpus * (start_s + prospects.survives * steps * prospects.step_time_s)
+        is_worth_a_job = prospects.gain >= _LEAST_GAIN
+        is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
+        is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
+        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
+        ours = slice(len(self._candidates))
+        return _Scores(
+            chance=prospects.chance[ours],
+            gain_per_gpu_second=(prospects.gain / cost * ties)[ours],
+            is_worth_a_job=is_worth_a_job[ours] & self._is_untried(history),
+        )
+
+    def _has_untried_value(self, forecast: Forecast, history: History) -> Array:
+        """For each row, of a knob that the estimates know nothing of: only a job can tell."""
+        values, row = forecast.features.blind_values, forecast.features.row
+        tried = values[[row[job.candidate] for job in history if job.outcome != Outcome.OOM]]
+        return np.asarray(~np.isin(values, tried).all(axis=1))
+
+    def _flips(self, history: History) -> list[Candidate]:
         """Those of each group's leader, and of its best layout if a flip of another leads."""
-        if not self._goal.by_time:
-            return {}
-        scores = {}
+        if not (self._goal.by_time and self._switches):
+            return []
+        flips, margin = [], self._margin(history)
         best_layouts = self._leaders(self._without_flips(history))
         for group, (leader, leader_s) in self._leaders(history).items():
-            starts = [leader, best_layouts[group][0]] if group in best_layouts else [leader]
-            flips = [
-                flip
-                for start in dict.fromkeys(starts)
-                for flip in self._switches.untried(start, history)
-                if self._goal.group(flip.candidate) == group
-            ]
-            if flips:
-                prospects = self._flip_prospects(flips, self._goal.cost(leader, leader_s))
-                candidates, gpus = [flip.candidate for flip in flips], np.array(leader.gpus)
-                scores[group] = self._scored(candidates, gpus, prospects, group, history)
-        return scores
-
-    def _flip_prospects(self, flips: Sequence[Flip], best_cost: float) -> Prospects:
-        rows = []
-        for flip in flips:
-            lead = log(best_cost / self._goal.cost(flip.candidate, flip.step_time_s))
-            spread = flip.log_step_time.stdev
-            chance = flip.survives * NormalDist(0, spread).cdf(lead - MARGIN)
-            rows.append((chance, chance * spread, flip.survives, flip.step_time_s))
-        return Prospects(*np.array(rows).T)
-
-    def _scored(
-        self,
-        candidates: Sequence[Candidate],
-        gpus: Array,
-        prospects: Prospects,
-        group: Group,
-        history: History,
-    ) -> _Scores:
-        stops = self._goal.by_time and self._spec.search.early_stop
-        steps = SCREEN_STEPS if stops else self._spec.objective.steps[1] + 1
-        cost = gpus * (startup_s(history) + prospects.survives * steps * prospects.step_time_s)
-        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
-        share = cost / max(self._committed(group, history), 1e-9)
-        score = prospects.chance + _GAIN_WEIGHT * prospects.gain
-        is_worth_a_job = score >= np.clip(_PRICE * share, *_SCORE_BOUNDS)
-        return _Scores(candidates, prospects.chance, prospects.gain / cost * ties, is_worth_a_job)
-
-    def _committed(self, group: Group, history: History) -> float:
-        """GPU-seconds: those spent on the group, and those of its leader's full run to come."""
-        start_s = startup_s(history)
-        jobs = [job for job in history if self._goal.group(job.candidate) == group]
-        spent = sum(job.candidate.gpus * held_s(job, start_s) for job in jobs)
-        leader = self._leaders(history).get(group) if self._goal.by_time else None
-        if leader and not any(j.outcome == Outcome.OK and j.candidate == leader[0] for j in jobs):
-            spent += leader[0].gpus * self._full_run_s(leader[1], history)
-        return spent
+            best_layout, _ = best_layouts.get(group, (leader, leader_s))
+            for base in dict.fromkeys([leader, best_layout]):
+                as_good_s = leader_s * self._goal.cost(leader, 1) / self._goal.cost(base, 1)
+                found = self._switches.worth_a_job(base, history, as_good_s * (1 - margin), margin)
+                flips += [flip for flip in found if self._goal.group(flip) == group]
+        return flips
 
     def _reason_to_wait(self, running: Observation, history: History) -> str | None:
-        """Set a contender aside if going on costs more than the new start that it may need."""
-        if not SCREEN_STEPS <= len(running.step_times) <= 2 * SCREEN_STEPS:
+        """Set a job aside if going on costs more than the new start that it may need."""
+        if not running.screen or not self._may_win(running.candidate):
             return None
-        others = [job for job in history if job.candidate != running.candidate]
-        jobs = [*others, running]
-        timing = timings_of(jobs).get(running.candidate)
-        if timing is None:
+        candidate, step, step_s = running.candidate, max(running.step_times), running.screen.value
+        jobs = [*(job for job in history if job.candidate != candidate), running]
+        rest_s = (self._spec.objective.steps[1] - step) * step_s
+        again_s = self._full_run_s(step_s, jobs)
+        if rest_s < _LEAST_SAVING_S or not self._affords(2 * again_s, candidate, jobs):
             return None
-        step = max(running.step_times)
-        rest_s = (self._spec.objective.steps[1] - step) * timing.value
-        again_s = self._full_run_s(timing.value, jobs)
-        if rest_s < _LEAST_SAVING_S or not self._affords(2 * again_s, running.candidate, jobs):
+        lead = self._chance_to_lead(running, jobs)
+        if lead > _OPEN and is_blurred(running.step_times):
             return None
-        wins, group = 1.0, self._goal.group(running.candidate)
-        if leader := self._leaders(others).get(group):
-            own_cost = self._goal.cost(running.candidate, timing.value)
-            wins = NormalDist().cdf(log(self._goal.cost(*leader) / own_cost) / timing.error)
-        most_trials = self._spec.search.budget.trials or inf
-        may_explore = len({job.candidate for job in jobs}) < most_trials
-        if may_explore and wins * again_s >= rest_s:
-            scores = filter(None, [self._layouts(jobs).get(group), self._flips(jobs).get(group)])
-            chances = np.sort(np.hstack([[], *(s.chance[s.is_worth_a_job] for s in scores)]))
-            wins *= float(np.prod(1 - _OVERLAP * chances[-_RIVALS:]))
-        if wins * again_s >= rest_s:
+        if lead * again_s >= rest_s and lead * self._chance_to_stay(candidate, jobs) * again_s >= rest_s:
             return None
         return (
-            f"Screened at {timing.value:.3g} s a step by step {step}, "
+            f"Screened at {step_s:.3g} s a step by step {step}, "
             "and set aside in case another was faster."
         )
 
-    def _benefit_of_doubt(self, screened: Mean) -> float:
-        quick = screened.value * self._spec.objective.steps[1] < _LEAST_SAVING_S
-        # A quick job is never set aside. If it was stopped, it was a clear loser.
-        return 0.0 if quick else _DOUBT * screened.error
+    def _chance_to_lead(self, running: Observation, history: History) -> float:
+        """That it would need its whole window, if no other job came."""
+        candidate, timings = running.candidate, timings_of(history)
+        if self._needing_windows([candidate, *self._waiting(history)], history).count(candidate):
+            return 1.0
+        others = self._leaders([job for job in history if job is not running])
+        leader, leader_s = others.get(self._goal.group(candidate), (candidate, inf))
+        own = timings[candidate]
+        lead = log(self._goal.cost(leader, leader_s) / self._goal.cost(candidate, own.value))
+        error = hypot(own.error, timings[leader].error)
+        return NormalDist(0, error).cdf(lead - self._margin(history)*_M)
+
+    def _chance_to_stay(self, leader: Candidate, history: History) -> float:
+        """That no job to come takes the lead. It is worked out once, and not at every step."""
+        if len({job.candidate for job in history}) >= (self._spec.search.budget.trials or inf):
+            return 1.0
+        key = leader, sum(job.outcome != Outcome.RUNNING for job in history)
+        if key not in self._chances_to_stay:
+            scores = self._scores(history)
+            rows = self._forecast(self._without_flips(history)).groups[self._goal.group(leader)]
+            rows = rows[rows < len(self._candidates)]
+            chances = scores.chance[rows][scores.is_worth_a_job[rows]]
+            flips = np.full(len(self._flips(history)), _FLIP_PAYS)
+            self._chances_to_stay[key] = 1 - _chance_of_any(np.append(chances, flips))
+        return self._chances_to_stay[key]
 
     def _full_run_s(self, step_time_s: float, history: History) -> float:
         return startup_s(history) + (self._spec.objective.steps[1] + 1) * step_time_s
@@ -219,6 +205,8 @@ class GuidedSearch(Search):
         return gpu_hours <= (budget.gpu_hours or inf) and hours <= (budget.hours or inf)
 
     def _without_flips(self, history: History) -> History:
+        if not self._switches:
+            return history
         outsiders = (job.candidate for job in history if job.candidate not in self._members)
         flips = self._switches.flips_among(outsiders, history)
         return [job for job in history if job.candidate not in flips]
@@ -233,11 +221,5 @@ class GuidedSearch(Search):
         return self._last_forecast[1]
 
 
-def _best(groups: Sequence[_Scores]) -> Candidate | None:
-    """The most promising of the candidates that are worth a job."""
-    best, most = None, -inf
-    for scores in (scores for scores in groups if scores.is_worth_a_job.any()):
-        row = int(np.where(scores.is_worth_a_job, scores.gain_per_gpu_second, -inf).argmax())
-        if scores.gain_per_gpu_second[row] > most:
-            best, most = scores.candidates[row], scores.gain_per_gpu_second[row]
-    return best
+def _chance_of_any(chances: Array) -> float:
+    return float(1 - np.prod(1 - np.sort(chances)[-_RIVALS:]))

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
+from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Blame, Outcome
+from nemo_tune.search.steps import first_steps, is_past_warm_up, screen_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record
 
@@ -33,6 +36,22 @@ class Observation:
             peak_memory_gb=record.peak_memory_gb,
             startup_s=record.startup_s,
         )
+
+    @cached_property
+    def screen(self) -> Mean | None:
+        """The step time as its steps show it. A running job must be past its warm-up."""
+        is_early = self.outcome == Outcome.RUNNING and not is_past_warm_up(self.step_times)
+        return None if is_early else screen_of(self.step_times)
+
+    def screen_by(self, last_step: int) -> Mean | None:
+        """The screen that it had at that step."""
+        if last_step not in self._screens:
+            self._screens[last_step] = screen_of(first_steps(self.step_times, last_step))
+        return self._screens[last_step]
+
+    @cached_property
+    def _screens(self) -> dict[int, Mean | None]:
+        return {}
 
 
 History = Sequence[Observation]

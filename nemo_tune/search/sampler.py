@@ -144,7 +144,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         if self._kept is None or self._kept[0] != key:
             candidates = [c for c in self._reachable(fixed, given) if c not in spent]
             goal = Goal((CUSTOM.name,) if custom else self._spec.objective.metric)
-            self._kept = key, GuidedSearch(self._space, goal, only=candidates)
+            self._kept = key, GuidedSearch(self._space, goal, only=candidates, flips=False)
         return self._kept[1], history
 
     def _reachable(self, fixed: dict[str, Any] | None, given: Settings) -> list[Candidate]:

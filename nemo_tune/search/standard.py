@@ -4,7 +4,7 @@ import importlib.util
 import itertools
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
@@ -25,7 +25,7 @@ from nemo_tune.storage.database import quiet_optuna
 
 _LARGEST_WALKED_GRID = 1000  # each invalid point that is judged becomes a stored trial
 _POPULATION = 10  # Optuna's 50 would be a whole study's budget
-# Each sampler, and how often it is params before the untried candidate nearest its answer is taken.
+# Each sampler, and how often it is asked before the untried candidate nearest its answer is taken.
 _SAMPLERS: dict[str, tuple[Callable[[int], optuna.samplers.BaseSampler], int]] = {
     "random": (lambda seed: optuna.samplers.RandomSampler(seed), 5),
     "tpe": (lambda seed: optuna.samplers.TPESampler(seed=seed), 5),
@@ -53,8 +53,8 @@ class GridSearch(Search):
 class OptunaSearch(Search):
     """Asks a study in memory, rebuilt each time: a stored one cannot change its choices."""
 
-    def __init__(self, space: Space, goal: Goal) -> None:
-        super().__init__(space, goal)
+    def __init__(self, space: Space, goal: Goal, only: Sequence[Candidate] | None = None) -> None:
+        super().__init__(space, goal, only)
         spec = space.spec
         if spec.search.sampler == "gp" and not importlib.util.find_spec("torch"):
             raise spec.error(

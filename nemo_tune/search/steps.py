@@ -5,7 +5,7 @@ The constants were fitted on 82 series of Megatron-LM's functional tests; see do
 
 from collections.abc import Mapping
 from itertools import pairwise
-from math import log, sqrt
+from math import hypot, log, sqrt
 from statistics import correlation, linear_regression, median
 
 from nemo_tune.noise import Mean
@@ -19,7 +19,10 @@ _FIRST_MARGIN = 0.3  # more, at the first look
 _LONG_STEP_S = 5.0
 _LONG_MARGIN = 0.25
 _STEADY_RATIO = 1.03
-_MOST_ERROR = 0.3  # of a screen whose steps jump about
+# A job's level wanders between its screen and its window, the more so if its steps jitter.
+_WANDER_PER_JITTER, _MOST_WANDER = 3.0, 0.03
+_CLEAR = 0.03  # more steps would sharpen a screen whose median is less certain than this
+_LONGEST_SCREEN = 24  # steps
 _CLEAR_TREND = -0.9  # a correlation of time with step
 
 
@@ -39,7 +42,18 @@ def screen_of(step_times: Mapping[int, float]) -> Mean | None:
     seen_s = screened_step_time_s(step_times)
     if seen_s is None:
         return None
-    return Mean(seen_s, min(0.012 + _jitter(_after_first(step_times)), _MOST_ERROR))
+    times = _after_first(step_times)
+    wander = min(_WANDER_PER_JITTER * _jitter(times), _MOST_WANDER)
+    return Mean(seen_s, hypot(wander, _blur(times)))
+
+
+def is_past_warm_up(step_times: Mapping[int, float]) -> bool:
+    return len(step_times) >= SCREEN_STEPS or _are_long_and_steady(_after_first(step_times))
+
+
+def is_blurred(step_times: Mapping[int, float]) -> bool:
+    """Whether the steps jump about so much that a few more would tell much."""
+    return len(step_times) < _LONGEST_SCREEN and _blur(_after_first(step_times)) > _CLEAR
 
 
 def first_steps(step_times: Mapping[int, float], last_step: int) -> Mapping[int, float]:
@@ -69,7 +83,12 @@ def _are_long_and_steady(times: list[float]) -> bool:
 
 
 def _jitter(times: list[float]) -> float:
-    return median([abs(log(later / earlier)) for earlier, later in pairwise(times)] or [1.0])
+    return median([abs(log(later / earlier)) for earlier, later in pairwise(times)] or [0.3])
+
+
+def _blur(times: list[float]) -> float:
+    """The standard error of the steps' median, as a share of it."""
+    return 1.5 * _jitter(times) / sqrt(len(times))
 
 
 def _carried_on(step_times: Mapping[int, float], window_start: int) -> float:

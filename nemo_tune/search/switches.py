@@ -1,15 +1,16 @@
-"""What flipping a switch does, from each pair of jobs that differ in that switch alone.
+"""Which of the leader's switches to flip, from the pairs of jobs that differ in switches alone.
 
 A switch is taken to change every layout by about the same share. So one pair, in this study or
-an earlier one, speaks for all the layouts.
+an earlier one, speaks for all the layouts. Most switches do what the estimates say, so those
+that no job has tried are flipped together, and one by one only if that job is a surprise.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from math import exp, hypot, log
-from statistics import NormalDist
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from math import exp, inf, log
+from statistics import fmean
 
 from nemo_tune.estimate import estimate
+from nemo_tune.knobs import ROWS
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import History
 from nemo_tune.search.past import PastJob, PastStudy
@@ -18,107 +19,107 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
 
-# All in logs, and beyond what the estimates say.
-_UNTRIED = NormalDist(0.01, 0.04)  # NVIDIA's choice is usually the better one
-_BETWEEN_LAYOUTS = 0.008
-_BETWEEN_STUDIES = 0.015
-# The chance that a flip trains: with nothing known, and where it has only ever crashed.
-_SURVIVES, _SURVIVES_PAST_CRASH, _SURVIVES_OWN_CRASH = 0.9, 0.15, 0.02
-_DEATHS = (Outcome.FAILED, Outcome.VOID)
+_MOST_SURPRISE = 0.05  # a flip that is estimated to lose by more gets no job
+_DEATHS = (Outcome.FAILED, Outcome.VOID, Outcome.OOM)
 
-
-@dataclass(frozen=True)
-class Flip:
-    candidate: Candidate
-    log_step_time: NormalDist
-    survives: float
-
-    @property
-    def step_time_s(self) -> float:
-        return exp(self.log_step_time.mean)
-
-
-@dataclass(frozen=True)
-class _Result:
-    over_estimate: float | None  # log(measured ÷ estimated). None: the job did not train.
-    error: float = 0.0
-
-
-_Pair = tuple[_Result, _Result]  # before a flip, and after it
+_Results = Mapping[Settings, float]  # log(measured ÷ estimated), and inf if it did not train
 
 
 class Switches:
-    def __init__(self, space: Space | None, sources: Iterable[PastStudy]) -> None:
-        """Without a space, nothing is flipped."""
+    def __init__(self, space: Space, sources: Iterable[PastStudy]) -> None:
         self._space = space
         self._known_flips: dict[Candidate, list[Candidate]] = {}
         self._past = [{Settings(j.settings): _past_result(j) for j in s.jobs} for s in sources]
 
     def flips_among(self, outsiders: Iterable[Candidate], history: History) -> set[Candidate]:
-        """Those of the outsiders that are a flip of a candidate that ran before them."""
+        """Those of the outsiders that differ only in switches from a job before them."""
         unexplained, found = set(outsiders), set()
-        layouts = set(map(_layout, unexplained))
-        for job in history:
-            unexplained.discard(job.candidate)
-            if _layout(job.candidate) in layouts:
-                found |= unexplained.intersection(self._flips(job.candidate))
+        for base in (job.candidate for job in history):
+            unexplained.discard(base)
+            found |= {
+                other
+                for other in unexplained
+                if _layout(other) == _layout(base)
+                and _changed(base.resolved, other.resolved) <= self._switches(base)
+            }
         return found
 
-    def untried(self, leader: Candidate, history: History) -> Iterator[Flip]:
-        """The flips of a timed candidate that have had no job."""
+    def worth_a_job(
+        self, base: Candidate, history: History, needed_s: float, margin: float
+    ) -> list[Candidate]:
+        """The untried flips of a timed candidate that may take under `needed_s`, the best first."""
         timings, tried = timings_of(history), {job.candidate for job in history}
-        flips = [flip for flip in self._flips(leader) if flip not in tried]
-        if not flips:
-            return
-        ours = {j.candidate.resolved: _Result(None) for j in history if j.outcome in _DEATHS}
-        for candidate, timing in timings.items():
-            over_estimate = log(timing.value / _estimated_s(candidate))
-            ours[candidate.resolved] = _Result(over_estimate, timing.error)
+        ours = {job.candidate.resolved: inf for job in history if job.outcome in _DEATHS}
+        ours |= {c.resolved: log(timing.value / _estimated_s(c)) for c, timing in timings.items()}
+        hoped_s, unproved = {}, []
+        for flip in (flip for flip in self._flips(base) if flip not in tried):
+            alone, together = self._surprises([ours], base, flip)
+            if not (alone or together):
+                alone, together = self._surprises(self._past, base, flip)
+            surprise = -_MOST_SURPRISE - margin
+            if alone:
+                surprise = fmean(alone)
+            elif together and abs(fmean(together)) < margin:
+                surprise = 0.0
+            estimated_s = timings[base].value * _estimated_s(flip) / _estimated_s(base)
+            if estimated_s * exp(surprise) < needed_s:
+                hoped_s[flip] = estimated_s * exp(surprise)
+                if not (alone or together):
+                    unproved.append(flip)
+        singles = sorted(hoped_s, key=hoped_s.__getitem__)
+        joint = self._joined(base, unproved)
+        return singles if joint == base or joint in tried else [joint, *singles]
+
+    def _surprises(
+        self, studies: Iterable[_Results], base: Candidate, flip: Candidate
+    ) -> tuple[list[float], list[float]]:
+        """What this flip did beyond its estimate: when made alone, and together with others."""
+        alone: list[float] = []
+        together: list[float] = []
+        own = _changed(base.resolved, flip.resolved)
+        for results in studies:
+            for before, after in _pairs(results, base.resolved, flip.resolved, own):
+                changed = _changed(before, after)
+                if changed <= self._switches(base):
+                    (alone if changed == own else together).append(results[after] - results[before])
+        return alone, together
+
+    def _joined(self, base: Candidate, flips: Iterable[Candidate]) -> Candidate:
+        """With as many of these flips as go together, of those that change only the speed."""
+        joint = base
         for flip in flips:
-            own = [*_pairs(ours, leader, flip)]
-            past = [pair for results in self._past for pair in _pairs(results, leader, flip)]
-            effect = _updated(_updated(_UNTRIED, past, _BETWEEN_STUDIES), own, _BETWEEN_LAYOUTS)
-            estimated_s = timings[leader].value * _estimated_s(flip) / _estimated_s(leader)
-            survives = _SURVIVES
-            if _only_crashed(own or past):
-                survives = _SURVIVES_OWN_CRASH if own else _SURVIVES_PAST_CRASH
-            yield Flip(flip, effect + NormalDist(log(estimated_s), _BETWEEN_LAYOUTS), survives)
+            change = {k: v for k, v in flip.settings.items() if base.settings.get(k) != v}
+            is_harmless = all(ROWS[knob].affects == "nothing" for knob in change)
+            if is_harmless and not change.keys() & _changed(base.settings, joint.settings):
+                joint = self._space.runnable(Settings(joint.settings, **change)) or joint
+        return joint
+
+    def _switches(self, base: Candidate) -> set[str]:
+        """The knobs that its flips change."""
+        return {k for flip in self._flips(base) for k in _changed(base.resolved, flip.resolved)}
 
     def _flips(self, candidate: Candidate) -> list[Candidate]:
         if candidate not in self._known_flips:
-            self._known_flips[candidate] = self._space.flips(candidate) if self._space else []
+            self._known_flips[candidate] = self._space.flips(candidate)
         return self._known_flips[candidate]
 
 
-def _pairs(results: dict[Settings, _Result], leader: Candidate, flip: Candidate) -> Iterator[_Pair]:
-    """The results before and after the same change as this flip's, where the first trained."""
-    old, new = leader.resolved, flip.resolved
-    changed = [knob for knob in {*old, *new} if old.get(knob) != new.get(knob)]
-    for settings, before in results.items():
-        if before.over_estimate is not None and all(settings.get(k) == old.get(k) for k in changed):
-            kept = {knob: value for knob, value in settings.items() if knob not in changed}
-            if after := results.get(Settings(kept | {k: new[k] for k in changed if k in new})):
-                yield before, after
+def _pairs(
+    results: _Results, old: Settings, new: Settings, knobs: Collection[str]
+) -> Iterator[tuple[Settings, Settings]]:
+    """Each job that trained with the old values of these knobs, with each that had the new."""
+    afters = [each for each in results if all(each.get(k) == new.get(k) for k in knobs)]
+    for before, result in results.items():
+        if result < inf and all(before.get(knob) == old.get(knob) for knob in knobs):
+            yield from ((before, after) for after in afters)
 
 
-def _updated(effect: NormalDist, pairs: Sequence[_Pair], between: float) -> NormalDist:
-    for before, after in pairs:
-        if before.over_estimate is not None and after.over_estimate is not None:
-            error = hypot(before.error, after.error, between)
-            share = effect.variance / (effect.variance + error**2)
-            surprise = after.over_estimate - before.over_estimate - effect.mean
-            effect = NormalDist(effect.mean + share * surprise, error * share**0.5)
-    return effect
+def _changed(one: Settings, other: Settings) -> set[str]:
+    return {knob for knob in {*one, *other} if one.get(knob) != other.get(knob)}
 
 
-def _only_crashed(pairs: Sequence[_Pair]) -> bool:
-    return bool(pairs) and all(after.over_estimate is None for _, after in pairs)
-
-
-def _past_result(job: PastJob) -> _Result:
-    if not job.step_time_s:
-        return _Result(None)
-    return _Result(log(job.step_time_s / sum(job.estimated_s.values())), job.error)
+def _past_result(job: PastJob) -> float:
+    return log(job.step_time_s / sum(job.estimated_s.values())) if job.step_time_s else inf
 
 
 def _estimated_s(candidate: Candidate) -> float:

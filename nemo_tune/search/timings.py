@@ -1,51 +1,59 @@
-"""Each candidate's step time as the history shows it: measured, or only screened."""
+"""Each candidate's step time as the history shows it, and the noise in that."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache, partial
-from math import exp, hypot, log
+from itertools import pairwise
+from math import exp, hypot, log, sqrt
 from statistics import fmean, median
 
 from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import History, Observation
-from nemo_tune.search.steps import SCREEN_STEPS, first_steps, screen_of, screened_step_time_s
 from nemo_tune.space.candidate import Candidate
 
-WINDOW_ERROR = 0.005
+_USUAL_NOISE = 0.007  # between jobs of the same settings. It counts as one pair of them
+_ENOUGH_TO_AGREE = 3  # jobs
 
 
 def timings_of(history: History) -> dict[Candidate, Mean]:
-    """A screen counts for nothing once the candidate's full run has failed."""
+    """Measured, or only screened. A screen counts for nothing once a full run has failed."""
     measured = [job for job in history if job.outcome == Outcome.OK and job.step_time_s]
-    drift_by = cache(partial(_drift, measured[-5:]))
+    noise = job_noise(history)
     timings: dict[Candidate, Mean] = {}
     for job in history:
         if job.outcome not in (Outcome.RUNNING, Outcome.STOPPED):
             timings.pop(job.candidate, None)
-        elif screened := _screen(job, drift_by):
-            timings[job.candidate] = screened
+        elif job.screen:
+            drift = _shared_drift(measured[-5:], max(job.step_times))
+            error = hypot(job.screen.error, noise)
+            timings[job.candidate] = Mean(job.screen.value * exp(drift), error)
     windows = defaultdict(list)
     for job in measured:
         windows[job.candidate].append(job.step_time_s or 0.0)
-    return timings | {c: Mean(fmean(times), WINDOW_ERROR) for c, times in windows.items()}
+    return timings | {c: Mean(fmean(each), noise / sqrt(len(each))) for c, each in windows.items()}
 
 
-def _screen(job: Observation, drift_by: Callable[[int], tuple[float, float]]) -> Mean | None:
-    seen = screen_of(job.step_times)
-    if not seen or (job.outcome == Outcome.RUNNING and len(job.step_times) < SCREEN_STEPS):
-        return None
-    drift, doubt = drift_by(max(job.step_times))
-    return Mean(seen.value * exp(drift), hypot(seen.error, doubt))
+def job_noise(history: History) -> float:
+    """How much jobs of the same settings differ, as a share: from the study's own repeats."""
+    runs: dict[Candidate, list[Observation]] = defaultdict(list)
+    for job in history:
+        if job.outcome in (Outcome.OK, Outcome.STOPPED) and job.step_times:
+            runs[job.candidate].append(job)
+    spreads = [_USUAL_NOISE]
+    for one, other in (pair for jobs in runs.values() for pair in pairwise(jobs)):
+        last_step = min(max(one.step_times), max(other.step_times))
+        first, second = one.screen_by(last_step), other.screen_by(last_step)
+        if first and second:
+            spreads.append(abs(log(first.value / second.value)) / sqrt(2))
+    return median(spreads)
 
 
-def _drift(measured: History, last_step: int) -> tuple[float, float]:
-    """In logs: how these jobs' windows differed from their first steps, and its spread."""
-    drifts = []
-    for job in measured:
-        early_s = screened_step_time_s(first_steps(job.step_times, last_step))
-        if job.step_time_s and early_s:
-            drifts.append(log(job.step_time_s / early_s))
-    # One job's drift may be its own, so it counts by half, and the rest of it as doubt.
-    drift = median([0.0, *drifts])
-    return drift, median([abs(each - drift) for each in drifts] or [0.0])
+def _shared_drift(measured: History, last_step: int) -> float:
+    """In logs: how windows differ from their jobs' first steps, as when a router settles.
+
+    Jobs whose first steps flattered them are the ones that run on, so it takes several that agree.
+    """
+    if len(measured) < _ENOUGH_TO_AGREE:
+        return 0.0
+    screens = ((job.step_time_s, job.screen_by(last_step)) for job in measured)
+    drifts = [log(whole_s / early.value) if whole_s and early else 0.0 for whole_s, early in screens]
+    return min(drifts, key=abs) if min(drifts) * max(drifts) > 0 else 0.0

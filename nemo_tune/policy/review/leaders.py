@@ -11,11 +11,11 @@ from nemo_tune.noise import Gap, Mean, gap_between
 from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.policy.costs import Costs
 from nemo_tune.policy.review.result import Review, numbers
+from nemo_tune.search.base import MARGIN
 from nemo_tune.storage import Record, Standing, StoredStudy
 from nemo_tune.storage.ranking import by_settings, only_screened, ranked
 
-_NEGLIGIBLE = 0.01  # a winner that is at most this much slower than the best is no wrong one
-_CHEAP_GPU_HOURS = 1.0  # such a job is run again even for a negligible gain
+_TIE_ERRORS = 1.28  # a lead of so many standard errors is real 9 times in 10
 
 
 def passing_stalls(records: Sequence[Record], costs: Costs) -> Review:
@@ -59,8 +59,8 @@ def _deciding_stall(standings: Sequence[Standing], costs: Costs) -> Review:
     calmest = min(standings, key=lambda standing: costs.mean_calm(standing.records))
     runs, first = calmest.records, calmest.records[0]
     calm_cost, least_cost = costs.mean_calm(runs), min(map(costs.of, standings))
-    would_win = (1 + _NEGLIGIBLE) * calm_cost < least_cost < costs.of(calmest)
-    if not (would_win and any(map(costs.has_stall, runs))):
+    would_win = (1 + MARGIN) * calm_cost < least_cost < costs.of(calmest)
+    if not (would_win and any(map(costs.has_stall, runs))) or costs.always_stalls(first):
         return Review()
     if calmest is standings[0]:  # only a screen is ahead of it, so it wins anyway
         return Review(stalled=(first,))
@@ -70,17 +70,13 @@ def _deciding_stall(standings: Sequence[Standing], costs: Costs) -> Review:
 
 
 def _close_finish(winner: Standing, rival: Standing, costs: Costs) -> Review:
-    """Both run again if that may well swap them, to some gain."""
+    """Neither runs again: it would take many runs to part two that one run cannot."""
 
     def cost(record: Record) -> Mean:
         """A stall counts in the ranking. It is looked at by itself, and so is no noise."""
         return Mean(costs.whole(record).value, costs.calm(record).error)
 
-    lead, found = _lead(winner, rival, cost), Review()
-    pays = -lead.least() > _NEGLIGIBLE or winner.records[0].gpu_hours < _CHEAP_GPU_HOURS
-    if pays and lead.least(errors=1) < 0:
-        found = Review(close=(winner.records[0], rival.records[0]))
-    return found + _tie(rival, lead)
+    return _tie(rival, _lead(winner, rival, cost))
 
 
 def _lead(winner: Standing, rival: Standing, cost: Callable[[Record], Mean]) -> Gap:
@@ -88,11 +84,11 @@ def _lead(winner: Standing, rival: Standing, cost: Callable[[Record], Mean]) -> 
 
 
 def _tie(rival: Standing, lead: Gap) -> Review:
-    most_lost, trials = -lead.least(), numbers(rival.records)
-    if most_lost > _NEGLIGIBLE:
+    most_lost, trials = -lead.least(_TIE_ERRORS), numbers(rival.records)
+    if most_lost > MARGIN:
         return Review(doubts=(finding(Kind.TIE, trials=trials, share=most_lost),))
     if most_lost > 0:
-        return Review(findings=(finding(Kind.HARMLESS_TIE, trials=trials, share=_NEGLIGIBLE),))
+        return Review(findings=(finding(Kind.HARMLESS_TIE, trials=trials, share=MARGIN),))
     return Review()
 
 

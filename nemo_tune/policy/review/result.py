@@ -19,7 +19,6 @@ class Review:
     # Trials whose settings should run again.
     stalled: tuple[Record, ...] = ()  # each would lead but for a stall
     unchecked: tuple[Record, ...] = ()  # each may have lost only to its nodes
-    close: tuple[Record, ...] = ()  # the leaders that the noise does not tell apart
 
     def __add__(self, other: "Review") -> "Review":
         return Review(**{name: own + getattr(other, name) for name, own in vars(self).items()})
