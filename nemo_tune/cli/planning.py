@@ -12,14 +12,14 @@ from nemo_tune.cli import DONE
 from nemo_tune.cli.terminal import new_console, plain
 from nemo_tune.frameworks import framework_of
 from nemo_tune.launch import study_notes
+from nemo_tune.policy.price import Price, grid_gpu_hours
 from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
-from nemo_tune.search import expected_cost_gpu_hours
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import read
-from nemo_tune.tasks.plan import Planned, known_space, learned_notes, ranked_candidates
+from nemo_tune.tasks.plan import Planned, known_space, learned_notes, one_of_each_kind, ranked_candidates, study_price
 
-_ROWS = 30
+_ROWS = 12
 _SHORT = {"micro_batch_size": "mbs", "global_batch_size": "gbs", "sequence_parallel": "sp"}
 # A figure's name: its heading, and how it is written.
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -37,20 +37,46 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 def plan(arguments: Namespace) -> int:
     space = known_space(read(arguments.study, arguments.set))
     ranked = ranked_candidates(space)
+    price = study_price(space, ranked)
     if arguments.json:
         valid = [{"settings": p.settings(), **p.figures()} for p in ranked]
-        print(json.dumps({"valid": valid, "rejected": space.rejected}))
+        print(json.dumps(_price_fields(price) | {"valid": valid, "rejected": space.rejected}))
     space.require_candidates()
     if not arguments.json:
         console = new_console()
+        if price and not space.spec.cluster.is_cpu:
+            console.print(plain(_price_tag(price, space, ranked)), end="\n\n")
         _print_candidates(console, space, ranked)
         for line in _remarks(space, ranked):
             console.print(plain(line))
     return DONE
 
 
+def _price_fields(price: Price | None) -> dict[str, Any]:
+    return {
+        "study_gpu_hours": price and price.likely.gpu_hours,
+        "study_gpu_hours_range": price and [price.low.gpu_hours, price.high.gpu_hours],
+        "study_jobs": price and round(price.likely.jobs),
+        "study_hours": price and price.likely.hours,
+    }
+
+
+def _price_tag(price: Price, space: Space, ranked: list[Planned]) -> str:
+    likely, low, high = price.likely, price.low, price.high
+    grid = grid_gpu_hours(space, {planned.candidate: planned.estimate for planned in ranked})
+    return (
+        f"The study should cost about {_about(likely.gpu_hours)} GPU-hours "
+        f"({_about(low.gpu_hours)} to {_about(high.gpu_hours)}): "
+        f"{counted(round(likely.jobs), 'job')}, and {_about(likely.hours)} hours "
+        f"without the queue's waits. The whole grid would cost {_about(grid)}."
+    )
+
+
 def _print_candidates(console: Console, space: Space, ranked: list[Planned]) -> None:
-    rows = [(planned.settings(), _figures(planned)) for planned in ranked[:_ROWS]]
+    kinds = one_of_each_kind(ranked)
+    is_thinned = len(ranked) > _ROWS and len(kinds) > 1
+    shown = (kinds if is_thinned else ranked)[:_ROWS]
+    rows = [(planned.settings(), _figures(planned)) for planned in shown]
     every = dict.fromkeys([*space.choices, *(knob for settings, _ in rows for knob in settings)])
     knobs = [knob for knob in every if len({settings.get(knob) for settings, _ in rows}) > 1]
     knobs = knobs or [*rows[0][0]]
@@ -66,8 +92,9 @@ def _print_candidates(console: Console, space: Space, ranked: list[Planned]) -> 
     console.print(table, soft_wrap=False)
     if shared := Settings({k: value for k, value in rows[0][0].items() if k not in knobs}):
         console.print(plain(f"In every row: {shared}"))
-    if len(ranked) > _ROWS:
-        console.print(f"... and {len(ranked) - _ROWS:,} more. --json lists them all.")
+    if more := len(ranked) - len(shown):
+        rule = "Each row is the best of its kind of layout. " * is_thinned
+        console.print(f"{rule}There are {more:,} more, which --json lists.")
 
 
 def _figures(planned: Planned) -> dict[str, Any]:
@@ -95,11 +122,8 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
         lines.append(f"  {count:,} by {rule}{example}")
     if spec.cluster.is_cpu:
         lines.append("The figures are rough estimates for a CPU, and say nothing about GPUs.")
-    elif cost := expected_cost_gpu_hours(spec, space.valid):
-        lines.append(
-            f"The figures are estimates. The study should cost about {_about(cost[0])} GPU-hours, "
-            f"and the whole grid {_about(cost[1])}."
-        )
+    elif ranked[0].estimate:
+        lines.append("The figures are estimates.")
     elif framework_of(spec).needs_probe and not space.scenario.shape:
         lines.append(
             "The recipe's shape is not known yet. "

@@ -113,7 +113,8 @@ class Scheduler:
     def _search_in(self, space: Space) -> None:
         study = self._study
         experience = Experience.of(study.state.experience)
-        self.search = search_for(space, study.state.metrics, experience, self._foresee, self._only)
+        metrics, foresee = study.state.metrics, self._foresee
+        self.search = search_for(space, metrics, experience, foresee, self._only, lambda: study.safety)
         self.budget = Budget(self._spec, study, self.evidence, self.search, self._queues_jobs)
         starts = [
             *((candidate, Role.REQUESTED) for candidate in space.requested()),

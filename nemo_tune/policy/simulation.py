@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, pstdev
 
-from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, sign_of
+from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed, sign_of
 from nemo_tune.outcomes import Blame, Outcome
 from nemo_tune.policy.scheduler import Launch, Scheduler
 from nemo_tune.search.cost import WARM_UP_STEPS
@@ -86,9 +86,9 @@ class Simulation:
         window = job.step_times[first : last + 1]
         step_time_s = fmean(window)
         values = [
-            job.peak_memory_gb or 0
-            if metric == PEAK_MEMORY.name
-            else (step_time_s * cost_per_second(metric, candidate)) ** sign_of(metric)
+            (step_time_s * cost_per_second(metric, candidate)) ** sign_of(metric)
+            if is_timed(metric)
+            else (metric == PEAK_MEMORY.name and job.peak_memory_gb) or step_time_s
             for metric in self.study.state.metrics
         ]
         return replace(

@@ -1,9 +1,8 @@
 """What to launch next, which job to stop early, and when to end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nemo_tune.search.base import Search
-from nemo_tune.search.cost import expected_cost_gpu_hours
 from nemo_tune.search.goal import Foresee, Goal, as_step_time
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, History, Observation
@@ -12,6 +11,7 @@ from nemo_tune.search.standard import GridSearch, OptunaSearch
 from nemo_tune.search.steps import screened_step_time_s
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.storage.safety import Safety
 
 __all__ = [
     "Ended",
@@ -20,7 +20,6 @@ __all__ = [
     "History",
     "Observation",
     "Search",
-    "expected_cost_gpu_hours",
     "screened_step_time_s",
     "search_for",
 ]
@@ -32,6 +31,7 @@ def search_for(
     experience: Experience | None = None,
     foresee: Foresee | None = None,
     only: Sequence[Candidate] | None = None,
+    safety: Callable[[], Safety] = lambda: Safety({}),
 ) -> Search:
     """The search that `search.sampler` names.
 
@@ -44,6 +44,7 @@ def search_for(
         metrics=tuple(metrics) or spec.objective.metric,
         group_knobs=spec.search.best_for_each,
         custom_cost=as_step_time(foresee, space.valid) if foresee else None,
+        safety=safety,
     )
     if spec.search.sampler == "guided":
         return GuidedSearch(space, goal, experience.sources if experience else (), only)

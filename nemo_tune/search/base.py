@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 from statistics import median
 
@@ -16,9 +17,11 @@ from nemo_tune.search.timings import job_noise, timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
+from nemo_tune.storage import Record, Standing
+from nemo_tune.storage.safety import WORTH_A_RISK
 
 MARGIN = 0.02  # a smaller gain is not worth a job
-_DOUBT = 1.0  # in errors of its screen: how much faster a stopped job may really be
+_DOUBT = 1.5  # in errors of its screen: how much faster a stopped job may really be
 
 
 class Search(ABC):
@@ -98,21 +101,39 @@ class Search(ABC):
     def _needing_windows(self, screened: Sequence[Candidate], history: History) -> list[Candidate]:
         """Of each group, the screened candidate that would win, or may well beat the winner."""
         timings, group = self._timings_in_space(history), self._goal.group
-        costs = {c: self._goal.cost(c, timing.value) for c, timing in timings.items()}
         whole = {job.candidate for job in history if job.outcome == Outcome.OK}
-        margin, needed = self._margin(history), []
+        needed = []
         for each in dict.fromkeys(map(group, screened)):
-            ours = [c for c in screened if c in costs and group(c) == each]
-            measured = [c for c in costs if c in whole and group(c) == each]
-            best = min((costs[c] for c in measured), default=inf)
-            hopeful = [
-                c
-                for c in ours
-                if costs[c] * (1 - _DOUBT * timings[c].error) < best * (1 - margin)
-            ]
+            ours = [c for c in timings if group(c) == each]
+            hopeful = [c for c in ours if c in screened and c not in whole]
+            if measured := [c for c in ours if c in whole]:
+                winner = self._safest(measured, history)
+                hopeful = [c for c in hopeful if self._may_beat(c, winner, history)]
             if hopeful:
-                needed.append(min(hopeful, key=costs.__getitem__))
+                needed.append(self._safest(hopeful, history))
         return needed
+
+    def _may_beat(self, screened: Candidate, winner: Candidate, history: History) -> bool:
+        """By a gain that is worth a job, or by being the safer of two that are close."""
+        timings, safety = timings_of(history), self._goal.safety()
+        ours, theirs = standing_of(screened, history), standing_of(winner, history)
+        margin = self._margin(history)
+        if safety.risk(ours) != safety.risk(theirs):
+            margin = WORTH_A_RISK if safety.risk(ours) > safety.risk(theirs) else -WORTH_A_RISK
+        hoped_s = timings[screened].value * (1 - _DOUBT * timings[screened].error)
+        best = self._goal.cost(winner, timings[winner].value)
+        if self._goal.cost(screened, hoped_s) < best * (1 - margin):
+            return True
+        has_more_room = (safety.needed_gb(ours) or inf) < (safety.needed_gb(theirs) or 0)
+        return has_more_room and self._safest([winner, screened], history) == screened
+
+    def _safest(self, timed: Sequence[Candidate], history: History) -> Candidate:
+        """The one that the ranking would name, if screens were results."""
+        timings = timings_of(history)
+        costs = {c.resolved: self._goal.cost(c, timings[c].value) for c in timed}
+        standings = [standing_of(candidate, history) for candidate in timed]
+        safest = self._goal.safety().safest(standings, lambda standing: costs[standing.resolved])
+        return next(c for c in timed if c.resolved == safest.resolved)
 
     def _margin(self, history: History) -> float:
         """The least gain that is worth a job: it matters, and can be told from the noise."""
@@ -152,3 +173,9 @@ class Search(ABC):
         times = [(c, timing.value) for c, timing in self._timings_in_space(history).items()]
         times.sort(key=lambda pair: self._goal.cost(*pair))
         return {self._goal.group(pair[0]): pair for pair in reversed(times)}
+
+
+def standing_of(candidate: Candidate, history: History) -> Standing:
+    plain = Record(0, candidate.settings, candidate.resolved)
+    records = (job.record or plain for job in history if job.candidate == candidate)
+    return Standing(tuple(replace(record, resolved=candidate.resolved) for record in records))

@@ -17,14 +17,12 @@ from nemo_tune.search.features import Array
 # the estimates are of little use, or on which similar settings time very differently.
 _SCALES = {0.5: 0.4, 1.0: 0.5, 2.0: 0.09, 4.0: 0.01}
 _SCATTERS = {0.3: 0.3, 1.0: 0.5, 3.0: 0.18, 8.0: 0.02}
-_USUAL_SPREAD = 0.3  # of the logs of results over their estimates, which counts as one result
 # The first prior keeps this weight. Results that bear out another's level say little of whether
 # it ranks the untried rows well.
 _LEAST_FIRST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-3
 _NEAR_RATIOS = (0.9, 1.3)  # of the result that is least above its estimate, to that estimate
 _UNLUCKY_RATIO = 2.5  # more, shared among the results: the first few may all have been slow ones
-_ENOUGH_TO_AGREE = 4  # results
 _MOST_RATIO = 30.0  # of a result to its estimate, where the scale is skewed
 
 
@@ -67,6 +65,13 @@ class Prior:
     offset: float = 0.5  # the spread of an error that all the rows share
     weight: float = 1.0  # against the other priors, before any result
 
+    def drawn(self, chance: np.random.Generator, level: float) -> Array:
+        """An error for each row, in its own spreads. `level` is the part that all share."""
+        own = np.hypot(self.smooth / 2, self.scatter)
+        errors = self.trends @ chance.normal(size=self.trends.shape[1])
+        errors += level * self.offset + own * chance.normal(size=len(own))
+        return np.asarray(errors / np.sqrt((self.trends**2).sum(axis=1) + own**2 + self.offset**2))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -89,6 +94,10 @@ class Belief:
     def likely(self) -> Array:
         """The log of each row's likely result."""
         return self.scale.level(self.weights @ self.means)
+
+    def at(self, spreads: Array) -> Array:
+        """The log of each row's result, if it is that many spreads above the likely one."""
+        return self.scale.level(self.weights @ (self.means + spreads * self.spreads))
 
     def of_rows(self, rows: Array) -> "Belief":
         means, spreads = self.means[:, rows], self.spreads[:, rows]
@@ -133,19 +142,16 @@ def belief_of(
     """
     rows = np.array([*(result.row for result in results), *pending], dtype=int)
     levels, known = np.array([result.level for result in results]), rows[: len(results)]
-    luck = np.zeros(len(scale.estimate))
     if scale.skew and results:
-        has_past = len(priors) > 1
-        shift = np.full(len(luck), _level_shift(scale[known], levels, has_past))
-        sizes = np.zeros(len(luck)) if gpus is None else gpus
-        for size in np.unique(sizes[known]):  # a cluster may be slow or erratic only for large jobs
-            theirs, their_levels = scale[known[sizes[known] == size]], levels[sizes[known] == size]
-            shift[sizes == size] = moved = _level_shift(theirs, their_levels, has_past)
-            luck[sizes == size] = _luck(theirs, their_levels - moved)
+        shift = np.full(len(scale.estimate), _level_shift(scale[known], levels))
+        sizes = np.zeros(len(shift)) if gpus is None else gpus
+        for size in np.unique(sizes[known]):  # a cluster may be slow only for large jobs
+            is_theirs = sizes[known] == size
+            shift[sizes == size] = _level_shift(scale[known[is_theirs]], levels[is_theirs])
         scale = Scale(scale.estimate + shift, scale.skew)
     noise = np.array([result.noise for result in results]) * scale[known].slope(levels)
     noise = np.append(noise, [0.01] * len(pending))
-    fits = [_Fit(prior, rows, scale[known].error(levels), noise, luck) for prior in priors]
+    fits = [_Fit(prior, rows, scale[known].error(levels), noise) for prior in priors]
     weights = softmax([fit.log_evidence for fit in fits])
     if weights[0].sum() < _LEAST_FIRST_SHARE:
         weights *= (1 - _LEAST_FIRST_SHARE) / weights[1:].sum()
@@ -157,34 +163,20 @@ def belief_of(
     return Belief(scale, kept, means, spreads, trust=weights.sum(axis=1))
 
 
-def _level_shift(scale: Scale, levels: Array, has_past: bool) -> float:
+def _level_shift(scale: Scale, levels: Array) -> float:
     """A skewed scale holds only near the estimates. If all the results are far off, they move."""
-    misses, (low, high) = levels - scale.estimate, _NEAR_RATIOS
-    # The past tells the level, so with it many slow results move it no further than one does.
-    # But results that are all off by much the same factor show that the level has changed.
-    has_changed = len(misses) >= _ENOUGH_TO_AGREE and misses.std() < _USUAL_SPREAD / 2
-    high += _UNLUCKY_RATIO / (2 if has_past and not has_changed else 1 + len(levels))
-    nearest = misses.min()
+    low, high = _NEAR_RATIOS
+    high += _UNLUCKY_RATIO / (1 + len(levels))
+    nearest = (levels - scale.estimate).min()
     return float(nearest - nearest.clip(np.log(low), np.log(high)))
-
-
-def _luck(scale: Scale, levels: Array) -> float:
-    """More scatter, for an erratic cluster.
-
-    Where jobs lose most of their time to something that the estimates don't know, and by very
-    different amounts, any job may happen to escape it. No number of results rules that out.
-    """
-    lost = max(0.0, float(np.median(scale.error(levels))))
-    spread = np.sqrt(np.var(levels - scale.estimate) + _USUAL_SPREAD**2 / len(levels))
-    return float(lost**2 * spread)
 
 
 class _Fit:
     """One prior against the results, at each point of the grid of scales and scatters."""
 
-    def __init__(self, prior: Prior, rows: Array, errors: Array, noise: Array, luck: Array) -> None:
+    def __init__(self, prior: Prior, rows: Array, errors: Array, noise: Array) -> None:
         """`errors` are those of the first rows. The other rows are pending."""
-        self._prior, self._luck, known = prior, luck, len(errors)
+        self._prior, known = prior, len(errors)
         residuals = errors - prior.mean[rows[:known]]
         self._level = 0.0 if prior.anchored or not known else residuals.mean()
         self._shared = _covariance(prior, rows) + prior.offset**2
@@ -192,7 +184,7 @@ class _Fit:
 
         self._grid = np.array([*itertools.product(_SCALES, _SCATTERS)])
         scales, scatters = self._grid.T[:, :, None]
-        own = (scatters * prior.scatter[rows]) ** 2 + noise**2 + luck[rows] ** 2
+        own = (scatters * prior.scatter[rows]) ** 2 + noise**2
         signal = scales[:, :, None] ** 2 * self._shared[:, rows]
         factors = np.linalg.cholesky(signal + own[:, :, None] * np.eye(len(rows)))
         self._whiten = np.linalg.inv(factors)
@@ -208,7 +200,7 @@ class _Fit:
         variance = scale**2 * self._own - np.einsum("ij,ij->j", explained, explained)
         mean = self._prior.mean + self._level + surprise @ explained[: len(surprise)]
         return mean, np.sqrt(
-            variance.clip(0) + (scatter * self._prior.scatter) ** 2 + self._luck**2
+            variance.clip(0) + (scatter * self._prior.scatter) ** 2
         )
 
 

@@ -20,6 +20,7 @@ from nemo_tune.search.timings import job_noise, timings_of
 from nemo_tune.search.transfer import informed_prior
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
+from nemo_tune.storage.safety import Risk
 
 _GREED = 6  # before any result: 12% slower is worth twice the chance of training
 _CAUTION = 8  # the power of that chance grows by this much with each crash
@@ -67,21 +68,30 @@ class Forecast:
             rows.setdefault(self._goal.group(candidate), []).append(row)
         return {group: np.array(members) for group, members in rows.items()}
 
+    @cached_property
+    def risks(self) -> list[Risk]:
+        """Of what each row changes besides speed."""
+        safety = self._goal.safety()
+        return [safety.change_risk(c.resolved) for c in self.features.candidates]
+
     @one_blas_thread()
     def step_times(self, history: History) -> Belief:
         """Of their logs."""
         return self._time_belief(history)[0]
 
     @one_blas_thread()
-    def prospects(self, history: History, rivals: Iterable[Candidate], margin: float) -> Prospects:
-        """`rivals` are the candidates of the history that there is any point in beating."""
+    def prospects(self, history: History, rivals: Iterable[Candidate], margin: float, edges: Array) -> Prospects:
+        """`rivals` are the candidates of the history that there is any point in beating.
+
+        A row's edge, in logs, counts as speed.
+        """
         survives = self.survival.chances(history)
         time, times = self._time_belief(history)
         beliefs, reached = [], []
         for index, metric in enumerate(self._goal.metrics):
             if is_timed(metric) or self._goal.by_time:
                 offsets = self._offsets(metric, time, times)
-                belief = time.shifted(offsets)
+                belief = time.shifted(offsets - edges)
                 levels = {row: level + offsets[row] for row, level in times.items()}
             else:
                 belief, levels = self._value_belief(index, history)

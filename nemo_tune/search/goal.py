@@ -10,6 +10,7 @@ import numpy as np
 from nemo_tune.errors import InputError
 from nemo_tune.metrics import by_time, cost_per_second
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.storage.safety import Safety
 
 # A custom objective's value for a candidate, if a step of it took that many seconds.
 Foresee = Callable[[Candidate, float], float]
@@ -23,6 +24,7 @@ class Goal:
     metrics: tuple[str, ...]
     group_knobs: tuple[str, ...] = ()  # each combination of their values gets a winner
     custom_cost: Foresee | None = None  # from `as_step_time`
+    safety: Callable[[], Safety] = lambda: Safety({})  # it decides between close candidates
 
     @property
     def by_time(self) -> bool:

@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.base import Search
+from nemo_tune.search.base import Search, standing_of
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
 from nemo_tune.search.forecast import Forecast
@@ -23,14 +23,14 @@ from nemo_tune.search.switches import Switches
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
+from nemo_tune.storage.safety import WORTH_A_RISK
 
 # A job is worth its cost if it is expected to take this share off the step time. Chosen on the
 # sweeps of docs/evidence.md.
 _LEAST_GAIN = 0.005
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little
-_M=1
-_OPEN = 0.02
+_OPEN = 0.02  # a job with less chance to lead is not worth a closer look
 _FLIP_PAYS = 0.1  # the chance of that
 _LEAST_SAVING_S = 30.0  # queueing and polling make a second job cost at least this
 
@@ -110,7 +110,8 @@ class GuidedSearch(Search):
         layouts = self._without_flips(history)
         forecast, start_s = self._forecast(layouts), startup_s(history)
         rivals = {job.candidate for job in layouts if self._may_win(job.candidate)}
-        prospects = forecast.prospects(layouts, rivals, self._margin(history))
+        edges = self._edges(forecast, layouts)
+        prospects = forecast.prospects(layouts, rivals, self._margin(history), edges)
         window = self._spec.objective.steps[1] + 1
         steps = SCREEN_STEPS if self._goal.by_time and self._spec.search.early_stop else window
         gpus = forecast.features.gpus
@@ -125,6 +126,17 @@ class GuidedSearch(Search):
             gain_per_gpu_second=(prospects.gain / cost * ties)[ours],
             is_worth_a_job=is_worth_a_job[ours] & self._is_untried(history),
         )
+
+    def _edges(self, forecast: Forecast, history: History) -> Array:
+        """In logs: how far each row may be behind its leader and yet win, by being safer."""
+        edges, safety = np.zeros(len(forecast.features.row)), self._goal.safety()
+        leaders = self._leaders(history) if self._goal.by_time else {}
+        for group, (leader, _) in leaders.items():
+            risk = safety.risk(standing_of(leader, history))
+            if any(risk):
+                rows = forecast.groups[group]
+                edges[rows] = [WORTH_A_RISK * (forecast.risks[row] < risk) for row in rows]
+        return edges
 
     def _has_untried_value(self, forecast: Forecast, history: History) -> Array:
         """For each row, of a knob that the estimates know nothing of: only a job can tell."""
@@ -146,6 +158,21 @@ class GuidedSearch(Search):
                 flips += [flip for flip in found if self._goal.group(flip) == group]
         return flips
 
+    def _needing_windows(self, screened: Sequence[Candidate], history: History) -> list[Candidate]:
+        """A flip that is ahead by no more than the noise is not taken up."""
+        layouts, timings = self._without_flips(history), timings_of(history)
+        best_layouts, margin = self._leaders(layouts), self._margin(history)
+        plain = {job.candidate for job in layouts}
+
+        def has_paid(flip: Candidate) -> bool:
+            best = best_layouts.get(self._goal.group(flip))
+            if not best or flip not in timings:
+                return True
+            cost = self._goal.cost(flip, timings[flip].value)
+            return cost < (1 - margin) * self._goal.cost(*best)
+
+        return super()._needing_windows([c for c in screened if c in plain or has_paid(c)], history)
+
     def _reason_to_wait(self, running: Observation, history: History) -> str | None:
         """Set a job aside if going on costs more than the new start that it may need."""
         if not running.screen or not self._may_win(running.candidate):
@@ -159,7 +186,8 @@ class GuidedSearch(Search):
         lead = self._chance_to_lead(running, jobs)
         if lead > _OPEN and is_blurred(running.step_times):
             return None
-        if lead * again_s >= rest_s and lead * self._chance_to_stay(candidate, jobs) * again_s >= rest_s:
+        least_chance = rest_s / again_s
+        if lead >= least_chance and lead * self._chance_to_stay(candidate, jobs) >= least_chance:
             return None
         return (
             f"Screened at {step_s:.3g} s a step by step {step}, "
@@ -169,14 +197,14 @@ class GuidedSearch(Search):
     def _chance_to_lead(self, running: Observation, history: History) -> float:
         """That it would need its whole window, if no other job came."""
         candidate, timings = running.candidate, timings_of(history)
-        if self._needing_windows([candidate, *self._waiting(history)], history).count(candidate):
+        if candidate in self._needing_windows([candidate, *self._waiting(history)], history):
             return 1.0
         others = self._leaders([job for job in history if job is not running])
-        leader, leader_s = others.get(self._goal.group(candidate), (candidate, inf))
+        leader, leader_s = others[self._goal.group(candidate)]
         own = timings[candidate]
         lead = log(self._goal.cost(leader, leader_s) / self._goal.cost(candidate, own.value))
         error = hypot(own.error, timings[leader].error)
-        return NormalDist(0, error).cdf(lead - self._margin(history)*_M)
+        return NormalDist(0, error).cdf(lead - self._margin(history))
 
     def _chance_to_stay(self, leader: Candidate, history: History) -> float:
         """That no job to come takes the lead. It is worked out once, and not at every step."""

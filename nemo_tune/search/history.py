@@ -23,6 +23,7 @@ class Observation:
     step_times: Mapping[int, float] = field(default_factory=dict)  # as logged, warm-up included
     peak_memory_gb: float | None = None
     startup_s: float | None = None  # time on the GPUs that no logged step accounts for
+    record: Record | None = None  # only of a trial
 
     @classmethod
     def of(cls, record: Record, candidate: Candidate) -> Self:
@@ -35,6 +36,7 @@ class Observation:
             step_times=record.step_times,
             peak_memory_gb=record.peak_memory_gb,
             startup_s=record.startup_s,
+            record=record,
         )
 
     @cached_property

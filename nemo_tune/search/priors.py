@@ -12,24 +12,9 @@ from nemo_tune.estimate import TimeParts
 from nemo_tune.search.belief import Prior, Scale
 from nemo_tune.search.features import SIZE_KNOBS, Array, Features
 
-# Arithmetic is well known. Traffic depends on the fabric and on what the framework overlaps.
-TIME_SPREADS = np.array(
-    TimeParts(
-        matmul=0.15,
-        attention=0.2,
-        memory_bound=0.3,
-        host=0.55,
-        recompute=0.2,
-        tensor_traffic=0.4,
-        context_traffic=0.55,
-        expert_traffic=0.55,
-        pipeline_traffic=0.55,
-        bubble=0.2,
-        data_traffic=0.7,
-        optimizer=0.55,
-    )
-)
 _WAITING = np.array([name.endswith("traffic") or name == "host" for name in TimeParts._fields])
+# Arithmetic is well known. Waiting depends on the fabric and on what the framework overlaps.
+TIME_SPREADS = np.where(_WAITING, 0.55, 0.2)
 _LEVEL = 0.3  # of an error that all the candidates share
 _ESTIMATED_KNOB = 0.03  # for each doubling of a size, beyond what the estimates say
 UNKNOWN_KNOB = 0.07
@@ -57,10 +42,14 @@ def time_prior(features: Features) -> Prior:
         return _rough_prior(features)
     shares = features.time_parts / features.time_parts.sum(axis=1, keepdims=True)
     smooth, scatter = roughness(shares)
+    # What the links inside a node do says little of the network between the nodes.
+    crosses_nodes = [c.tp > c.scenario.gpus_per_node for c in features.candidates]
+    tensor = (shares * TIME_SPREADS)[:, TimeParts._fields.index("tensor_traffic")]
+    trends = [shares * TIME_SPREADS, tensor * crosses_nodes, knob_trends(features)]
     return Prior(
         mean=np.zeros(len(shares)),
         anchored=True,
-        trends=_by_size(np.hstack([shares * TIME_SPREADS, knob_trends(features)]), features.gpus),
+        trends=_by_size(np.column_stack(trends), features.gpus),
         places=features.coordinates / _REACH,
         smooth=smooth,
         scatter=scatter,
@@ -71,7 +60,7 @@ def time_prior(features: Features) -> Prior:
 def roughness(shares: Array) -> tuple[Array, Array]:
     """The spreads of the smooth part and of the scatter. A job that waits is harder to foresee."""
     waiting = waiting_share(shares)
-    return 0.06 + 0.12 * waiting, 0.015 + 0.03 * waiting
+    return 0.04 + 0.14 * waiting, 0.01 + 0.1 * waiting
 
 
 def waiting_share(shares: Array) -> Array:

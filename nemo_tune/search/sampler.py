@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from nemo_tune.frameworks import build_space
 from nemo_tune.metrics import CUSTOM, METRICS, STEP_TIME
 from nemo_tune.outcomes import Outcome
+from nemo_tune.search.experience import gather
 from nemo_tune.search.goal import Goal
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, Observation
@@ -31,7 +32,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
     """Suggests the knobs of `spec`'s space, and stops the study when no job is worth its cost.
 
     Name each parameter as its knob. Other parameters are drawn at random. The sentence that says
-    why the study stopped is logged, and kept in `ended`.
+    why the study stopped is logged, and kept in `ended`. It learns from `search.learn_from`.
 
     Args:
         spec: The study, from `nemo_tune.load`.
@@ -49,6 +50,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self._spec = spec.model_copy(update={"search": search})
         self._space = build_space(self._spec)
         self._space.require_candidates()
+        self._past = gather(spec).sources
         self._random = optuna.samplers.RandomSampler(seed)
         self._offered: dict[str, BaseDistribution] = {}
         self._proposed: dict[int, Candidate] = {}
@@ -144,7 +146,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         if self._kept is None or self._kept[0] != key:
             candidates = [c for c in self._reachable(fixed, given) if c not in spent]
             goal = Goal((CUSTOM.name,) if custom else self._spec.objective.metric)
-            self._kept = key, GuidedSearch(self._space, goal, only=candidates, flips=False)
+            self._kept = key, GuidedSearch(self._space, goal, self._past, candidates, flips=False)
         return self._kept[1], history
 
     def _reachable(self, fixed: dict[str, Any] | None, given: Settings) -> list[Candidate]:

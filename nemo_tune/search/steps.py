@@ -22,7 +22,7 @@ _STEADY_RATIO = 1.03
 # A job's level wanders between its screen and its window, the more so if its steps jitter.
 _WANDER_PER_JITTER, _MOST_WANDER = 3.0, 0.03
 _CLEAR = 0.03  # more steps would sharpen a screen whose median is less certain than this
-_LONGEST_SCREEN = 24  # steps
+_LONGEST_SCREEN = 11  # steps
 _CLEAR_TREND = -0.9  # a correlation of time with step
 
 

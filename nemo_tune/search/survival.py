@@ -97,7 +97,8 @@ class Survival:
         for some in kept.reshape(-1, 32):
             need_gb = parts @ self._factors[some].T
             total += _chance_within(need_gb, capacity_gb * self._capacity_factors[some]).sum(axis=1)
-        return total / _KEPT, np.exp(weights @ np.log(self._factors))
+        fits = total / _KEPT * _after_overflows(parts.sum(axis=1), seen, capacity_gb)
+        return fits, np.exp(weights @ np.log(self._factors))
 
     def _evidence(self, seen: _Seen) -> Array:
         """For each draw, the log of the likelihood of what was seen."""
@@ -140,6 +141,17 @@ class Survival:
             unexplained = float(fits[rows] @ (1 / (1 + odds))[values[rows]].prod(axis=1))
         # A value that no job has tried is no likelier to be broken than the next.
         return np.asarray(((1 + _BROKEN) / (1 + odds.clip(_BROKEN)))[values].prod(axis=1))
+
+
+def _after_overflows(needs_gb: Array, seen: _Seen, capacity_gb: float) -> Array:
+    """Each overflow that the estimates foretold halves the hopes of all that need as much.
+
+    Without this, the search would try one way after another in which they might be wrong.
+    """
+    totals_gb = seen.parts_gb.sum(axis=1)
+    limit_gb = totals_gb[~seen.overflowed].max(initial=capacity_gb)
+    foretold_gb = np.sort(totals_gb[totals_gb > limit_gb])
+    return np.asarray(0.5 ** np.searchsorted(foretold_gb, needs_gb * (1 + _BLUR)))
 
 
 def _seen_before(past: Sequence[PastStudy]) -> _Seen:

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from nemo_tune.estimate import (
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second
+from nemo_tune.outcomes import Outcome
+from nemo_tune.policy.price import Bill, Price, price_of
 from nemo_tune.policy.scheduler import Scheduler
 from nemo_tune.search.experience import corrected_estimates, gather, learned_lines
 from nemo_tune.space import Space
@@ -25,6 +28,7 @@ from nemo_tune.storage import StoredStudy, StudyState
 from nemo_tune.storage.reading import study_if_any
 
 _DRY_RUN_JOBS = 20
+_KIND = ("nodes", "tp", "pp", "cp", "ep", "fsdp", "precision")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,33 @@ def ranked_candidates(space: Space) -> list[Planned]:
         return not guess.fits, guess.step_time_s * cost_per_second(metric, planned.candidate)
 
     return sorted(_planned(space), key=rank)
+
+
+def study_price(space: Space, ranked: Sequence[Planned]) -> Price | None:
+    """Of the whole study: what its ended trials have cost, and what the rest should."""
+    spec, stored = space.spec, study_if_any(space.spec)
+    study = stored or StoredStudy(spec.name, StudyState(metrics=list(spec.objective.metric)), [])
+    if not stored:
+        study.begin_run("", space, {}, "")
+        study.set_space(space, [], [])
+    ended = [r for r in study.records if r.is_launched and r.outcome != Outcome.RUNNING]
+    spent = Bill(study.gpu_hours, len(ended), study.state.hours)
+    if study.has_finished(spec):
+        return Price(spent, spent, spent)
+    if not study.has_ended(spec):
+        study.set_experience(gather(spec, stored).plain())
+    rest = price_of(space, study, {planned.candidate: planned.estimate for planned in ranked})
+    return rest and rest.after(spent)
+
+
+def one_of_each_kind(ranked: Sequence[Planned]) -> list[Planned]:
+    """The best of each way to split the model, in each precision."""
+    best: dict[object, Planned] = {}
+    for planned in ranked:
+        kind = tuple(planned.candidate.resolved.get(knob) for knob in _KIND)
+        groups = planned.spec.search.best_for_each
+        best.setdefault((kind, *map(planned.candidate.resolved.get, groups)), planned)
+    return list(best.values())
 
 
 def learned_notes(spec: Spec) -> list[str]:

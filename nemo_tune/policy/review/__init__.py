@@ -35,11 +35,9 @@ def review(study: StoredStudy, costs: Costs, candidate_of: Callable[[Record], Ca
     found += nodes.drift(pairs, slow_nodes)
 
     study = study.with_spoiled(found.spoiled)
-    unchecked = []
     for race in _races(study):
         found += leaders.review_leaders(race, study, costs)
-        unchecked += nodes.unchecked_losers(race, pairs, slow_nodes, costs)
-    found += nodes.not_ruled_out(unchecked)
+        found += nodes.unchecked_losers(race, pairs, slow_nodes, costs)
     return found + hardware.impossible_mfu(study.counted, candidate_of)
 
 

@@ -36,9 +36,10 @@ def review_leaders(race: Sequence[Record], study: StoredStudy, costs: Costs) -> 
     if not measured:
         return Review()
     found = _deciding_stall([*measured, *only_screened(race)], costs)
-    if len(measured) > 1:
-        found += _close_finish(measured[0], measured[1], costs)
-    return found + _repeats(measured[0], study.records)
+    winner = study.winner_first(measured)[0]
+    if len(measured) > 1 and winner is measured[0]:  # a safer winner is slower on purpose
+        found += _close_finish(winner, measured[1], costs)
+    return found + _repeats(winner, study.records)
 
 
 def tie_by_values(race: Sequence[Record], metrics: Sequence[str]) -> Review:

@@ -24,6 +24,7 @@ _SLOW, _DRIFT = 0.1, 0.05
 # As factors. A loser is suspect if the estimates put it at most so far behind the leader, and it
 # came out so much further behind than they said. A throttled GPU explains no more than _SLOWEST.
 _HOPEFUL, _SURPRISE, _SLOWEST = 1.1, 1.15, 2.0
+_USUAL_SLOWNESS = 1.3
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def drift(pairs: Sequence[Pair], found: Sequence[SlowNode]) -> Review:
 
 def unchecked_losers(
     race: Sequence[Record], pairs: Sequence[Pair], found: Sequence[SlowNode], costs: Costs
-) -> list[Record]:
+) -> Review:
     """The race's losers that a slow node would explain, the likeliest first."""
 
     def cost(run: Record) -> float:
@@ -119,7 +120,7 @@ def unchecked_losers(
 
     leader = min(race, key=cost)
     cleared = _cleared(pairs).union(leader.nodes)  # its nodes cannot have been unfair to a rival
-    suspects = []
+    suspects, close = [], []
     for group in by_settings(race):
         shared = _shared_nodes(group) - cleared
         if not shared or any(run.role == Role.RECHECK for run in group):
@@ -132,12 +133,22 @@ def unchecked_losers(
                 suspects.append((expected, best))
         elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind < _SLOWEST:
             suspects.append((behind * expected, best))
-    return [run for _, run in sorted(suspects, key=lambda pair: pair[0])]
+        elif expected <= 1 and behind < _USUAL_SLOWNESS:
+            close.append((expected / behind, best))
+    unchecked, runners_up = (_likeliest_first(each) for each in (suspects, close))
+    is_checked = not found and any(run.role == Role.RECHECK for run in race)
+    if is_checked:  # nothing came of it, so only a near loser keeps a doubt alive
+        doubted = [run for run in unchecked if cost(run) < _USUAL_SLOWNESS * cost(leader)]
+    else:
+        doubted = unchecked
+        # A slow node can turn a clear win into a narrow loss, which is no surprise.
+        unchecked = unchecked or runners_up[:1]
+    doubt = finding(Kind.SLOW_NODE_POSSIBLE, trials=numbers(doubted))
+    return Review(unchecked=tuple(unchecked), doubts=(doubt,) if doubted else ())
 
 
-def not_ruled_out(unchecked: Sequence[Record]) -> Review:
-    doubt = finding(Kind.SLOW_NODE_POSSIBLE, trials=numbers(unchecked))
-    return Review(unchecked=tuple(unchecked), doubts=(doubt,)) if unchecked else Review()
+def _likeliest_first(ranked: Sequence[tuple[float, Record]]) -> list[Record]:
+    return [run for _, run in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def _gap(run: Record, other: Record, costs: Costs) -> Gap:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from nemo_tune.search import Experience
 from nemo_tune.search.corrected import Corrected, corrected, hindsight_of
 from nemo_tune.search.experience.sources import gather, source_of
-from nemo_tune.search.experience.studies import Unusable, as_run, history_of
+from nemo_tune.search.experience.studies import Unusable, as_run, history_of, is_replay
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.settings import Settings
@@ -22,7 +22,7 @@ def corrected_estimates(
     Empty without estimates. `experience` is `gather`'s, for a caller that has it already.
     """
     past, history = [*(experience or gather(space.spec, study)).sources], []
-    if study:
+    if study and (space.spec.cluster.table or not is_replay(study)):
         with suppress(Unusable):
             if as_run(study)[1] == space.scenario:
                 history = history_of(study, space.scenario)

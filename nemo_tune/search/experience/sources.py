@@ -10,7 +10,7 @@ from nemo_tune.digest import digest
 from nemo_tune.errors import InputError
 from nemo_tune.search import Experience, History
 from nemo_tune.search.experience.logs import job_in_log
-from nemo_tune.search.experience.studies import Unusable, as_run, history_of, stored_studies
+from nemo_tune.search.experience.studies import MadeUp, Unusable, as_run, history_of, is_replay, stored_studies
 from nemo_tune.search.past import PastStudy, past_jobs
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy
@@ -19,23 +19,27 @@ _STUDY_FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def gather(spec: Spec, study: StoredStudy | None = None) -> Experience:
-    """The sources that the stored study already keeps are not read again, and may be gone."""
+    """Each source as it is now. One that is gone counts as the stored study has kept it."""
     entries = {_shown(entry, spec.folder): entry for entry in spec.search.learn_from}
     kept = Experience.of(study.state.experience if study else None).sources
-    sources = {source.uid: source for source in kept if source.entry in entries}
-    unused = {}
+    sources: dict[str, PastStudy] = {}
+    unused, settled = {}, set()
     for entry, pattern in entries.items():
         paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-        if not paths and all(source.entry != entry for source in sources.values()):
+        if not paths and all(source.entry != entry for source in kept):
             unused[entry] = "there is no such file or folder"
         for path in paths:
             name = _shown(path, spec.folder)
-            if all(source.name != name for source in sources.values()):
-                try:
-                    for source in _read(Path(path), name, entry, spec):
-                        sources.setdefault(source.uid, source)
-                except Unusable as reason:
+            try:
+                for source in _read(Path(path), name, entry, spec):
+                    sources.setdefault(source.uid, source)
+                settled.add(name)
+            except Unusable as reason:
+                if isinstance(reason, MadeUp) or all(source.name != name for source in kept):
                     unused[name] = str(reason)
+    for source in kept:
+        if source.entry in entries and source.name not in {*settled, *unused}:
+            sources.setdefault(source.uid, source)
     return Experience(tuple(sources.values()), unused)
 
 
@@ -45,6 +49,8 @@ def studies_beside(folder: Path) -> list[str]:
     for database in sorted(folder.glob("runs/*/study.db")):
         with suppress(Unusable):
             for study in stored_studies(f"sqlite:///{database.absolute()}"):
+                if is_replay(study):
+                    raise MadeUp
                 source_of(study, "", "")
             usable.append(database.parent.relative_to(folder).as_posix())
     return usable
@@ -81,6 +87,8 @@ def _read(path: Path, name: str, entry: str, spec: Spec) -> Iterator[PastStudy]:
         raise
     for study in found:
         if not (is_ours and study.name == spec.name):
+            if is_replay(study) and not spec.cluster.table:
+                raise MadeUp
             yield source_of(study, name, entry)
 
 

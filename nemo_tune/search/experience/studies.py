@@ -15,6 +15,17 @@ class Unusable(Exception):
     """A source teaches nothing. The message is the reason, as a clause."""
 
 
+class MadeUp(Unusable):
+    """A replay's table may be made up, or of any cluster."""
+
+    def __init__(self) -> None:
+        super().__init__("it is a replay, which teaches only replays")
+
+
+def is_replay(study: StoredStudy) -> bool:
+    return bool(study.state.spec.get("cluster", {}).get("table"))
+
+
 def stored_studies(url: str, name: str | None = None) -> list[StoredStudy]:
     try:
         return read_only_studies(url, name)
