@@ -22,7 +22,6 @@ from nemo_tune.space.table import Row
 from nemo_tune.spec import Spec, read
 
 FAULT_SHARE, STALL_SHARE, SLOW_NODE = 0.1, 0.05, 1.3
-_STEADY = dict.fromkeys(range(100), 1.0)
 _KNOWN = (
     "RuntimeError: CUDA error: uncorrectable ECC error encountered",
     "[Rank 9] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=77)",
@@ -83,7 +82,11 @@ class FaultyLauncher(ReplayLauncher):
 class Ending:
     over_best: float  # the winner's true step time ÷ the table's best
     gpu_hours: float
-    has_doubt: bool
+    doubts: tuple[str, ...]  # their kinds
+
+    @property
+    def has_doubt(self) -> bool:
+        return bool(self.doubts)
 
 
 def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
@@ -93,7 +96,7 @@ def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
         with mock.patch("nemo_tune.run.trials.launcher_for", return_value=launcher):
             study = run_study(spec, storage=optuna.storages.InMemoryStorage())
     over_best = sweep.over_best[study.winner.resolved] if study.winner else float("inf")
-    return Ending(over_best, study.gpu_hours, bool(study.state.doubts))
+    return Ending(over_best, study.gpu_hours, tuple(each["kind"] for each in study.state.doubts))
 
 
 def main(words: Sequence[str] | None = None) -> None:
@@ -110,15 +113,12 @@ def main(words: Sequence[str] | None = None) -> None:
     cases = [
         (sweep, Cluster(series, seed, size=arguments.size)) for sweep in sweeps for seed in seeds
     ]
-    unguarded = [run(sweep, cluster, "search.confirm=0") for sweep, cluster in cases]
     calm = [run(sweep, cluster) for sweep, cluster in cases]
     faulty = [run(sweep, replace(cluster, has_faults=True)) for sweep, cluster in cases]
-    steady = [(sweep, replace(cluster, series=[_STEADY])) for sweep, cluster in cases]
-    steady_unguarded = [run(sweep, cluster, "search.confirm=0") for sweep, cluster in steady]
-    steady_calm = [run(sweep, cluster) for sweep, cluster in steady]
 
     right = [f.over_best <= HIT * c.over_best for f, c in zip(faulty, calm, strict=True)]
     doubted = [not is_right and f.has_doubt for is_right, f in zip(right, faulty, strict=True)]
+    runs = [c.gpu_hours / sweep.best_gpu_hours for c, (sweep, _) in zip(calm, cases, strict=True)]
     figures = {
         "Runs": str(len(cases)),
         "With faults: the winner is within 2% of the undisturbed run's": f"{fmean(right):.1%}",
@@ -127,8 +127,7 @@ def main(words: Sequence[str] | None = None) -> None:
         "With faults: runs with a doubt": f"{fmean(f.has_doubt for f in faulty):.1%}",
         "With faults: cost ÷ the undisturbed run's": f"{_dearer(faulty, calm):.2f}",
         "No faults: runs with a doubt": f"{fmean(c.has_doubt for c in calm):.1%}",
-        "No faults: cost ÷ that with `search.confirm: 0`": f"{_dearer(calm, unguarded):.2f}",
-        "The same, where every step takes as long": f"{_dearer(steady_calm, steady_unguarded):.2f}",
+        "No faults: runs of the best row": f"{geometric_mean(runs):.2f}",
     }
     print("## A cluster with faults\n\n| | |\n| --- | --- |")
     for name, figure in figures.items():

@@ -1,25 +1,29 @@
 """Prints the tables of docs/evidence.md, and draws its plot."""
 
 import argparse
-import importlib.util
 import logging
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from unittest import mock
 
 import optuna
 
-from benchmarks.search import tables
-from benchmarks.search.history import Histories
+from benchmarks.search import recipe, tables
+from benchmarks.search.history import Histories, learning
+from benchmarks.search.parts import PARTS, taken_out
 from benchmarks.search.plot import plot
 from benchmarks.search.series import Series, read_series
 from benchmarks.search.sweeps import LARGE, Run, Sweep, run_all, sweeps_in
 from nemo_tune.errors import InputError
+from nemo_tune.search.experience import sources
+from nemo_tune.search.experience.studies import stored_studies
 
 _RECOMMENDED = "recommended/h100.csv"
-_GP_SEEDS = 2  # it takes longer to choose than all the others together
+_PLANNED_SEEDS = 3
+_HEADLINE = "Noise and two starts"
 
 
 @dataclass
@@ -37,8 +41,13 @@ class Bench:
         return [sweep for sweep in self.sweeps if len(sweep.rows) >= LARGE] or self.sweeps
 
     @cached_property
-    def guided(self) -> list[Run]:
-        return run_all(self.sweeps, self.seeds, lambda *_: [])
+    def plain(self) -> list[Run]:
+        """With steady steps and no starting points, the seed hardly matters."""
+        return run_all(self.sweeps, 1, lambda *_: [])
+
+    @cached_property
+    def noisy(self) -> list[Run]:
+        return run_all(self.large, self.seeds, self.as_users_do)
 
     @cached_property
     def histories(self) -> Histories:
@@ -49,36 +58,86 @@ class Bench:
         file = self.folder.parent / "series" / "step_times.csv"
         return read_series(file) if file.exists() else {}
 
+    def as_users_do(self, sweep: Sweep, seed: int) -> list[str]:
+        series = [*self.series.values()]
+        noise = sweep.with_noise(series, seed, self.scratch) if series else []
+        return [*noise, *sweep.with_starts(seed)]
+
+    def prices(self) -> None:
+        def informed(sweep: Sweep, _: int) -> list[str]:
+            return learning(self.histories.all_others(sweep))
+
+        def informed_with_starts(sweep: Sweep, seed: int) -> list[str]:
+            return informed(sweep, seed) + sweep.with_starts(seed)
+
+        def misled(sweep: Sweep, _: int) -> list[str]:
+            return learning(self.histories.shuffled(sweep))
+
+        large, seeds = self.large, self.seeds
+        # The same studies are read hundreds of times, and never change.
+        with mock.patch.object(sources, "stored_studies", cache(stored_studies)):
+            cases = {
+                _HEADLINE: self.noisy,
+                "Steady steps and two starts": run_all(large, seeds, Sweep.with_starts),
+                "The same, with history": run_all(large, min(seeds, 3), informed_with_starts),
+                "Steady steps and no starts": [run for run in self.plain if run.sweep in large],
+                "No starts, with history": run_all(large, 1, informed),
+                "No starts, with a history of shuffled times": run_all(large, 1, misled),
+                "No starts, smaller sweeps": [r for r in self.plain if r.sweep not in large],
+            }
+        tables.print_prices(cases)
+
+    def tags(self) -> None:
+        noisy = [
+            (run, run.sweep.planned(*run.sweep.with_starts(index % self.seeds)))
+            for index, run in enumerate(self.noisy)
+            if index % self.seeds < _PLANNED_SEEDS
+        ]
+        plain = [(run, run.sweep.planned()) for run in self.plain]
+        cases = {_HEADLINE: noisy, "Steady steps and no starts, any size": plain}
+        tables.print_tags({name: [(r, p) for r, p in pairs if p] for name, pairs in cases.items()})
+
+    def parts(self) -> None:
+        seeds, cases = min(self.seeds, _PLANNED_SEEDS), {}
+        for name, changes in PARTS.items():
+            with taken_out(changes):
+                cases[name] = run_all(self.large, seeds, self.as_users_do)
+        tables.print_parts(cases)
+
     def tuners(self) -> None:
-        guided = [run for run in self.guided if run.sweep in self.large]
-        tuners = {"guided": guided, **others(self.large, self.seeds)}
+        tuners = {"guided": [run for run in self.plain if run.sweep in self.large]}
+        tuners |= others(self.large)
         tables.print_tuners(tuners)
-        plot({name: runs for name, runs in tuners.items() if "stop" not in name}, self.plot)
+        plot(tuners, self.plot)
         print(f"The plot is in {self.plot}\n")
 
 
 TABLES: dict[str, Callable[[Bench], None]] = {
-    "speed": lambda bench: (
-        tables.print_speed()
-    ),  # first, while the process's peak memory is its own
+    "speed": lambda _: tables.print_speed(),  # first, while the process's peak memory is its own
     "resume": lambda bench: tables.print_resume(bench.scratch),
-    "sweeps": lambda bench: tables.print_sweeps(bench.sweeps, bench.guided),
-    "history": lambda bench: tables.print_histories(bench.histories, bench.guided, bench.seeds),
+    "price": Bench.prices,
+    "sweeps": lambda bench: tables.print_sweeps(bench.noisy),
+    "tag": Bench.tags,
+    "recipe": lambda bench: tables.print_recipes(recipe.endings(min(bench.seeds, 2))),
     "prediction": lambda bench: tables.print_predictions(bench.histories),
-    "sizes": lambda bench: tables.print_sizes(bench.guided, bench.scratch),
-    "tuners": Bench.tuners,
-    "strain": lambda bench: tables.print_strains(
-        bench.large, bench.seeds, [*bench.series.values()]
-    ),
     "memory": lambda bench: tables.print_memory(bench.sweeps, bench.folder.parent / _RECOMMENDED),
     "stop": lambda bench: tables.print_series(bench.series),
+}
+# These take minutes each, and are printed only when asked for.
+SLOW_TABLES: dict[str, Callable[[Bench], None]] = {
+    "parts": Bench.parts,
+    "tuners": Bench.tuners,
+    "strain": lambda bench: tables.print_strains(bench.large, 1),
+    "sizes": lambda bench: tables.print_sizes(bench.plain, bench.scratch),
 }
 
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
     parser.add_argument("folder", type=Path, help="of folders, each with a replay study.yaml")
-    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="these tables")
+    parser.add_argument(
+        "--only", nargs="+", choices=TABLES | SLOW_TABLES, default=TABLES, help="these tables"
+    )
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))
     arguments = parser.parse_args(words)
@@ -94,21 +153,17 @@ def main(words: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(folder, sweeps, arguments.seeds, arguments.plot, Path(scratch))
         for name in arguments.only:
-            TABLES[name](bench)
+            (TABLES | SLOW_TABLES)[name](bench)
 
 
-def others(sweeps: Sequence[Sweep], seeds: int) -> dict[str, list[Run]]:
+def others(sweeps: Sequence[Sweep]) -> dict[str, list[Run]]:
     """These cannot tell when they are done, so they are told when they have hit."""
 
-    def told(sampler: str, early_stop: bool, seeds: int) -> list[Run]:
-        changes = [f"search.sampler={sampler}", f"search.early_stop={str(early_stop).lower()}"]
-        return run_all(sweeps, seeds, lambda *_: changes, told=True)
+    def told(sampler: str) -> list[Run]:
+        changes = [f"search.sampler={sampler}", "search.early_stop=false"]
+        return run_all(sweeps, 1, lambda *_: changes, told=True)
 
-    tuners = {"TPE": told("tpe", False, seeds), "TPE with our stop rule": told("tpe", True, seeds)}
-    if importlib.util.find_spec("torch"):
-        tuners["Optuna's GP"] = told("gp", False, min(seeds, _GP_SEEDS))
-    grid = [sweep.run("search.sampler=grid", "search.early_stop=false") for sweep in sweeps]
-    return tuners | {"random": told("random", False, seeds), "grid": grid}
+    return {"TPE": told("tpe"), "random": told("random")}
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """Earlier studies to learn from. Each holds only the jobs that its own search ran."""
 
 import json
-import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,11 +22,7 @@ class Prediction:
     holds: bool
 
 
-def learning_from(kind: Callable[[Sweep], Sequence[Path]], sweep: Sweep, seed: int) -> list[str]:
-    return _learning(kind(sweep))
-
-
-def _learning(sources: Sequence[Path]) -> list[str]:
+def learning(sources: Sequence[Path]) -> list[str]:
     """The changes that make a study learn from these."""
     return [f"search.learn_from={json.dumps([*map(str, sources)])}"]
 
@@ -38,20 +33,8 @@ class Histories:
     def __init__(self, sweeps: Sequence[Sweep], folder: Path) -> None:
         self.sweeps, self._folder = sweeps, folder
 
-    def nearest(self, sweep: Sweep) -> list[Path]:
-        """Of the same model if there is one, on the nearest number of GPUs, the smaller first."""
-
-        def distance(other: Sweep) -> tuple[bool, float, int]:
-            is_other_model = other.scenario.shape != sweep.scenario.shape
-            return is_other_model, abs(math.log2(other.gpus / sweep.gpus)), other.gpus
-
-        return [self._stored(other) for other in sorted(self._siblings(sweep), key=distance)[:1]]
-
     def all_others(self, sweep: Sweep) -> list[Path]:
         return [self._stored(other) for other in self._siblings(sweep)]
-
-    def other_clusters(self, sweep: Sweep) -> list[Path]:
-        return [self._stored(s) for s in self.sweeps if s.scenario.gpu != sweep.scenario.gpu]
 
     def shuffled(self, sweep: Sweep) -> list[Path]:
         return [self._stored_shuffled(other) for other in self._siblings(sweep)]
@@ -65,7 +48,7 @@ class Histories:
         ]
         if not smaller:
             return []
-        found = corrected_estimates(build_space(read(sweep.study, _learning(smaller))), None)
+        found = corrected_estimates(build_space(read(sweep.study, learning(smaller))), None)
         times = {c: row.step_time_s or 0 for c, row in sweep.rows.items() if row.status == "ok"}
         fastest = sorted((c for c in times if c in found), key=times.__getitem__)[:_FASTEST_ROWS]
         return [

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from nemo_tune.errors import InputError
 from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
+from nemo_tune.outcomes import Outcome
+from nemo_tune.policy.price import Price
 from nemo_tune.run import run_study
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Scenario
@@ -25,19 +28,10 @@ from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from nemo_tune.storage import StoredStudy
+from nemo_tune.tasks.plan import ranked_candidates, study_price
 
 HIT = 1.02
 LARGE = 50
-# No constant is fitted on these.
-_HELD_OUT = (
-    *(
-        "ultrascale-8.86b-8x",
-        "ultrascale-8.86b-32x",
-        "ultrascale-8.86b-128x",
-        "ultrascale-80b-512x",
-    ),
-    *("vtrain-l24-", "vtrain-l96-"),
-)
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,15 @@ class Run:
     gpu_hours: float
     jobs: int
     curve: list[tuple[float, float]]  # GPU-hours so far, and the best measured ÷ the table's best
+    windows: int = 0  # the jobs that ran to their end
+    has_doubt: bool = False
+    claim: float | None = None  # the chance that its ending gave the untried rows
+    left_better: bool = False  # an untried row would have beaten all that it tried by 2%
+
+    @property
+    def runs(self) -> float:
+        """Its cost, in runs of the best row."""
+        return self.gpu_hours / self.sweep.best_gpu_hours
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,9 @@ class Sweep:
         return self.study.parent.name
 
     @property
-    def held_out(self) -> bool:
-        return self.name.startswith(_HELD_OUT)
+    def model(self) -> str:
+        """The name of a public sweep, without its GPUs."""
+        return self.name.rpartition("-")[0] or self.name
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -95,6 +99,32 @@ class Sweep:
             / 3600
         )
 
+    @cached_property
+    def best_gpu_hours(self) -> float:
+        """One whole run of the best row."""
+        steps = read(self.study).objective.steps[1] + 1 + WARM_UP_STEPS
+        best, row = self._fastest_first[0]
+        return best.gpus * (STARTUP_S + steps * (row.step_time_s or 0)) / 3600
+
+    @cached_property
+    def _fastest_first(self) -> list[tuple[Candidate, Row]]:
+        ran = [pair for pair in self.rows.items() if pair[1].status == "ok"]
+        return sorted(ran, key=lambda pair: pair[1].step_time_s or 0)
+
+    def with_starts(self, seed: int) -> list[str]:
+        """The changes that start from a row of the table's middle fifth, and one of its best."""
+        chance, rows = random.Random(f"{self.name} starts {seed}"), self._fastest_first
+        fifth = max(len(rows) // 5, 1)
+        middle = (len(rows) - fifth) // 2
+        starts = [chance.choice(rows[first : first + fifth]) for first in (middle, 0)]
+        return [f"search.start_with={json.dumps([dict(row.settings) for _, row in starts])}"]
+
+    def planned(self, *changes: str) -> Price | None:
+        """What `plan` says."""
+        with tempfile.TemporaryDirectory() as output:
+            space = build_space(read(self.study, [*changes, f"output={output}"]))
+            return study_price(space, ranked_candidates(space))
+
     def store(self, folder: Path, *changes: str) -> Path:
         """Run it as a user would, into that output folder, for a later study to learn from."""
         run_study(read(self.study, ["objective.metric=step_time", *changes, f"output={folder}"]))
@@ -120,9 +150,19 @@ class Sweep:
                 best = min(best, self.over_best[record.resolved])
             if record.outcome != "invalid":
                 curve.append((spent, best))
-        winner = updates[0].winner
-        over_best = self.over_best[winner.resolved] if winner else inf
-        return Run(self, over_best, spent, len(curve), curve)
+        study, winner = updates[0], updates[0].winner
+        claim = re.search(r"(\d+)% chance", study.state.ending)
+        return Run(
+            sweep=self,
+            over_best=self.over_best[winner.resolved] if winner else inf,
+            gpu_hours=spent,
+            jobs=len(curve),
+            curve=curve,
+            windows=study.outcomes[Outcome.OK],
+            has_doubt=bool(study.state.doubts),
+            claim=int(claim[1]) / 100 if claim else None,
+            left_better=all(self.over_best.get(r.resolved, inf) > HIT for r in study.records),
+        )
 
     def with_gpu(self, **factors: float) -> list[str]:
         """The changes that misdescribe the GPU by these factors."""

@@ -2,70 +2,94 @@
 
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
-from unittest import mock
 
-from benchmarks.search import memory
-from benchmarks.search.history import Histories, learning_from
+from benchmarks.search import memory, recipe
+from benchmarks.search.history import Histories
 from benchmarks.search.resume import resume
 from benchmarks.search.series import Series, is_held_out, stopped_share
 from benchmarks.search.sizes import families, run_together
 from benchmarks.search.speed import speed
-from benchmarks.search.sweeps import HIT, LARGE, Run, Sweep, run_all
+from benchmarks.search.sweeps import HIT, Run, Sweep, run_all
 from benchmarks.search.synthetic import STUDIES, write_study
-from nemo_tune.search.experience import sources
-from nemo_tune.search.experience.studies import stored_studies
+from nemo_tune.policy.price import Price
 
 SIZES = (10_000, 100_000)
 RESUMED_TRIALS = 2000
-_FIGURES = ("Within 2%", "Worst", "Jobs", "Cheaper than the grid")
+_FIGURES = (
+    *("Runs of the best row", "Within 2%", "Worst"),
+    *("Jobs", "Whole windows", "With a doubt", "Cheaper than the grid"),
+)
 
 
-def print_sweeps(sweeps: Sequence[Sweep], runs: Sequence[Run]) -> None:
-    groups = {
-        f"{s.name} ({len(s.rows)} rows{', held out' * s.held_out})": [
-            r for r in runs if r.sweep == s
-        ]
-        for s in sweeps
-    }
-    large = [run for run in runs if len(run.sweep.rows) >= LARGE]
-    for size, some in ((f"{LARGE}+ rows", large), ("any size", runs)):
-        groups[f"**{size}, used for tuning**"] = [run for run in some if not run.sweep.held_out]
-        groups[f"**{size}, held out**"] = [run for run in some if run.sweep.held_out]
-        groups[f"**{size}, all**"] = list(some)
-    _print_runs("The guided search, by sweep", groups)
+def print_prices(cases: Mapping[str, Sequence[Run]]) -> None:
+    _print_runs("The price of a study", cases)
+    ends = [run for runs in cases.values() for run in runs if run.claim is not None]
+    bands = {"Under 5%": (0, 0.045), "5% to 14%": (0.045, 0.145), "15% or more": (0.145, 1)}
+    groups = {name: [r for r in ends if a < (r.claim or 0) <= b] for name, (a, b) in bands.items()}
+    _print_table(
+        "The odds that these studies ended on",
+        ["Claimed", "Ends", "A better row was left"],
+        (
+            [name, str(len(runs)), f"{fmean(run.left_better for run in runs):.1%}"]
+            for name, runs in groups.items()
+            if runs
+        ),
+    )
 
 
-def print_histories(histories: Histories, guided: Sequence[Run], seeds: int) -> None:
-    kinds = {
-        "One earlier study of that cluster": histories.nearest,
-        "All the other studies of that cluster": histories.all_others,
-        "Wrong: another cluster's studies": histories.other_clusters,
-        "Wrong: studies of shuffled times": histories.shuffled,
-    }
-    groups = {"None": list(guided)}
-    # The same studies are read thousands of times, and never change.
-    with mock.patch.object(sources, "stored_studies", cache(stored_studies)):
-        for name, kind in kinds.items():
-            groups[name] = run_all(histories.sweeps, seeds, partial(learning_from, kind))
+def print_sweeps(runs: Sequence[Run]) -> None:
+    sweeps = dict.fromkeys(run.sweep for run in runs)
+    _print_runs("By sweep", {s.name: [run for run in runs if run.sweep == s] for s in sweeps})
 
-    def figures(runs: Sequence[Run]) -> list[str]:
-        large = [run for run in runs if len(run.sweep.rows) >= LARGE] or runs
-        held_out = [run for run in large if run.sweep.held_out]
-        missed = dict.fromkeys(run.sweep.name for run in runs if run.over_best > HIT)
-        return [
-            *_figures(large),
-            f"{_saving(held_out):.1f}×" if held_out else "-",
-            *_figures(runs)[:2],
-            ", ".join(missed) or "-",
-        ]
+
+def print_tags(cases: Mapping[str, Sequence[tuple[Run, Price]]]) -> None:
+    def figures(pairs: Sequence[tuple[Run, Price]]) -> list[str]:
+        ratios = [run.gpu_hours / price.likely.gpu_hours for run, price in pairs]
+        inside = [p.low.gpu_hours <= run.gpu_hours <= p.high.gpu_hours for run, p in pairs]
+        near = [0.5 <= ratio <= 2 for ratio in ratios]
+        return [f"{geometric_mean(ratios):.2f}", f"{fmean(near):.0%}", f"{fmean(inside):.0%}"]
 
     _print_table(
-        f"With a history: sweeps of {LARGE}+ rows, and then of any size",
-        ["History", *_FIGURES, "Held out alone", "Any size: within 2%", "Worst", "Missed"],
-        ([name, *figures(runs)] for name, runs in groups.items()),
+        "What was spent, against plan's figure",
+        ["", "Spent ÷ planned", "Within a factor of 2", "Within its range"],
+        ([name, *figures(pairs)] for name, pairs in cases.items() if pairs),
+    )
+
+
+def print_parts(cases: Mapping[str, Sequence[Run]]) -> None:
+    """A part stays if it pays whichever model's sweeps are left out."""
+    whole, *_ = cases.values()
+    models = dict.fromkeys(run.sweep.model for run in whole)
+
+    def without(model: str, runs: Sequence[Run]) -> list[Run]:
+        return [run for run in runs if run.sweep.model != model] or list(runs)
+
+    def spans(runs: Sequence[Run]) -> list[str]:
+        folds = [(without(model, runs), without(model, whole)) for model in models]
+        costs = [_runs(ours) / _runs(theirs) - 1 for ours, theirs in folds]
+        hits = [_hits(ours) - _hits(theirs) for ours, theirs in folds]
+        return [f"{min(each):+d} to {max(each):+d}" for each in (_percent(costs), hits)]
+
+    _print_table(
+        "Each part taken out, and what that changes with each model left out in turn",
+        ["Without", "Runs of the best row", "Within 2%", "Cost, %", "Winners within 2%"],
+        (
+            [name, f"{_runs(runs):.2f}", f"{_hits(runs)} of {len(runs)}", *spans(runs)]
+            for name, runs in cases.items()
+        ),
+    )
+
+
+def print_recipes(studies: Mapping[str, Sequence[recipe.Ending]]) -> None:
+    _print_table(
+        "A recipe's default study, on made-up timings",
+        ["Recipe", "Runs of the winner", "Jobs", "Flips", "Out of memory", "Spent ÷ planned"],
+        (
+            [name, *(f"{fmean(column):.1f}" for column in zip(*endings, strict=True))]
+            for name, endings in studies.items()
+        ),
     )
 
 
@@ -118,31 +142,10 @@ def print_resume(scratch: Path) -> None:
 
 
 def print_tuners(tuners: Mapping[str, Sequence[Run]]) -> None:
-    def dearer(runs: Sequence[Run], held_out: Sequence[bool]) -> str:
-        theirs, ours = (
-            [run for run in some if run.sweep.held_out in held_out]
-            for some in (runs, tuners["guided"])
-        )
-        return f"{_saving(ours) / _saving(theirs):.1f}×" if ours else "-"
-
-    _print_table(
-        "The tuners",
-        ["Tuner", "Jobs", "Cheaper than the grid", "Dearer than guided", "For tuning", "Held out"],
-        (
-            [
-                name,
-                f"{fmean(run.jobs for run in runs):.1f}",
-                f"{_saving(runs):.1f}×",
-                dearer(runs, [False, True]),
-                dearer(runs, [False]),
-                dearer(runs, [True]),
-            ]
-            for name, runs in tuners.items()
-        ),
-    )
+    _print_runs("The tuners, with steady steps and no starting points", tuners)
 
 
-def print_strains(sweeps: Sequence[Sweep], seeds: int, series: Sequence[Series]) -> None:
+def print_strains(sweeps: Sequence[Sweep], seeds: int) -> None:
     wrong = {
         "A third of the GPU's memory": {"memory_gb": 1 / 3},
         "Three times its memory": {"memory_gb": 3},
@@ -160,10 +163,6 @@ def print_strains(sweeps: Sequence[Sweep], seeds: int, series: Sequence[Series])
     groups["Four jobs at a time"] = run_all(sweeps, seeds, lambda *_: ["search.parallel=4"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if series:
-            groups["A measured series of step times on each row"] = run_all(
-                sweeps, seeds, lambda sweep, seed: sweep.with_noise(series, seed, folder)
-            )
         made_up = [
             Sweep(write_study(study, seed, folder / f"{study}-{seed}"))
             for study in STUDIES
@@ -177,10 +176,6 @@ def print_memory(sweeps: Sequence[Sweep], recommended: Path) -> None:
     rows = {}
     for status, title in (("oom", "Ran out of memory"), ("ok", "Ran")):
         rows[title] = memory.rows_with(status, sweeps)
-        rows[f"{title}, for tuning"] = memory.rows_with(
-            status, [s for s in sweeps if not s.held_out]
-        )
-        rows[f"{title}, held out"] = memory.rows_with(status, [s for s in sweeps if s.held_out])
     if recommended.exists():
         rows["Recommended by NVIDIA, without FSDP"] = memory.recommended(recommended)
     marks = {title: memory.marked(candidates) for title, candidates in rows.items()}
@@ -228,11 +223,26 @@ def _saving(runs: Sequence[Run]) -> float:
     return geometric_mean(run.sweep.grid_gpu_hours / run.gpu_hours for run in runs)
 
 
+def _runs(runs: Sequence[Run]) -> float:
+    return geometric_mean(run.runs for run in runs)
+
+
+def _hits(runs: Sequence[Run]) -> int:
+    return sum(run.over_best <= HIT for run in runs)
+
+
+def _percent(shares: Iterable[float]) -> list[int]:
+    return [round(100 * share) for share in shares]
+
+
 def _figures(runs: Sequence[Run]) -> list[str]:
     return [
-        f"{sum(run.over_best <= HIT for run in runs)} of {len(runs)}",
+        f"{_runs(runs):.2f}",
+        f"{_hits(runs)} of {len(runs)}",
         f"+{max(0, *(run.over_best - 1 for run in runs)):.1%}",
         f"{fmean(run.jobs for run in runs):.1f}",
+        f"{fmean(run.windows for run in runs):.1f}",
+        f"{fmean(run.has_doubt for run in runs):.0%}",
         f"{_saving(runs):.1f}×",
     ]
 

@@ -17,7 +17,14 @@ from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import read
-from nemo_tune.tasks.plan import Planned, known_space, learned_notes, one_of_each_kind, ranked_candidates, study_price
+from nemo_tune.tasks.plan import (
+    Planned,
+    known_space,
+    learned_notes,
+    one_of_each_kind,
+    ranked_candidates,
+    study_price,
+)
 
 _ROWS = 12
 _SHORT = {"micro_batch_size": "mbs", "global_batch_size": "gbs", "sequence_parallel": "sp"}

@@ -24,11 +24,13 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
 
 # A made-up cluster for each: how far all its step times are from the likely ones, in spreads.
-_LEVELS = (-0.6, 0.0, 0.4, 0.8, 1.2)
-_STEP_JITTER = 0.01
+# Most are slower, as the estimates know of nothing that goes wrong.
+_LEVELS = (-0.3, 0.5, 1.2)
+# Between steps, and between a job's first steps and its window: the middle of the public series.
+_JITTER, _WANDER = 0.015, 0.04
 _SHORTLIST = 60  # of each group's candidates. The search seldom looks further
 _MOST_JOBS = 40  # of one simulation
-_LEAST_RANGE = 1.6  # either way. A few made-up clusters understate how much real ones differ
+_LEAST_RANGE = 2.0  # either way. A few made-up clusters understate how much real ones differ
 
 Estimates = Mapping[Candidate, Estimate | None]
 
@@ -107,7 +109,10 @@ def _shortlist(space: Space, estimates: Mapping[Candidate, Estimate]) -> list[Ca
     kinds: dict[object, list[Candidate]] = {}
     for candidate in sorted(estimates, key=cost):
         kinds.setdefault((goal.group(candidate), estimates[candidate].fits), []).append(candidate)
-    lists = (each[: _SHORTLIST if estimates[each[0]].fits else _SHORTLIST // 2] for each in kinds.values())
+    lists = (
+        each[: _SHORTLIST if estimates[each[0]].fits else _SHORTLIST // 2]
+        for each in kinds.values()
+    )
     return [candidate for each in lists for candidate in each]
 
 
@@ -126,7 +131,9 @@ class _Cluster:
         if not step_s:
             return MadeUpJob(())
         chance = random.Random(str(candidate.settings))
-        times = [step_s * chance.gauss(1, _STEP_JITTER) for _ in range(self.steps)]
+        early_s = step_s * min(1, chance.gauss(1, _WANDER))
+        levels_s = [early_s if 2 * step < self.steps else step_s for step in range(self.steps)]
+        times = [level_s * chance.gauss(1, _JITTER) for level_s in levels_s]
         return MadeUpJob(times, guess and min(guess.memory_gb, 0.95 * guess.capacity_gb))
 
     def _like_its_layout(self, flip: Candidate) -> float:
@@ -149,7 +156,7 @@ def _made_up_clusters(
     chance, clusters = np.random.default_rng(0), []
     for level in _LEVELS:
         times_s = np.exp(belief.at(forecast.time_priors[0].drawn(chance, level)))
-        times_s *= survives > chance.uniform(0.3, 0.7)
+        times_s *= survives > chance.uniform(0.2, 0.95, len(rows))
         drawn_s = dict(zip(rows, times_s.tolist(), strict=True))
         clusters.append(_Cluster(drawn_s | timed_s, space.spec.objective.steps[1] + 1))
     return clusters
@@ -171,7 +178,7 @@ def _bill(records: Sequence[Record], factor: float, parallel: int) -> Bill:
 
 def _price(bills: Sequence[Bill], budget: Bill) -> Price:
     figures = np.array(bills)
-    likely = np.median(figures, axis=0)
+    likely = figures.mean(axis=0)
     low = np.minimum(figures.min(axis=0), likely / _LEAST_RANGE)
     high = np.maximum(figures.max(axis=0), likely * _LEAST_RANGE)
     most = np.maximum(budget, 0)

@@ -114,7 +114,9 @@ class Scheduler:
         study = self._study
         experience = Experience.of(study.state.experience)
         metrics, foresee = study.state.metrics, self._foresee
-        self.search = search_for(space, metrics, experience, foresee, self._only, lambda: study.safety)
+        self.search = search_for(
+            space, metrics, experience, foresee, self._only, lambda: study.safety
+        )
         self.budget = Budget(self._spec, study, self.evidence, self.search, self._queues_jobs)
         starts = [
             *((candidate, Role.REQUESTED) for candidate in space.requested()),

@@ -27,6 +27,7 @@ from nemo_tune.run.preparation import require_inputs
 from nemo_tune.run.progress import Progress
 from nemo_tune.run.retry import Retry
 from nemo_tune.run.trials import Trials
+from nemo_tune.search import Experience
 from nemo_tune.search.experience import gather, learned_lines
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings
@@ -197,9 +198,11 @@ def _open(
         logger.warning("The job's code has been edited, so the earlier results are set aside.")
     study.take_code(code)
     study.allow_retry(reruns.mended_failures(study, key))
+    # What its sources have learned since is no reason to open a study that has ended.
+    keeps_experience = study.has_ended(spec) and study.state.ending != STOPPED
     study.begin_run(nemo_tune.__version__, space, fingerprint, key)
     study.set_lease(own_lease())
-    experience = gather(spec, study)
+    experience = Experience.of(study.state.experience) if keeps_experience else gather(spec, study)
     study.set_experience(experience.plain())
     for line in learned_lines(experience):
         logger.info(line)

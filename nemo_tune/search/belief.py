@@ -67,7 +67,7 @@ class Prior:
 
     def drawn(self, chance: np.random.Generator, level: float) -> Array:
         """An error for each row, in its own spreads. `level` is the part that all share."""
-        own = np.hypot(self.smooth / 2, self.scatter)
+        own = np.hypot(self.smooth, self.scatter)
         errors = self.trends @ chance.normal(size=self.trends.shape[1])
         errors += level * self.offset + own * chance.normal(size=len(own))
         return np.asarray(errors / np.sqrt((self.trends**2).sum(axis=1) + own**2 + self.offset**2))
@@ -199,9 +199,7 @@ class _Fit:
         explained = (scale**2 * self._whiten[point]) @ self._shared
         variance = scale**2 * self._own - np.einsum("ij,ij->j", explained, explained)
         mean = self._prior.mean + self._level + surprise @ explained[: len(surprise)]
-        return mean, np.sqrt(
-            variance.clip(0) + (scatter * self._prior.scatter) ** 2
-        )
+        return mean, np.sqrt(variance.clip(0) + (scatter * self._prior.scatter) ** 2)
 
 
 def _covariance(prior: Prior, rows: Array) -> Array:

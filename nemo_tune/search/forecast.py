@@ -80,7 +80,9 @@ class Forecast:
         return self._time_belief(history)[0]
 
     @one_blas_thread()
-    def prospects(self, history: History, rivals: Iterable[Candidate], margin: float, edges: Array) -> Prospects:
+    def prospects(
+        self, history: History, rivals: Iterable[Candidate], margin: float, edges: Array
+    ) -> Prospects:
         """`rivals` are the candidates of the history that there is any point in beating.
 
         A row's edge, in logs, counts as speed.

@@ -15,7 +15,7 @@ from nemo_tune.search.base import Search, standing_of
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
 from nemo_tune.search.forecast import Forecast
-from nemo_tune.search.goal import Goal, Group
+from nemo_tune.search.goal import Goal
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.past import PastStudy
 from nemo_tune.search.steps import SCREEN_STEPS, is_blurred

@@ -55,5 +55,7 @@ def _shared_drift(measured: History, last_step: int) -> float:
     if len(measured) < _ENOUGH_TO_AGREE:
         return 0.0
     screens = ((job.step_time_s, job.screen_by(last_step)) for job in measured)
-    drifts = [log(whole_s / early.value) if whole_s and early else 0.0 for whole_s, early in screens]
+    drifts = [
+        log(whole_s / early.value) if whole_s and early else 0.0 for whole_s, early in screens
+    ]
     return min(drifts, key=abs) if min(drifts) * max(drifts) > 0 else 0.0

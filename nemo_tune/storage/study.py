@@ -209,6 +209,14 @@ class StoredStudy:
             return False
         return _asked_for(spec.public_dump()) == _asked_for(self.state.spec)
 
+    def has_ended(self, spec: Spec) -> bool:
+        """Whether its last run came to an end, with the search that this file asks for."""
+        if not self.state.ending:
+            return False
+        asked, stored = spec.public_dump(), self.state.spec
+        has_same_sources = asked["search"]["learn_from"] == stored["search"].get("learn_from")
+        return has_same_sources and _asked_for(asked) == _asked_for(stored)
+
     def begin_run(
         self, version: str, space: Space, fingerprint: dict[str, Any], retry_key: str
     ) -> None:

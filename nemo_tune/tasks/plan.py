@@ -88,13 +88,19 @@ def ranked_candidates(space: Space) -> list[Planned]:
     return sorted(_planned(space), key=rank)
 
 
+def new_study(space: Space) -> StoredStudy:
+    """In memory, as its first run would begin it."""
+    spec = space.spec
+    study = StoredStudy(spec.name, StudyState(metrics=list(spec.objective.metric)), [])
+    study.begin_run("", space, {}, "")
+    study.set_space(space, [], [])
+    return study
+
+
 def study_price(space: Space, ranked: Sequence[Planned]) -> Price | None:
     """Of the whole study: what its ended trials have cost, and what the rest should."""
     spec, stored = space.spec, study_if_any(space.spec)
-    study = stored or StoredStudy(spec.name, StudyState(metrics=list(spec.objective.metric)), [])
-    if not stored:
-        study.begin_run("", space, {}, "")
-        study.set_space(space, [], [])
+    study = stored or new_study(space)
     ended = [r for r in study.records if r.is_launched and r.outcome != Outcome.RUNNING]
     spent = Bill(study.gpu_hours, len(ended), study.state.hours)
     if study.has_finished(spec):
@@ -129,7 +135,7 @@ def dry_run(spec: Spec) -> list[tuple[Path, Candidate]]:
     if launcher.is_simulated:
         return []
     shutil.rmtree(spec.output_folder / "dry-run", ignore_errors=True)
-    study = study_if_any(spec) or StoredStudy(spec.name, StudyState(), [])
+    study = study_if_any(spec) or new_study(space)
     scheduler = Scheduler(space, study, launcher.queues_jobs)
     history, prepared, written = scheduler.evidence.history({}), site.prepared_folders(), []
     starts = filter(None, (*space.requested(), space.recommended(), space.baseline()))

@@ -10,7 +10,14 @@ from nemo_tune.digest import digest
 from nemo_tune.errors import InputError
 from nemo_tune.search import Experience, History
 from nemo_tune.search.experience.logs import job_in_log
-from nemo_tune.search.experience.studies import MadeUp, Unusable, as_run, history_of, is_replay, stored_studies
+from nemo_tune.search.experience.studies import (
+    MadeUp,
+    Unusable,
+    as_run,
+    history_of,
+    is_replay,
+    stored_studies,
+)
 from nemo_tune.search.past import PastStudy, past_jobs
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy
