@@ -23,6 +23,7 @@ _LEAST_FIRST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-3
 _NEAR_RATIOS = (0.9, 1.3)  # of the result that is least above its estimate, to that estimate
 _UNLUCKY_RATIO = 2.5  # more, shared among the results: the first few may all have been slow ones
+_SURPRISE = 1.7  # how much more a made-up cluster's rows differ, so that it costs as real ones do
 _MOST_RATIO = 30.0  # of a result to its estimate, where the scale is skewed
 
 
@@ -69,7 +70,7 @@ class Prior:
         """An error for each row, in its own spreads. `level` is the part that all share."""
         own = np.hypot(self.smooth, self.scatter)
         errors = self.trends @ chance.normal(size=self.trends.shape[1])
-        errors += level * self.offset + own * chance.normal(size=len(own))
+        errors = _SURPRISE * (errors + own * chance.normal(size=len(own))) + level * self.offset
         return np.asarray(errors / np.sqrt((self.trends**2).sum(axis=1) + own**2 + self.offset**2))
 
 

@@ -129,7 +129,7 @@ class StoredStudy:
         """A command's own settings are those that the study was told to start with."""
         gpu = self.state.spec.get("cluster", {}).get("gpu") or {}
         started = (record.resolved for record in self.records if record.role == Role.REQUESTED)
-        own = {} if "tp" in self.state.defaults else next(started, {})
+        own = Settings() if "tp" in self.state.defaults else next(started, Settings())
         return Safety(
             {**own, **self.state.defaults}, gpu.get("memory_gb"), gpu.get("name") != "cpu"
         )

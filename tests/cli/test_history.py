@@ -1,5 +1,6 @@
 """`init` and a refused study both lead to a new study that learns from the old."""
 
+import json
 import shlex
 
 import pytest
@@ -7,14 +8,18 @@ import pytest
 from nemo_tune.cli import main
 from nemo_tune.search.experience import gather
 from nemo_tune.spec import read
-from tests.search.replays import made_up
+from tests.search.replays import WORKLOAD
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def study(tmp_path):
-    file = made_up(tmp_path / "a b", {"tp": [4, 8]}).study
+    (file := tmp_path / "a b" / "study.yaml").parent.mkdir()
+    steps = 'for i in $(seq 0 100); do echo "global_step: $i | train_step_timing in s: 9"; done'
+    workload = WORKLOAD | {"command": ["bash", "-c", steps, "{tp}"]}
+    study = {"name": "test", "workload": workload, "cluster": {"gpu": "h100", "gpus_per_node": 1}}
+    file.write_text(json.dumps(study | {"space": {"tp": 1}}))
     assert main(["optimize", str(file), "--set=search.budget.trials=1"]) == 0
     return file
 

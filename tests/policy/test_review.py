@@ -1,6 +1,7 @@
 """Stalls, noise, slow nodes and other hardware never decide without a word."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from benchmarks import faults
 from benchmarks.search.sweeps import Sweep
 from nemo_tune import InputError
 from nemo_tune.findings import Kind
+from nemo_tune.launch.replay import ReplayLauncher, script_of
 from nemo_tune.report.cautions import doubts
 from tests import studies
 from tests.studies import ROOT
@@ -60,12 +62,38 @@ def test_a_stall_that_is_not_measured_again_is_a_doubt(new_study, tmp_path, sear
     assert stored.outcomes == {"ok": 2} and "seen once" in doubts(stored)[0]
 
 
-@pytest.mark.parametrize(("slower", "jobs"), [("1.002", 4), ("1.2", 2)])
-def test_leaders_within_the_noise_are_measured_again(new_study, slower, jobs):
-    jitter = """steps $1 | awk '{ $NF *= NR % 2 ? 1.05 : 0.95; print }'"""
-    stored = script_study(new_study, jitter, ["1.0", slower]).run()
-    assert stored.outcomes == {"ok": jobs}
-    assert any("within the noise" in doubt for doubt in doubts(stored)) == (jobs == 4)
+@pytest.mark.parametrize(
+    ("jitter", "slower", "is_doubted"), [(0.1, 1.002, True), (0.03, 1.002, False), (0.1, 1.2, False)]
+)
+def test_a_near_tie_ends_as_one_and_is_a_doubt_only_beyond_2_percent(
+    new_study, jitter, slower, is_doubted
+):
+    job = f"""steps $1 | awk '{{ $NF *= NR % 2 ? {1 + jitter} : {1 - jitter}; print }}'"""
+    stored = script_study(new_study, job, ["1.0", str(slower)]).run()
+    assert stored.outcomes == {"ok": 2}
+    assert any("within the noise" in doubt for doubt in doubts(stored)) == is_doubted
+
+
+def test_stalls_that_a_job_has_all_along_are_its_own(new_study):
+    job = """steps $1 | awk '$NF < 1 && NR % 10 == 0 { $NF = 5 } { print }'"""
+    stored = script_study(new_study, job, ["1.0", "0.8"]).run()
+    assert stored.winner.step_time_s == 1 and stored.outcomes == {"ok": 2}
+
+
+def test_the_best_wins_though_a_slow_node_made_it_lose_narrowly(new_study, tmp_path, monkeypatch):
+    (table := tmp_path / "t.csv").write_text("tp,status,step_time_s\n1,ok,1\n2,ok,0.85\n")
+    nodes = iter(["node1", "slow", "node3", "node4"])
+
+    def script(launcher, job):
+        row, node = launcher._rows[job.candidate], next(nodes)
+        row = replace(row, step_time_s=row.step_time_s * (1.25 if node == "slow" else 1))
+        return replace(script_of(row, 101), nodes=(node,))
+
+    monkeypatch.setattr(ReplayLauncher, "script", script)
+    cluster = {"executor": "replay", "table": table}
+    stored = new_study(workload={}, cluster=cluster, search={"confirm": None}).run()
+    assert stored.winner.step_time_s == pytest.approx(0.85)
+    assert [found["kind"] for found in stored.state.findings] == [Kind.SLOW_NODE]
 
 
 @pytest.mark.parametrize(("runner_up", "is_tie"), [("1.03", True), ("1.5", False)])

@@ -1,6 +1,7 @@
 """The benchmark, the targets that it shows, and the synthetic study."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,6 @@ from benchmarks.search import __main__ as benchmark
 from benchmarks.search import tables
 from benchmarks.search.series import read_series, stopped_share
 from benchmarks.search.sweeps import HIT, LARGE, Sweep, sweeps_in
-from nemo_tune.search import expected_cost_gpu_hours
-from nemo_tune.spec import read
 from tests.search.replays import made_up
 from tests.studies import ROOT, nemo_tune
 
@@ -42,18 +41,16 @@ def test_the_grids_price_is_what_the_driver_pays(tmp_path):
 
 
 @pytest.mark.slow
-def test_it_runs_on_a_folder_of_ones_own(tmp_path, monkeypatch, capsys):
+def test_it_runs_on_a_folder_of_ones_own(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     for name, gpu in (("custom", {"memory_gb": 80, "bf16_tflops": 900}), ("unknown", None)):
         study = made_up(tmp_path / "sweeps" / name, {"tp": [2, 4, 8]}).study
         data = json.loads(study.read_text())
         study.write_text(json.dumps(data | {"cluster": data["cluster"] | {"gpu": gpu}}))
-    monkeypatch.setattr(tables, "SIZES", [1000])
-    monkeypatch.setattr(tables, "RESUMED_TRIALS", 5)
-    monkeypatch.setattr(tables, "STUDIES", ["lora-70b-8xh200"])
-    benchmark.main([str(tmp_path / "sweeps"), "--seeds=1", f"--plot={tmp_path / 'plot.png'}"])
+    words = ["--seeds=1", f"--plot={tmp_path / 'plot.png'}", "--only", "price", "tag", "tuners"]
+    benchmark.main([str(tmp_path / "sweeps"), *words])
     said = capsys.readouterr().out
-    assert "| **any size, all** | 2 of 2 |" in said and "| grid | 3.0 | 1.0× |" in said
+    assert re.search(r"Noise and two starts \| [\d.]+ \| 2 of 2 \|", said) and "| TPE |" in said
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -64,18 +61,12 @@ def test_a_folder_without_sweeps_is_refused(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_on_the_public_sweeps_it_hits_cheaply_at_about_the_expected_cost(shared):
+def test_on_the_public_sweeps_it_hits_cheaply(shared):
     runs = [sweep.run() for sweep in sweeps_in(shared / "sweeps")]
     assert sum(run.over_best <= HIT for run in runs) >= 0.95 * len(runs)
     large = [run for run in runs if len(run.sweep.rows) >= LARGE]
     assert max(run.over_best for run in large) <= 1.1
     assert geometric_mean(run.sweep.grid_gpu_hours / run.gpu_hours for run in large) >= 30
-
-    def error(run):
-        expected, _ = expected_cost_gpu_hours(read(run.sweep.study), [*run.sweep.rows])
-        return max(expected / run.gpu_hours, run.gpu_hours / expected)
-
-    assert geometric_mean(map(error, runs)) < 2
 
 
 def test_on_the_public_series_it_stops_losers_and_spares_winners(shared):

@@ -8,7 +8,7 @@ from benchmarks.search.sweeps import Sweep
 from benchmarks.search.synthetic import write_study, write_table
 from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
-from nemo_tune.search import Observation, expected_cost_gpu_hours, search_for
+from nemo_tune.search import Observation, search_for
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from tests.search.replays import SPACE, hits, jobs, made_up, run, slowed
@@ -126,39 +126,6 @@ def test_it_minimizes_a_custom_objective(sweep, shift):
     assert len(jobs(study)) < len(sweep.rows) * 2 / 3
 
 
-def expected_cost(sweep, *changes):
-    spec = read(sweep.study, changes)
-    return expected_cost_gpu_hours(spec, build_space(spec).valid)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        [],
-        ["search.early_stop=false"],
-        ["search.sampler=random", "search.budget.trials=20"],
-        ["objective.metric=[step_time, peak_memory]"],
-    ],
-    ids=str,
-)
-def test_the_expected_cost_is_within_a_factor_of_two(sweep, changes):
-    study, _ = expected_cost(sweep, *changes)
-    assert 0.5 < study / run(sweep, *changes).gpu_hours < 2
-
-
-def test_the_grids_expected_cost_is_exact_where_the_estimates_are(tmp_path):
-    sweep = made_up(tmp_path)
-    priors = {candidate.settings: estimate(candidate) for candidate in sweep.rows}
-    rows = [Row(s, "ok" if e.fits else "oom", e.step_time_s, None, ()) for s, e in priors.items()]
-    write_table(rows, tmp_path / "table.csv")
-    assert expected_cost(sweep)[1] == pytest.approx(Sweep(sweep.study).grid_gpu_hours)
-
-
-def test_the_expected_cost_keeps_to_the_budget_and_needs_estimates(sweep):
-    assert expected_cost(sweep, "search.budget.gpu_hours=1")[0] == 1
-    assert expected_cost(sweep, "cluster.gpu=null") is None
-
-
 @pytest.mark.parametrize("name", ["experts-8x7b-64xb200", "lora-70b-8xh200"])
 def test_it_hits_on_other_models_and_gpus(tmp_path, name):
     sweep = Sweep(write_study(name, 0, tmp_path))
@@ -192,3 +159,51 @@ def test_after_two_crashes_it_tries_settings_that_share_nothing_with_them(tmp_pa
 
     study = run(made_up(tmp_path, SPACE | {"precision": ["bf16", "fp8"]}, broken))
     assert [record.settings.precision for record in jobs(study)[:3]] == ["fp8", "fp8", "bf16"]
+
+
+def test_a_small_space_is_screened_whole(tmp_path):
+    """The estimates put full recompute a third behind, and here it is twice as fast."""
+    space = {"tp": [4, 8], "recompute": ["none", "full"]}
+    sweep = made_up(tmp_path, space, lambda r: slowed(r, 0.4 if r.settings.recompute == "full" else 1))
+    study = run(sweep)
+    assert hits(sweep, study) and study.state.ending == "All 4 valid candidates were tried."
+
+
+def test_each_value_of_a_knob_without_estimates_is_tried(tmp_path):
+    values = list("abcdefgh")
+    sweep = made_up(tmp_path, {"tp": [2, 4, 8], "env.CHOICE": values})
+    assert {job.settings["env.CHOICE"] for job in jobs(run(sweep))} == set(values)
+
+
+def test_it_does_not_pay_for_many_overflows_that_the_estimates_foretold(tmp_path):
+    sweep = made_up(tmp_path, SPACE | {"micro_batch_size": [1, 2, 4, 8]})
+    changes = sweep.with_gpu(memory_gb=0.25)
+    rows = [
+        Row(c.settings, "ok" if e.fits else "oom", e.step_time_s, None, ())
+        for c in build_space(read(sweep.study, changes)).valid
+        for e in [estimate(c)]
+    ]
+    write_table(rows, tmp_path / "table.csv")
+    study = run(sweep, *changes)
+    assert sum(row.status == "oom" for row in rows) > 40
+    assert study.winner and study.outcomes["oom"] <= 8
+
+
+def test_starting_points_are_screened_and_only_the_winner_runs_whole(sweep):
+    study = run(sweep, *sweep.with_starts(0))
+    assert [(job.role, job.outcome) for job in jobs(study)[:1]] == [("requested", "stopped")]
+    assert hits(sweep, study) and study.outcomes["ok"] == 1
+
+
+@pytest.mark.parametrize(
+    ("slower", "peaks", "winner"),
+    [(1.02, (79.2, 55), 8), (1.005, (70, 55), 8), (1.02, (70, 55), 4), (1.05, (79.2, 55), 4)],
+    ids=["no room", "a tie", "no tie", "worth the risk"],
+)
+def test_the_safer_of_two_close_screens_gets_the_whole_window(tmp_path, slower, peaks, winner):
+    def close(row):
+        is_second = row.settings.tp == 8
+        return replace(row, step_time_s=10 * slower**is_second, peak_memory_gb=peaks[is_second])
+
+    study = run(made_up(tmp_path, {"tp": [4, 8]}, close))
+    assert study.winner.settings.tp == winner

@@ -45,10 +45,15 @@ def knobs(space):
     return sorted({knob for job in search(space, {}) for knob in flipped(job.candidate, space)})
 
 
-def test_layouts_come_first_and_a_flip_that_does_not_pay_is_tried_once(space, knobs):
+def test_layouts_come_first_and_a_flip_that_does_not_pay_is_tried_alone_once(space, knobs):
     flips = [flipped(job.candidate, space) for job in search(space, {})]
     assert len(knobs) >= 2 and not flips[0] and flips[-1]
-    assert all(len(flip) <= 1 for flip in flips)
+    assert sum(len(flip) > 1 for flip in flips) == 1
+
+
+def test_switches_that_do_nothing_share_one_job(space, knobs):
+    flips = [flipped(job.candidate, space) for job in search(space, dict.fromkeys(knobs, 1.002))]
+    assert [len(flip) > 1 for flip in flips if flip] == [True]
 
 
 def test_two_flips_that_pay_are_both_in_the_winner(space, knobs):
@@ -59,7 +64,7 @@ def test_two_flips_that_pay_are_both_in_the_winner(space, knobs):
 
 def test_a_flip_that_crashed_is_not_tried_on_the_next_leader(space, knobs):
     history = search(space, dict.fromkeys(knobs, 0.9) | {knobs[0]: 0})
-    assert Counter(job.outcome for job in history)[Outcome.FAILED] == 1
+    assert Counter(job.outcome for job in history)[Outcome.FAILED] == 2  # together, then alone
 
 
 def test_the_past_tells_which_flips_are_worth_a_job(space, knobs):

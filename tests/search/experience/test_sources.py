@@ -8,12 +8,13 @@ from contextlib import closing
 import optuna
 import pytest
 
+from nemo_tune import GuidedSampler
 from nemo_tune.run import run_study
 from nemo_tune.search import Experience
 from nemo_tune.search.experience import gather, learned_lines, studies_beside
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
-from tests.search.replays import hits, jobs, made_up, run
+from tests.search.replays import CLUSTER, SPACE, WORKLOAD, hits, jobs, made_up, run, slowed
 from tests.studies import ROOT
 
 RELEASED = ROOT / "tests/storage/formats/1"
@@ -87,8 +88,37 @@ def test_a_glob_over_the_runs_finds_the_others_and_passes_over_a_new_study(tmp_p
     assert [source.name for source in found.sources] == ["runs/a"] and not found.unused
 
 
-def test_the_usable_studies_beside_a_new_one_are_listed(earlier):
-    assert studies_beside(earlier.study.parent) == ["runs/test"]
+def test_a_replay_teaches_only_replays(earlier):
+    real = {"workload": WORKLOAD | {"command": ["train"]}, "cluster": CLUSTER | {"executor": "slurm"}}
+    found = gather(read(real | {"name": "real", "search": {"learn_from": [str(earlier.study)]}}))
+    assert not found.sources and "teaches only replays" in str(found.unused)
+    assert studies_beside(earlier.study.parent) == []
+
+
+def test_a_source_is_read_again_only_by_a_study_that_goes_on(tmp_path):
+    sweep = made_up(tmp_path)
+
+    def later(trials):
+        changes = ["name=later", "search.learn_from=runs/test", f"search.budget.trials={trials}"]
+        study = run_study(read(sweep.study, changes))
+        return len(Experience.of(study.state.experience).sources[0].jobs), len(jobs(study))
+
+    run_study(read(sweep.study, ["search.budget.trials=1"]))
+    first = later(2)
+    run_study(read(sweep.study, ["search.budget.trials=3"]))
+    assert first[0] == 1 and later(2) == first
+    assert later(3)[0] == 3
+
+
+def test_a_sampler_of_ones_own_study_learns_from_the_past(earlier, tmp_path):
+    def first_choice(spec):
+        study = optuna.create_study(sampler=GuidedSampler(spec))
+        trial = study.ask()
+        return {knob: trial.suggest_categorical(knob, values) for knob, values in SPACE.items()}
+
+    odd = made_up(tmp_path, change=lambda r: slowed(r, r.settings.pp**-1.0))
+    run_study(read(odd.study))
+    assert first_choice(learning(earlier, str(odd.study)))["pp"] > first_choice(learning(earlier))["pp"]
 
 
 def test_what_was_learned_is_kept_when_its_source_is_gone(earlier, tmp_path):
