@@ -28,6 +28,7 @@ from nemo_tune.storage import Record, StoredStudy
 _LEVELS = (-0.3, 0.5, 1.2)
 # Between steps, and between a job's first steps and its window: the middle of the public series.
 _JITTER, _WANDER = 0.015, 0.04
+_SLOWEST = 2.5  # times its likely step time
 _SHORTLIST = 60  # of each group's candidates. The search seldom looks further
 _MOST_JOBS = 40  # of one simulation
 _LEAST_RANGE = 2.0  # either way. A few made-up clusters understate how much real ones differ
@@ -156,6 +157,7 @@ def _made_up_clusters(
     chance, clusters = np.random.default_rng(0), []
     for level in _LEVELS:
         times_s = np.exp(belief.at(forecast.time_priors[0].drawn(chance, level)))
+        times_s = times_s.clip(max=_SLOWEST * np.exp(belief.likely))
         times_s *= survives > chance.uniform(0.2, 0.95, len(rows))
         drawn_s = dict(zip(rows, times_s.tolist(), strict=True))
         clusters.append(_Cluster(drawn_s | timed_s, space.spec.objective.steps[1] + 1))
@@ -178,7 +180,7 @@ def _bill(records: Sequence[Record], factor: float, parallel: int) -> Bill:
 
 def _price(bills: Sequence[Bill], budget: Bill) -> Price:
     figures = np.array(bills)
-    likely = figures.mean(axis=0)
+    likely = np.median(figures, axis=0)
     low = np.minimum(figures.min(axis=0), likely / _LEAST_RANGE)
     high = np.maximum(figures.max(axis=0), likely * _LEAST_RANGE)
     most = np.maximum(budget, 0)

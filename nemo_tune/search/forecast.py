@@ -180,12 +180,14 @@ def _most_telling(results: list[Reading]) -> list[Reading]:
 
 
 def _against(front: Array, beliefs: Sequence[Belief], margin: float) -> tuple[Array, Array]:
-    """To count, a candidate must beat each point of the front in some metric."""
+    """To count, a candidate must beat each point of the front in some metric, by the margin."""
     chance = gain = np.array(np.inf)
     for point in front:
         pairs = list(zip(beliefs, point, strict=True))
-        chance = np.minimum(chance, np.max([b.chance_below(x - margin) for b, x in pairs], axis=0))
-        gain = np.minimum(gain, np.max([b.expected_gain(x) for b, x in pairs], axis=0))
+        chances = np.array([belief.chance_below(x - margin) for belief, x in pairs])
+        beyond = np.array([belief.expected_gain(x - margin) for belief, x in pairs])
+        chance = np.minimum(chance, chances.max(axis=0))
+        gain = np.minimum(gain, (beyond + margin * chances).max(axis=0))
     return chance, gain
 
 

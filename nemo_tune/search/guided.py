@@ -27,7 +27,7 @@ from nemo_tune.storage.safety import WORTH_A_RISK
 
 # A job is worth its cost if it is expected to take this share off the step time. Chosen on the
 # sweeps of docs/evidence.md.
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.0045
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little
 _OPEN = 0.02  # a job with less chance to lead is not worth a closer look
@@ -117,6 +117,7 @@ class GuidedSearch(Search):
         gpus = forecast.features.gpus
         cost = gpus * (start_s + prospects.survives * steps * prospects.step_time_s)
         is_worth_a_job = prospects.gain >= _LEAST_GAIN
+        is_worth_a_job |= prospects.chance == 1  # as where nothing has trained yet
         is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
         is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
         ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))

@@ -100,8 +100,15 @@ class Switches:
 
     def _flips(self, candidate: Candidate) -> list[Candidate]:
         if candidate not in self._known_flips:
-            self._known_flips[candidate] = self._space.flips(candidate)
+            flips = self._space.flips(candidate)
+            self._known_flips[candidate] = [self._tidied(flip, candidate) for flip in flips]
         return self._known_flips[candidate]
+
+    def _tidied(self, flip: Candidate, base: Candidate) -> Candidate:
+        """A switch that is flipped back is no longer among the settings."""
+        kept = Settings({k: v for k, v in flip.settings.items() if base.settings.get(k) == v})
+        plain = self._space.runnable(kept)
+        return plain if plain and plain == flip else flip
 
 
 def _pairs(

@@ -1,11 +1,12 @@
 """Each candidate's step time as the history shows it, and the noise in that."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 from math import exp, hypot, log, sqrt
 from statistics import fmean, median
 
-from nemo_tune.noise import Mean
+from nemo_tune.noise import Gap, Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.history import History, Observation
 from nemo_tune.space.candidate import Candidate
@@ -23,9 +24,9 @@ def timings_of(history: History) -> dict[Candidate, Mean]:
         if job.outcome not in (Outcome.RUNNING, Outcome.STOPPED):
             timings.pop(job.candidate, None)
         elif job.screen:
-            drift = _shared_drift(measured[-5:], max(job.step_times))
-            error = hypot(job.screen.error, noise)
-            timings[job.candidate] = Mean(job.screen.value * exp(drift), error)
+            drifts = _drifts(measured[-5:], max(job.step_times))
+            error = hypot(job.screen.error * _share_of_error(drifts), noise)
+            timings[job.candidate] = Mean(job.screen.value * exp(_shared(drifts)), error)
     windows = defaultdict(list)
     for job in measured:
         windows[job.candidate].append(job.step_time_s or 0.0)
@@ -47,15 +48,27 @@ def job_noise(history: History) -> float:
     return median(spreads)
 
 
-def _shared_drift(measured: History, last_step: int) -> float:
-    """In logs: how windows differ from their jobs' first steps, as when a router settles.
+def _drifts(measured: History, last_step: int) -> list[Gap]:
+    """In logs: how each window differed from its job's screen at that step."""
+    screens = ((job.step_time_s, job.screen_by(last_step)) for job in measured)
+    return [
+        Gap(log(whole_s / screen.value), screen.error)
+        for whole_s, screen in screens
+        if whole_s and screen
+    ]
+
+
+def _share_of_error(drifts: Sequence[Gap]) -> float:
+    """Where windows have borne their screens out, other screens deserve more trust."""
+    squares = [min(abs(drift.size) / drift.error, 1) ** 2 for drift in drifts if drift.error]
+    return sqrt(fmean([1, *squares]))
+
+
+def _shared(drifts: Sequence[Gap]) -> float:
+    """The drift that all jobs have, as when a router settles.
 
     Jobs whose first steps flattered them are the ones that run on, so it takes several that agree.
     """
-    if len(measured) < _ENOUGH_TO_AGREE:
-        return 0.0
-    screens = ((job.step_time_s, job.screen_by(last_step)) for job in measured)
-    drifts = [
-        log(whole_s / early.value) if whole_s and early else 0.0 for whole_s, early in screens
-    ]
-    return min(drifts, key=abs) if min(drifts) * max(drifts) > 0 else 0.0
+    sizes = [drift.size for drift in drifts]
+    agree = len(sizes) >= _ENOUGH_TO_AGREE and min(sizes) * max(sizes) > 0
+    return min(sizes, key=abs) if agree else 0.0

@@ -58,7 +58,7 @@ def test_without_estimates_it_learns_what_does_not_fit(tmp_path):
     ("knob", "factors"),
     [
         ("env.NCCL_ALGO", {"Ring": 1, "Tree": 1.1, "NVLS": 0.85}),
-        ("trainer.strategy.ddp.bucket_size", {10: 1.2, 20: 1.1, 40: 1, 80: 0.9, 160: 1}),
+        ("model.config.chunk_size", {10: 1.2, 20: 1.1, 40: 1, 80: 0.9, 160: 1}),
         ("cuda_graphs", {False: 1, True: 1.15}),
     ],
 )
