@@ -18,6 +18,7 @@ from nemo_tune.search import Experience, History
 from nemo_tune.search.cost import WARM_UP_STEPS, startup_s
 from nemo_tune.search.forecast import Forecast
 from nemo_tune.search.goal import Goal
+from nemo_tune.search.guided import SMALL_SPACE
 from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
@@ -31,6 +32,9 @@ _JITTER, _WANDER = 0.015, 0.04
 _SLOWEST = 2.5  # times its likely step time
 _SHORTLIST = 60  # of each group's candidates. The search seldom looks further
 _MOST_JOBS = 40  # of one simulation
+# Real clusters surprise the guided search more than those drawn from its own beliefs. Fitted on
+# the sweeps of docs/evidence.md.
+_OVERRUN = 1.4
 _LEAST_RANGE = 2.0  # either way. A few made-up clusters understate how much real ones differ
 
 Estimates = Mapping[Candidate, Estimate | None]
@@ -78,10 +82,12 @@ def price_of(space: Space, study: StoredStudy, estimates: Estimates | None = Non
             update={"search": search.model_copy(update={"sampler": "grid"})}
         )
     only = list(dict.fromkeys([*only, *(candidate for candidate in known if candidate in tried)]))
-    bills = []
+    bills, is_open_ended = [], is_guided and len(known) > SMALL_SPACE
+    overrun = _OVERRUN if is_open_ended else 1
     for cluster in _made_up_clusters(space, study, only, history):
         simulation = Simulation(space, study, cluster.job, startup_s(history), only)
-        bills.append(_bill(simulation.run(_MOST_JOBS), max(factor, 1), search.parallel))
+        bill = _bill(simulation.run(_MOST_JOBS), max(factor, 1), search.parallel)
+        bills.append(Bill(*(overrun * figure for figure in bill)))
     budget = search.budget
     left_gpu_hours = (budget.gpu_hours or inf) - study.gpu_hours
     return _price(bills, Bill(left_gpu_hours, inf, (budget.hours or inf) - study.state.hours))
@@ -180,7 +186,7 @@ def _bill(records: Sequence[Record], factor: float, parallel: int) -> Bill:
 
 def _price(bills: Sequence[Bill], budget: Bill) -> Price:
     figures = np.array(bills)
-    likely = np.median(figures, axis=0)
+    likely = figures.mean(axis=0)
     low = np.minimum(figures.min(axis=0), likely / _LEAST_RANGE)
     high = np.maximum(figures.max(axis=0), likely * _LEAST_RANGE)
     most = np.maximum(budget, 0)

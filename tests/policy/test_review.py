@@ -63,7 +63,8 @@ def test_a_stall_that_is_not_measured_again_is_a_doubt(new_study, tmp_path, sear
 
 
 @pytest.mark.parametrize(
-    ("jitter", "slower", "is_doubted"), [(0.1, 1.002, True), (0.03, 1.002, False), (0.1, 1.2, False)]
+    ("jitter", "slower", "is_doubted"),
+    [(0.1, 1.002, True), (0.03, 1.002, False), (0.1, 1.2, False)],
 )
 def test_a_near_tie_ends_as_one_and_is_a_doubt_only_beyond_2_percent(
     new_study, jitter, slower, is_doubted

@@ -10,7 +10,6 @@ from statistics import geometric_mean
 import pytest
 
 from benchmarks.search import __main__ as benchmark
-from benchmarks.search import tables
 from benchmarks.search.series import read_series, stopped_share
 from benchmarks.search.sweeps import HIT, LARGE, Sweep, sweeps_in
 from tests.search.replays import made_up

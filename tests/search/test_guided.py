@@ -164,7 +164,9 @@ def test_after_two_crashes_it_tries_settings_that_share_nothing_with_them(tmp_pa
 def test_a_small_space_is_screened_whole(tmp_path):
     """The estimates put full recompute a third behind, and here it is twice as fast."""
     space = {"tp": [4, 8], "recompute": ["none", "full"]}
-    sweep = made_up(tmp_path, space, lambda r: slowed(r, 0.4 if r.settings.recompute == "full" else 1))
+    sweep = made_up(
+        tmp_path, space, lambda r: slowed(r, 0.4 if r.settings.recompute == "full" else 1)
+    )
     study = run(sweep)
     assert hits(sweep, study) and study.state.ending == "All 4 valid candidates were tried."
 

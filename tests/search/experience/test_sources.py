@@ -89,7 +89,10 @@ def test_a_glob_over_the_runs_finds_the_others_and_passes_over_a_new_study(tmp_p
 
 
 def test_a_replay_teaches_only_replays(earlier):
-    real = {"workload": WORKLOAD | {"command": ["train"]}, "cluster": CLUSTER | {"executor": "slurm"}}
+    real = {
+        "workload": WORKLOAD | {"command": ["train"]},
+        "cluster": CLUSTER | {"executor": "slurm"},
+    }
     found = gather(read(real | {"name": "real", "search": {"learn_from": [str(earlier.study)]}}))
     assert not found.sources and "teaches only replays" in str(found.unused)
     assert studies_beside(earlier.study.parent) == []
@@ -118,7 +121,10 @@ def test_a_sampler_of_ones_own_study_learns_from_the_past(earlier, tmp_path):
 
     odd = made_up(tmp_path, change=lambda r: slowed(r, r.settings.pp**-1.0))
     run_study(read(odd.study))
-    assert first_choice(learning(earlier, str(odd.study)))["pp"] > first_choice(learning(earlier))["pp"]
+    assert (
+        first_choice(learning(earlier, str(odd.study)))["pp"]
+        > first_choice(learning(earlier))["pp"]
+    )
 
 
 def test_what_was_learned_is_kept_when_its_source_is_gone(earlier, tmp_path):
