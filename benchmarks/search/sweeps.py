@@ -28,6 +28,7 @@ from nemo_tune.space.settings import Settings
 from nemo_tune.space.table import Row
 from nemo_tune.spec import read
 from nemo_tune.storage import StoredStudy
+from nemo_tune.storage.safety import WORTH_A_RISK
 from nemo_tune.tasks.plan import ranked_candidates, study_price
 
 HIT = 1.02
@@ -43,6 +44,7 @@ class Run:
     curve: list[tuple[float, float]]  # GPU-hours so far, and the best measured ÷ the table's best
     windows: int = 0  # the jobs that ran to their end
     has_doubt: bool = False
+    chose_safety: bool = False  # it missed only because a riskier hit gained under 3%
     claim: float | None = None  # the chance that its ending gave the untried rows
     left_better: bool = False  # an untried row would have beaten all that it tried by 2%
 
@@ -152,9 +154,17 @@ class Sweep:
                 curve.append((spent, best))
         study, winner = updates[0], updates[0].winner
         claim = re.search(r"(\d+)% chance", study.state.ending)
+        over_best = self.over_best[winner.resolved] if winner else inf
+        passed_over = [
+            self.over_best[rival.resolved]
+            for rival in (*study.standings, *study.screened)
+            if winner and study.safety.risk(rival) > study.safety.risk(winner)
+        ]
+        riskier = min(passed_over, default=inf)
         return Run(
             sweep=self,
-            over_best=self.over_best[winner.resolved] if winner else inf,
+            over_best=over_best,
+            chose_safety=riskier <= HIT < over_best < (1 + WORTH_A_RISK) * riskier,
             gpu_hours=spent,
             jobs=len(curve),
             curve=curve,

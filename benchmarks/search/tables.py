@@ -18,7 +18,7 @@ from nemo_tune.policy.price import Price
 SIZES = (10_000, 100_000)
 RESUMED_TRIALS = 2000
 _FIGURES = (
-    *("Runs of the best row", "Within 2%", "Worst"),
+    *("Runs of the best row", "Within 2%", "Safer on purpose", "Worst"),
     *("Jobs", "Whole windows", "With a doubt", "Cheaper than the grid"),
 )
 
@@ -239,6 +239,7 @@ def _figures(runs: Sequence[Run]) -> list[str]:
     return [
         f"{_runs(runs):.2f}",
         f"{_hits(runs)} of {len(runs)}",
+        str(sum(run.chose_safety for run in runs)),
         f"+{max(0, *(run.over_best - 1 for run in runs)):.1%}",
         f"{fmean(run.jobs for run in runs):.1f}",
         f"{fmean(run.windows for run in runs):.1f}",

@@ -67,6 +67,8 @@ class Command(Framework):
         if not self.spec.workload.command:
             return []
         used = {*self._placeholders(), "nodes"}
+        if "seq_length" in used:
+            used |= {path for path, size in scenario.paths.sizes.items() if size == "seq_length"}
         return [
             f"The command's {{{name}}} stays as it is. Did you mean {{{meant}}}?"
             for name, meant in self._slips(choices).items()

@@ -141,7 +141,7 @@ class _Cluster:
         early_s = step_s * min(1, chance.gauss(1, _WANDER))
         levels_s = [early_s if 2 * step < self.steps else step_s for step in range(self.steps)]
         times = [level_s * chance.gauss(1, _JITTER) for level_s in levels_s]
-        return MadeUpJob(times, guess and min(guess.memory_gb, 0.95 * guess.capacity_gb))
+        return MadeUpJob(times, min(guess.memory_gb, 0.95 * guess.capacity_gb) if guess else None)
 
     def _like_its_layout(self, flip: Candidate) -> float:
         base = max(self.step_times_s, key=lambda c: len(c.resolved.items() & flip.resolved.items()))

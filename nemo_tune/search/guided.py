@@ -96,8 +96,9 @@ class GuidedSearch(Search):
         )
 
     def _best(self, gains: Array, is_allowed: Array) -> Candidate | None:
-        row = np.where(is_allowed, gains, -inf).argmax() if is_allowed.any() else None
-        return None if row is None else self._candidates[row]
+        if not is_allowed.any():
+            return None
+        return self._candidates[int(np.where(is_allowed, gains, -inf).argmax())]
 
     def _is_untried(self, history: History) -> Array:
         row = self._forecast(self._without_flips(history)).features.row
