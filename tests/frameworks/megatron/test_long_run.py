@@ -1,10 +1,13 @@
 """No candidate lacks what the long run needs: its checkpoint, its ramp-up and its optimizer."""
 
+from dataclasses import replace
+
 import pytest
 
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.megatron.environment import job_environment
 from nemo_tune.frameworks.megatron.long_run import resume_step
+from nemo_tune.space.scenario import Release
 from nemo_tune.spec import read
 
 LINE = (
@@ -41,6 +44,11 @@ def test_a_job_that_loads_a_checkpoint_keeps_its_format():
 def test_a_torch_checkpoint_keeps_its_layout():
     assert values(space_of("--load /run", {"tp": [1, 2]}), "tp") == {1, 2}
     assert values(space_of("--load /run --ckpt-format torch", {"tp": [1, 2]}), "tp") == {1}
+    torch = "--load /run --ckpt-format torch "
+    stages = space_of(torch + "--pipeline-model-parallel-size 2", {"first_stage_layers": [None, 3]})
+    assert values(stages, "first_stage_layers") == {None}
+    experts = torch + "--tensor-model-parallel-size 2 --num-experts 4 --disable-bias-linear"
+    assert values(space_of(experts), "etp") == {2}
 
 
 @pytest.mark.parametrize(
@@ -53,6 +61,16 @@ def test_a_torch_checkpoint_keeps_its_layout():
 )
 def test_every_batch_of_a_ramp_up_can_run(flags, sizes):
     assert values(space_of(flags, {"micro_batch_size": "auto"}), "micro_batch_size") == sizes
+
+
+def test_every_batch_of_a_ramp_up_can_be_interleaved():
+    space = space_of("--rampup-batch-size 4 4 1000", {"pp": 2, "vp": [1, 2], "mbs": [2, 4]})
+    assert {(c.vp, c.micro_batch_size) for c in space.valid} == {(1, 2), (1, 4), (2, 2)}
+
+
+def test_muon_keeps_the_split_of_its_matrices():
+    assert values(space_of("--optimizer muon"), "tp") == {1}
+    assert space_of("--optimizer muon", {"tp": [1, 2]}).rejected == {"kept_by_job": 1}
 
 
 def test_muon_gets_no_sharding_that_its_job_lacks():
@@ -88,10 +106,19 @@ def test_the_step_is_given_only_where_resuming_needs_it():
         return resume_step("megatron", space_of(flags, {}).scenario, changed)
 
     assert "saved at tp 1" in step(SHARDED + "--load /run", "tp")
-    assert not step(SHARDED + "--load /run", "cp")
+    for knob in ("vp", "last_stage_layers", "overlap_grad_reduce", "bucket_size", "fp8_params"):
+        assert knob in step(SHARDED + "--load /run", knob)
+    assert not step(SHARDED + "--load /run", "cp", "micro_batch_size", "overlap_param_gather")
+    assert not step(SHARDED + "--load /run --ckpt-format torch", "bucket_size")
     assert not step(SHARDED, "tp")
     assert not step("--load /run", "tp")
     assert not step(SHARDED + "--load /run --dist-ckpt-optim-fully-reshardable", "tp")
+
+
+@pytest.mark.parametrize(("core", "has_the_flag"), [((0, 14), False), ((0, 15), True)])
+def test_the_step_is_given_only_where_its_flag_exists(core, has_the_flag):
+    scenario = replace(space_of(SHARDED + "--load /run", {}).scenario, release=Release(core=core))
+    assert bool(resume_step("megatron", scenario, ["tp"])) == has_the_flag
 
 
 def test_amd_gets_nothing_that_is_nvidias_alone():
