@@ -15,7 +15,6 @@ LEAST_ROOM = 0.03  # of a GPU's memory
 # A command or a table states no settings of its own. It is taken to have these.
 _USUAL = OPTIONAL | {"precision": "bf16", "fsdp": False, "precision_aware_optimizer": False}
 _PARTS_OF_PRECISION = ("fp8_recipe", "fp8_params", "bf16_end_layers")
-_CHANGING = [row for row in ROWS.values() if row.affects != "nothing"]
 
 
 class Change(NamedTuple):
@@ -39,13 +38,20 @@ class Safety:
     gpu_memory_gb: float | None = None
     counts_memory: bool = True  # a CPU job's memory says nothing about a long run's
 
-    def changes(self, resolved: Mapping[str, Any]) -> list[Change]:
+    def differences(self, resolved: Mapping[str, Any]) -> list[Change]:
+        """From the user's own job, in any knob."""
         own = {**_USUAL, **self.own}
-        changed = [
+        if "etp" in own and own["etp"] is None:  # it follows tp, and is no change while it does
+            still_follows = resolved.get("etp") == resolved.get("tp")
+            own["etp"] = resolved.get("etp") if still_follows else own.get("tp")
+        return [
             Change(row.name, own[row.name], resolved[row.name], row.affects)
-            for row in _CHANGING
+            for row in ROWS.values()
             if row.name in own and resolved.get(row.name, own[row.name]) != own[row.name]
         ]
+
+    def changes(self, resolved: Mapping[str, Any]) -> list[Change]:
+        changed = [change for change in self.differences(resolved) if change.affects != "nothing"]
         if any(change.knob == "precision" for change in changed):
             return [change for change in changed if change.knob not in _PARTS_OF_PRECISION]
         return changed

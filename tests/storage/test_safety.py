@@ -10,6 +10,7 @@ from nemo_tune.frameworks import build_space
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import read
 from nemo_tune.storage import Record, StoredStudy, StudyState
+from nemo_tune.storage.safety import Safety
 
 FP8, FSDP = {"precision": "fp8"}, {"fsdp": True}
 
@@ -68,6 +69,20 @@ def test_another_layout_need_gain_nothing():
     assert (
         winner([run(1, 50, {"tp": 2}), run(1.02, 50, {"tp": 1})], [0, 1], defaults={"tp": 1}) == 0
     )
+
+
+@pytest.mark.parametrize("recipe", ["llama3_8b", "mixtral_8x7b"])
+def test_a_jobs_own_settings_change_nothing(recipe):
+    cluster = {"executor": "slurm", "gpu": "h100", "nodes": 8}
+    space = build_space(read({"workload": {"recipe": recipe}, "cluster": cluster}))
+    own = space.candidate(Settings(switches="recipe"))
+    assert Safety(space.scenario.defaults).differences(own.resolved) == []
+
+
+def test_etp_is_a_change_only_where_it_leaves_tp():
+    safety = Safety({"tp": 2, "etp": None})
+    assert safety.changes({"tp": 4, "etp": 4}) == [("tp", 2, 4, "layout")]
+    assert safety.changes({"tp": 2, "etp": 1}) == [("etp", 2, 1, "layout")]
 
 
 def test_a_users_own_objective_decides_alone():
