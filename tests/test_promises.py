@@ -11,6 +11,8 @@ import pytest
 
 import nemo_tune
 from nemo_tune.cli import main
+from nemo_tune.report.cautions import changes
+from nemo_tune.report.export import export
 from nemo_tune.storage import read_study
 from tests import servers
 from tests.manual import blocks, load_blocks, pages_in, run_blocks
@@ -37,6 +39,18 @@ SPACES = {
     ),
     "nvidia": ({"switches": "nvidia", "tp": [2, 4], "precision": "fp8"}, {LAST: "benchmark"}),
 }
+ANY_JOB = """#!/bin/bash
+for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 9"; done
+echo "$@\""""
+EXPORT = """
+import sys, nemo_tune
+from nemo_tune.report.export import export
+from nemo_tune.storage import read_study
+for file in sys.argv[1:]:
+    nemo_tune.optimize(spec := nemo_tune.load(file))
+    with open(f"{file}.then", "w") as then:
+        then.write(export(read_study(spec), spec, "overrides"))
+"""
 FINISH = """
 import sys, nemo_tune
 from nemo_tune.storage import read_study
@@ -154,6 +168,47 @@ def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
         for record in after.records[len(before.records) :]:
             assert record.settings.get("switches", "recipe") == switches or not record.is_launched
             assert record.resolved not in measured or record.role in ("confirm", "recheck")
+
+
+def test_the_other_workloads_keep_their_exports_name_their_changes_and_lose_their_secrets(
+    code_of, tmp_path
+):
+    (python := tmp_path / "python").write_text(ANY_JOB)
+    python.chmod(0o755)
+    line = (
+        f"{python} pretrain_gpt.py --num-layers 8 --hidden-size 1024 --num-attention-heads 16 "
+        "--seq-length 2048 --micro-batch-size 1 --global-batch-size 64 --train-iters 1000 --fp16"
+    )
+    secret = "0123456789abcdef0123"
+    workloads = {
+        "bridge": {"framework": "bridge", "recipe": "qwen2_500m"},
+        "megatron": {"framework": "megatron", "command": line, "global_batch_size": 32},
+        "command": {"command": f"{python} --api-key {secret} {{tp}}"},
+    }
+    spaces = {
+        "bridge": {"switches": "nvidia", "tp": 2, "precision": "fp8"},
+        "megatron": {"switches": "nvidia", "tp": 2, "precision": "bf16"},
+        "command": {"tp": 2},
+    }
+    cluster = {"gpu": "h100", "gpus_per_node": 2, "python": str(python), "poll": 0.05}
+    search = {"baseline": False, "budget": {"trials": 1}, "confirm": 0}
+    files = {name: tmp_path / f"{name}.yaml" for name in workloads}
+    for name, file in files.items():
+        sections = {"workload": workloads[name], "space": spaces[name]}
+        file.write_text(json.dumps(sections | {"cluster": cluster, "search": search}))
+    old = as_released(code_of(LAST))
+    subprocess.run([sys.executable, "-c", EXPORT, *files.values()], check=True, **old)
+
+    specs = {name: nemo_tune.load(file) for name, file in files.items()}
+    studies = {name: read_study(spec) for name, spec in specs.items()}
+    for name in ("bridge", "megatron"):
+        then = (tmp_path / f"{name}.yaml.then").read_text()
+        assert set(export(studies[name], specs[name], "overrides").split()) == set(then.split())
+    changed = {c.knob: c.before for c in changes(studies["megatron"], studies["megatron"].winner)}
+    assert changed.items() >= {"precision": "fp16", "global_batch_size": 64}.items()
+    assert secret in (tmp_path / "command.yaml.then").read_text()
+    assert secret not in str(studies["command"])
+    assert nemo_tune.optimize(specs["command"]).best_params == {"tp": 2}
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -4,6 +4,7 @@ Release 0.1 stored it without `expert_defaults`, and its jobs had none of NVIDIA
 """
 
 import copy
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from nemo_tune.space.knobs import known_knob
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec.gpus import table_name
-from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.secrets import COMMAND_SECRET, is_secret
 from nemo_tune.spec.study import SearchOptions
 from nemo_tune.storage.study import placement_of, spec_as_run
 
@@ -29,6 +30,7 @@ _RENAMED = {"meaning": "fingerprint", "forgiven": "retryable", "circumstances": 
 _OWN_ENDING = re.compile(r"All [\d,]+ valid|The only valid|The budget|No other candidate")
 # Release 0.1 left variables with such names out of the fingerprint.
 _UNRECORDED = re.compile(r"DEBUG|TOKEN|SECRET|PASSW|CREDENTIAL|KEY", re.IGNORECASE)
+_QUOTES_OF_LOGS = {"reason", "line", "log_tail"}
 _IN_OPTIONS = (
     *("pipeline_layout", "recompute_modules", "offload_layers"),
     *("cp_comm_type", "precision_aware_optimizer"),
@@ -61,6 +63,8 @@ def upgraded(
         study["fingerprint"]["cluster.gpu"] = table_name(gpu) or gpu
     if is_first_release:
         _mend_env(study, env)
+    with suppress(InputError):
+        _hide_secrets(study, trials)
     jobs = [trial for trial in trials if "details" in trial]
     if jobs and not cluster["table"]:
         for job in jobs:
@@ -95,6 +99,22 @@ def _mend_env(study: Attributes, env: Mapping[str, str]) -> None:
         **{key: value for key, value in fingerprint.items() if not key.startswith("cluster.env.")},
         **{f"cluster.env.{name}": value for name, value in cluster["env"].items()},
     }
+
+
+def _hide_secrets(study: Attributes, trials: Sequence[Attributes]) -> None:
+    """It kept a command as it was typed. Today a variable stands for each secret in it."""
+    spec = spec_as_run(study["spec"])
+    secrets = [value for name, value in spec.cluster.env.items() if name.startswith(COMMAND_SECRET)]
+    if not secrets:
+        return
+    public = spec.workload.model_dump(mode="json", include={"command", "words"})
+    study["spec"]["workload"] |= public
+    study["fingerprint"]["workload.command"] = public["command"]
+    for knob, spellings in public["words"].items():
+        study["fingerprint"] |= {f"workload.words.{knob}.{v}": w for v, w in spellings.items()}
+    for fields in (part for trial in trials for part in (trial, trial.get("details", {}))):
+        for name, secret in itertools.product(fields.keys() & _QUOTES_OF_LOGS, secrets):
+            fields[name] = fields[name].replace(secret, "***")
 
 
 def _beginning(
@@ -150,7 +170,7 @@ def _add_knobs(
         job["details"]["resolved"] = dict(today) | _by_knob(ran_with, scenario)
         if is_baseline:
             study["baseline"] = job["details"]["resolved"]
-    study["defaults"] = dict(scenario.defaults) | study.get("defaults", {})
+    study["defaults"] = {**scenario.defaults, **study.get("defaults", {}), **scenario.own}
 
 
 def _by_knob(values: Attributes, scenario: Scenario) -> Attributes:
