@@ -28,8 +28,6 @@ class LocalLauncher(Launcher):
     @classmethod
     def notes(cls, spec: Spec) -> list[str]:
         notes = []
-        if spec.cluster.account or spec.cluster.partition:
-            notes.append("Jobs run on this machine. For Slurm, set cluster.executor to slurm.")
         if spec.cluster.image and not runtime_for(spec.cluster, Host()):
             notes.append("Jobs run outside cluster.image, as this machine has nothing to run it.")
         if spec.search.parallel > 1:

@@ -17,7 +17,7 @@ from pydantic import (
 
 from nemo_tune.spec.document import typed
 from nemo_tune.spec.gpus import Gpu
-from nemo_tune.spec.secrets import is_secret
+from nemo_tune.spec.secrets import is_secret, secrets_in
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -183,6 +183,26 @@ class Cluster(Section):
             with suppress(ValueError):  # unset here, which matters only to one who launches
                 values[name] = expand_variables(self.env[name])
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _slurm_where_it_is_meant(cls, given: Any) -> Any:
+        """Without this, the jobs of one who names a partition would train on the login node."""
+        if not isinstance(given, dict) or given.get("executor"):
+            return given
+        names_slurm = any(given.get(key) for key in ("account", "partition"))
+        return given | {"executor": "slurm"} if names_slurm else given
+
+    @field_validator("image", "sbatch", "srun")
+    @classmethod
+    def _no_secret(cls, given: Any) -> Any:
+        words = [f"--{k}={v}" for k, v in given.items()] if isinstance(given, dict) else given
+        if secrets_in(one_or_more(words or ())):
+            raise ValueError(
+                "holds a secret, which each job's files would keep. Give it as a variable in "
+                "cluster.env, or log in to the registry."
+            )
+        return given
 
     @field_validator("sbatch")
     @classmethod

@@ -252,9 +252,12 @@ class Spec(Section):
 
     @field_validator("workload")
     @classmethod
-    def _no_secret_in_recipe(cls, workload: Workload) -> Workload:
-        for key, value in (workload.arguments | workload.overrides).items():
-            if secrets_in([f"{key}={value}"]):
+    def _no_secret_in_arguments(cls, workload: Workload) -> Workload:
+        given = workload.arguments | workload.overrides
+        lines = {key: [f"{key}={value}"] for key, value in given.items()}
+        lines["script"] = list(workload.script or ())[1:]
+        for key, words in lines.items():
+            if secrets_in(words):
                 raise ValueError(
                     f"{key} holds a secret, which each job's files would keep. "
                     "Give it as a variable in cluster.env."

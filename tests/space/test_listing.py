@@ -5,7 +5,6 @@ import pytest
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
-from nemo_tune.launch import study_notes
 from nemo_tune.spec import read
 from tests.studies import Study
 
@@ -119,11 +118,6 @@ def test_the_baseline_may_win_whatever_else_the_study_fixes():
         assert space.baseline() not in space.valid
         assert space.holds(space.baseline())
         assert space.candidate(space.baseline().settings) == space.baseline()
-
-
-def test_a_forgotten_executor():
-    [note] = study_notes(space_of({"switches": "recipe"}, "cluster={partition: batch}"))
-    assert "set cluster.executor to slurm" in note
 
 
 def test_a_token_metric_needs_the_tokens():

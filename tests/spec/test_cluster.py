@@ -83,3 +83,36 @@ def test_a_secret_is_never_public(name, value):
 def test_jobs_that_could_not_be_followed_are_refused(given, said):
     with pytest.raises(InputError, match=said):
         cluster_of(executor="slurm", **given)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "executor"),
+    [
+        ({}, "local"),
+        ({"partition": "batch"}, "slurm"),
+        ({"account": "mine", "executor": None}, "slurm"),
+        ({"account": "mine", "executor": "local"}, "local"),
+    ],
+)
+def test_an_account_or_a_partition_means_slurm(cluster, executor):
+    assert cluster_of(**cluster).executor == executor
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        {"cluster": {"sbatch": {"export": f"ALL,WANDB_API_KEY={KEY}"}}},
+        {"cluster": {"srun": [f"--export=ALL,HF_TOKEN={KEY}"]}},
+        {"cluster": {"image": f"docker://me:{KEY}@registry.example/nemo"}},
+        {"workload": {"script": f"train.sbatch --wandb-key {KEY}"}},
+    ],
+)
+def test_a_secret_that_a_jobs_files_would_keep_is_refused(section):
+    with pytest.raises(InputError, match="holds a secret") as refusal:
+        read({"workload": {"command": "true"}} | section)
+    assert KEY not in str(refusal.value)
+
+
+def test_a_secrets_name_is_no_secret():
+    cluster = {"sbatch": {"export": "ALL,HF_TOKEN"}, "srun": "--container-env=HF_TOKEN,NGC_API_KEY"}
+    assert cluster_of(**cluster).srun
