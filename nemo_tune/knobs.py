@@ -91,6 +91,15 @@ def layout_text(layout: Any) -> Any:
     return "|".join("".join(_LAYER_LETTERS.get(layer, "?") for layer in chunk) for chunk in layout)
 
 
+def blocks_in(pattern: Any, layers: int = 0) -> str:
+    """A hybrid pattern's layers. In it | ends a chunk, and / starts multi-token prediction.
+
+    `layers` cuts it to that depth, or repeats its last.
+    """
+    blocks = str(pattern or "").partition("/")[0].replace("|", "")
+    return (blocks + blocks[-1:] * layers)[: layers or None]
+
+
 def graph_scope(field: Get) -> str | None:
     """What a config's CUDA graphs cover. The modules may be text, or members of an enum."""
     kind = field("cuda_graph_impl")

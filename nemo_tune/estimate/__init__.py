@@ -62,7 +62,7 @@ class Estimate(Breakdown):
 
 
 def estimate(candidate: Candidate) -> Estimate | None:
-    """None without the model's shape, the sequence length, the global batch or the GPU."""
+    """None without the shape, the sequence length, the batch or the GPU, or for unknown layers."""
     layout = layout_of(candidate)
     if layout is None:
         return None

@@ -44,10 +44,10 @@ class Layout:
 def layout_of(candidate: Candidate) -> Layout | None:
     scenario, knob = candidate.scenario, candidate.resolved.get
     shape, gpu, seq_length = scenario.shape, scenario.gpu, scenario.seq_length
-    if not (shape and gpu and seq_length and candidate.global_batch_size):
+    layer = shape and layer_of(scenario, shape)
+    if not (shape and layer and gpu and seq_length and candidate.global_batch_size):
         return None
     tp, pp, cp = candidate.tp, candidate.pp, candidate.cp
-    layer = layer_of(scenario, shape)
     layers, last_layers = _stage_layers(candidate, shape.layers)
     last_layers += shape.mtp_layers
     layers = max(layers, last_layers)

@@ -25,26 +25,25 @@ class Layer(NamedTuple):
     expert_weights: float  # of all the experts
 
 
-def layer_of(scenario: Scenario, shape: Shape) -> Layer:
-    pattern = str(scenario.options.hybrid_override_pattern or "")
-    return _average_layer(shape, pattern)
+def layer_of(scenario: Scenario, shape: Shape) -> Layer | None:
+    """None for a model with a kind of layer that the estimates do not cover."""
+    return _average_layer(shape, scenario.pattern)
 
 
 @lru_cache(maxsize=64)
-def _average_layer(shape: Shape, pattern: str) -> Layer:
-    """Each layer of a hybrid model is one block: attention (*), an MLP (-) or Mamba (M)."""
-    if not set(pattern) <= set("*-M"):
-        pattern = ""  # Hyena's: each of its layers has an MLP, as a transformer's does
-    attention, mlp, mamba = (
-        [pattern.count(k) / len(pattern) for k in "*-M"] if pattern else (1, 1, 0)
-    )
-    query, key_value, attention_weights = (attention * size for size in _attention(shape))
-    sparse = min(1, (shape.expert_layers or shape.layers) / shape.layers) if shape.experts else 0.0
-    expert = sparse * shape.expert_width
-    shared = sparse * shape.shared_expert_ffn_hidden
+def _average_layer(shape: Shape, pattern: str) -> Layer | None:
+    """Mamba and linear attention cost alike at any length, so each counts as an MLP."""
+    shares = _shares(shape, pattern)
+    if shape.unsized or not shares:
+        return None
+    query, key_value, attention_weights = (shares.attention * size for size in _attention(shape))
+    expert = shares.experts * shape.expert_width
+    shared = shares.experts * shape.shared_expert_ffn_hidden
     matrices = 3 if shape.gated_mlp else 2
-    dense = mlp * (1 - sparse) * shape.ffn_hidden + shared
-    dense += mamba * 6.5 * shape.hidden / matrices  # as an MLP of Mamba's 6.5 h² weights
+    others = shares.mamba * _mamba_width(shape) + shares.linear * _linear_attention_width(shape)
+    others += shares.experts * 2 * shape.expert_latent
+    dense = shares.mlp * shape.ffn_hidden + shared + others / matrices
+    one_expert = matrices * (shape.expert_latent or shape.hidden) * expert
     return Layer(
         blocks=1 if pattern else 2,
         query_width=query,
@@ -52,13 +51,49 @@ def _average_layer(shape: Shape, pattern: str) -> Layer:
         dense_width=dense,
         shared_width=shared,
         routed_width=expert * shape.top_k,
-        routed_copies=sparse * shape.top_k,
+        routed_copies=shares.experts * shape.top_k * (shape.expert_latent / shape.hidden or 1),
         mlp_matrices=matrices,
         attention_weights=attention_weights,
         dense_weights=matrices * shape.hidden * dense,
-        routed_weights=matrices * shape.hidden * expert * shape.top_k,
-        expert_weights=matrices * shape.hidden * expert * shape.experts,
+        routed_weights=one_expert * shape.top_k,
+        expert_weights=one_expert * shape.experts,
     )
+
+
+class _Shares(NamedTuple):
+    """Of the layers, those that have each kind of block."""
+
+    attention: float
+    linear: float
+    mamba: float
+    mlp: float
+    experts: float
+
+
+_LETTERS = ("*+D", "G", "M", "-", "E")  # of each of those, in Megatron's patterns
+
+
+def _shares(shape: Shape, pattern: str) -> _Shares | None:
+    if not pattern:
+        sparse = min(1, (shape.expert_layers or shape.layers) / shape.layers) * bool(shape.experts)
+        return _Shares(1 - shape.linear_share, shape.linear_share, 0, 1 - sparse, sparse)
+    if set(pattern) - set("".join(_LETTERS)):
+        return None
+    return _Shares(*(sum(map(pattern.count, letters)) / len(pattern) for letters in _LETTERS))
+
+
+def _mamba_width(shape: Shape) -> float:
+    """Mamba-2's weights over the hidden size (arXiv:2405.21060): z, x, B, C and dt in, and out."""
+    head = shape.mamba_head_size or 64
+    inner = shape.mamba_heads * head or 2 * shape.hidden
+    return 3 * inner + 2 * (shape.mamba_groups or 8) * (shape.mamba_state or 128) + inner / head
+
+
+def _linear_attention_width(shape: Shape) -> float:
+    """A gated delta net's (arXiv:2412.06464): q, k, v, a gate and two rates in, and out."""
+    heads = shape.linear_value_heads or 32  # these defaults are Megatron's
+    keys = (shape.linear_key_heads or 16) * (shape.linear_key_size or 128)
+    return 2 * keys + 3 * heads * (shape.linear_value_size or 128) + 2 * heads
 
 
 def _attention(shape: Shape) -> tuple[float, float, float]:
@@ -67,11 +102,12 @@ def _attention(shape: Shape) -> tuple[float, float, float]:
     values = shape.heads * head
     if not shape.kv_lora_rank:
         key_value = 2 * shape.kv_heads * head
-        return values, key_value, shape.hidden * (2 * values + key_value)
+        return values, key_value, shape.hidden * ((2 + shape.gated_attention) * values + key_value)
     # Multi-latent attention (arXiv:2405.04434) projects down to a low rank, and up to every head.
-    queries = values + shape.heads * shape.rope_head_size
+    keys = shape.heads * (shape.key_size or head)
+    queries = keys + shape.heads * shape.rope_head_size
     weights = shape.q_lora_rank * (shape.hidden + queries) or shape.hidden * queries
-    weights += shape.kv_lora_rank * (shape.hidden + 2 * values)
+    weights += shape.kv_lora_rank * (shape.hidden + keys + values)
     weights += shape.hidden * (shape.rope_head_size + values)
     return (queries + values) / 2, queries + values, weights
 
@@ -100,9 +136,10 @@ def model_flops_per_step(scenario: Scenario, global_batch_size: int | None) -> f
     gradient. Each further token that is predicted costs a layer and the logits again.
     """
     shape, seq_length = scenario.shape, scenario.seq_length
-    if not (shape and seq_length and global_batch_size):
+    layer = shape and layer_of(scenario, shape)
+    if not (shape and layer and seq_length and global_batch_size):
         return None
-    layer, layers = layer_of(scenario, shape), shape.layers + shape.mtp_layers
+    layers = shape.layers + shape.mtp_layers
     weights = layers * (layer.attention_weights + layer.dense_weights + layer.routed_weights)
     weights += (1 + shape.mtp_layers) * shape.vocab * shape.hidden
     linear = 6 * weights

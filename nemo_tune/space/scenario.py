@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from nemo_tune.knobs import ROWS
+from nemo_tune.knobs import ROWS, blocks_in
 from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Gpu
 
@@ -35,6 +35,20 @@ class Shape:
     mtp_layers: int = 0  # multi-token prediction
     window: int = 0  # sliding-window attention, in tokens. 0: none
     full_attention_every: int = 0  # with a window, every n-th layer sees the whole sequence
+    key_size: int = 0  # MLA: a key's size without its position, where that is not a value's
+    gated_attention: bool = False
+    expert_latent: int = 0  # the width to which tokens shrink on their way to the experts
+    # Mamba's layers, of a pattern. 0: Megatron's defaults.
+    mamba_heads: int = 0
+    mamba_head_size: int = 0
+    mamba_state: int = 0
+    mamba_groups: int = 0
+    linear_share: float = 0.0  # of the layers: linear attention (a gated delta net) stands in
+    linear_key_heads: int = 0
+    linear_value_heads: int = 0
+    linear_key_size: int = 0
+    linear_value_size: int = 0
+    unsized: str = ""  # a kind of layer that no estimate covers
 
     @property
     def expert_width(self) -> int:
@@ -175,6 +189,11 @@ class Scenario:
     @property
     def experts(self) -> int:
         return self.shape.experts if self.shape else 0
+
+    @property
+    def pattern(self) -> str:
+        """A hybrid's letter for each layer, without pipeline cuts or multi-token prediction."""
+        return blocks_in(self.options.hybrid_override_pattern, self.layers)
 
     def under(self, values: Mapping[str, Any]) -> "Scenario":
         """The scenario of a candidate, whose dotted knobs may change sizes, options and knobs."""

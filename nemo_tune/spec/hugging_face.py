@@ -1,8 +1,10 @@
-"""A Hugging Face config.json → the model's sizes, under the names of `workload.model`."""
+"""A Hugging Face config.json, and the sizes that its usual keys give.
+
+Under Bridge those only stand in for the shape that the job's own provider tells.
+"""
 
 import json
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,44 +15,40 @@ Config = dict[str, Any]
 
 _FILE = "config.json"
 
-
-@dataclass(frozen=True)
-class _Family:
-    """What an architecture's code fixes, and what its config.json may therefore leave unsaid."""
-
-    experts_key: str | None = None
-    gated_mlp: bool = True
-    has_mla: bool = False
-    has_window: bool = False
-    defaults: Config = field(default_factory=dict)  # those of its class in `transformers`
-
-
-_GEMMA = {"tie_word_embeddings": True, "head_dim": 256}
-_DEEPSEEK = _Family("n_routed_experts", has_mla=True)
-# By model_type. An architecture that is not here is refused, as its sizes may mean other things.
-FAMILIES = {
-    "llama": _Family(),
-    "mistral": _Family(has_window=True, defaults={"sliding_window": 4096}),
-    "mixtral": _Family("num_local_experts", has_window=True),
-    "qwen2": _Family(),
-    "qwen3": _Family(defaults={"head_dim": 128}),
-    "qwen2_moe": _Family("num_experts"),
-    "qwen3_moe": _Family("num_experts"),
-    "gemma": _Family(defaults=_GEMMA),
-    "gemma2": _Family(has_window=True, defaults=_GEMMA | {"sliding_window_pattern": 2}),
-    "gemma3_text": _Family(has_window=True, defaults=_GEMMA | {"sliding_window_pattern": 6}),
-    "deepseek_v2": _DEEPSEEK,
-    "deepseek_v3": _DEEPSEEK,
-    "kimi_k2": _DEEPSEEK,
-    "glm4_moe": _Family("n_routed_experts"),
-    "gpt_oss": _Family(
-        "num_local_experts", has_window=True, defaults={"head_dim": 64, "sliding_window_pattern": 2}
-    ),
-    "nemotron": _Family(gated_mlp=False),
-    "olmo2": _Family(),
-    "olmoe": _Family("num_experts"),
-    "phi3": _Family(has_window=True),
+# Other names of a key, in some architectures.
+_SPELLINGS = {
+    "num_hidden_layers": ("n_layer", "num_layers"),
+    "hidden_size": ("n_embd",),
+    "num_attention_heads": ("n_head",),
+    "intermediate_size": ("ffn_hidden_size", "n_inner"),
+    "head_dim": ("attention_head_dim",),
+    "hidden_act": ("hidden_activation", "mlp_hidden_act", "activation_function"),
+    "layer_types": ("layers_block_type",),
+    "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
+    "num_experts_per_tok": ("moe_k", "moe_topk", "moe_top_k", "top_k_experts"),
+    "n_shared_experts": ("num_shared_experts", "moe_num_shared_experts"),
+    "shared_expert_intermediate_size": ("moe_shared_expert_intermediate_size",),
+    "first_k_dense_replace": ("moe_layer_start_index", "num_dense_layers"),
 }
+_MAMBA = {
+    "mamba_heads": "mamba_num_heads",
+    "mamba_head_size": "mamba_head_dim",
+    "mamba_state": "ssm_state_size",
+    "mamba_groups": "n_groups",
+}
+_LINEAR = {
+    "linear_key_heads": "linear_num_key_heads",
+    "linear_value_heads": "linear_num_value_heads",
+    "linear_key_size": "linear_key_head_dim",
+    "linear_value_size": "linear_value_head_dim",
+}
+_ATTENTIONS = ("attention", "full_attention", "sliding_attention", "chunked_attention")
+_LETTERS = {"mamba": "M", "linear_attention": "M", "mlp": "-", "moe": "E"}
+_LETTERS |= dict.fromkeys(_ATTENTIONS, "*")
+
+
+class UnsizedError(ValueError):
+    """A config keeps a size under a name or in a form that only its own code knows."""
 
 
 def read_config(name: str, path: Path) -> Config:
@@ -58,10 +56,10 @@ def read_config(name: str, path: Path) -> Config:
     name = name.removeprefix("hf://")
     if path.is_dir():
         path /= _FILE
-    elif _is_hub_name(name) and not path.exists():
+    elif is_hub_name(name) and not path.exists():
         path = _download(name)
     try:
-        config = load_shallow(json.loads, read_text(path), str(path))
+        config = load_shallow(_parsed, read_text(path), str(path))
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{path}:{error.lineno}: is not JSON: {error.msg}. Give the model's own {_FILE}."
@@ -71,7 +69,12 @@ def read_config(name: str, path: Path) -> Config:
     return config
 
 
-def _is_hub_name(name: str) -> bool:
+def _parsed(text: str) -> Any:
+    """Infinity is kept as Transformers 5 spells it, as a stored study could not hold it."""
+    return json.loads(text, parse_constant=lambda name: {"__float__": name})
+
+
+def is_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(".json")
 
 
@@ -90,96 +93,150 @@ def _download(name: str) -> Path:
         ) from None
 
 
+def _text_part(config: Config) -> Config:
+    """A model that also reads images or sound keeps its language model's sizes apart."""
+    inner = config.get("text_config")
+    return config | inner if isinstance(inner, dict) else config
+
+
+def architecture_of(config: Config) -> str:
+    names = config.get("architectures")
+    return str(names[0] if isinstance(names, list) and names else config.get("model_type"))
+
+
 def sizes_of(config: Config, layers: int | None = None) -> dict[str, Any]:
-    """`layers` cuts or extends the model to that depth."""
-    family = _family_of(config)
-    config = family.defaults | config
-    layers = layers or _size(config, "num_hidden_layers")
+    """Under the names of `Shape`, with a hybrid's `pattern`. `layers` changes the depth."""
+    if not isinstance(config.get("model_type"), str):
+        raise ValueError(f"the config has no model_type. Give the model's own {_FILE}.")
+    config = _text_part(config)
+    pattern = _pattern(config)
+    layers = layers or len(pattern) or _size(config, "num_hidden_layers")
     hidden, heads = _size(config, "hidden_size"), _size(config, "num_attention_heads")
+    expert_width = _size(config, "moe_intermediate_size", 0)
+    # Transformers saves no tie_word_embeddings where it is true.
+    is_tied = config.get("tie_word_embeddings", "transformers_version" in config)
     sizes = {
         "layers": layers,
         "hidden": hidden,
-        "ffn_hidden": _size(config, "intermediate_size"),
+        "ffn_hidden": _size(config, "intermediate_size", expert_width or None),
         "heads": heads,
         "kv_heads": _size(config, "num_key_value_heads", heads),
         "head_size": _size(config, "head_dim", hidden // heads),
         "vocab": _size(config, "vocab_size"),
-        "gated_mlp": family.gated_mlp,
-        "tied_embeddings": config.get("tie_word_embeddings", False),
+        "gated_mlp": _is_gated(config),
+        "tied_embeddings": bool(is_tied),
         "experts": 0,
         "mtp_layers": _size(config, "num_nextn_predict_layers", 0) or None,
     }
-    if family.has_mla:
-        sizes |= _latent_attention(config)
-    if family.has_window:
-        sizes["window"] = _size(config, "sliding_window", 0) or None
-        sizes["full_attention_every"] = _size(config, "sliding_window_pattern", 0) or None
-    if family.experts_key:
-        sizes |= _experts(config, family.experts_key, layers)
-    return sizes
+    sizes |= _latent_attention(config) | _window(config) | _experts(config, layers)
+    return sizes | _mixers(config, pattern)
 
 
-def _family_of(config: Config) -> _Family:
-    kind = config.get("model_type")
-    if not isinstance(kind, str):
-        raise ValueError(f"the config has no model_type. Give the model's own {_FILE}.")
-    if kind not in FAMILIES:
-        raise ValueError(
-            f"the architecture {kind} cannot be sized. Give a recipe of it, or state the sizes "
-            f"(layers, hidden, heads, ...). Known: {', '.join(sorted(FAMILIES))}."
-        )
-    return FAMILIES[kind]
+def _is_gated(config: Config) -> bool:
+    """A GELU has a gate in the models with RMSNorm, and none in the older ones."""
+    activation = str(_found(config, "hidden_act"))
+    return "relu" not in activation and ("gelu" not in activation or "rms_norm_eps" in config)
+
+
+def _layer_kinds(config: Config) -> list[str]:
+    kinds = _found(config, "layer_types")
+    return [str(kind) for kind in kinds] if isinstance(kinds, list) else []
+
+
+def _pattern(config: Config) -> str:
+    """A letter for each layer, where a layer is one block and not attention with an MLP."""
+    if isinstance(pattern := config.get("hybrid_override_pattern"), str):
+        return pattern
+    kinds = _layer_kinds(config)
+    has_blocks = "mlp" in kinds or "moe" in kinds
+    return "".join(_LETTERS.get(kind, "?") for kind in kinds) if has_blocks else ""
+
+
+def _mixers(config: Config, pattern: str) -> dict[str, Any]:
+    """The layers that mix tokens by other means than attention."""
+    kinds = _layer_kinds(config)
+    if pattern:
+        return {"pattern": pattern} | {k: _size(config, key, 0) for k, key in _MAMBA.items()}
+    if all(key in config for key in _LINEAR.values()):
+        share = 1 - 1 / (_size(config, "full_attention_interval", 0) or 4)
+        if kinds:
+            share = kinds.count("linear_attention") / len(kinds)
+        sizes = {name: _size(config, key) for name, key in _LINEAR.items()}
+        return sizes | {"linear_share": share, "gated_attention": True}
+    others = [kind for kind in kinds if kind not in _ATTENTIONS]
+    others += [key for key in config if re.match("mamba|ssm|linear_|compress", key) and config[key]]
+    return {"unsized": others[0]} if others else {}
+
+
+def _window(config: Config) -> dict[str, Any]:
+    window, kinds = _size(config, "sliding_window", 0), _layer_kinds(config)
+    if not window or config.get("use_sliding_window") is False:
+        return {}
+    every = 2 if config.get("cache_implementation") == "hybrid" else None
+    if "full_attention" in kinds:
+        every = len(kinds) // kinds.count("full_attention")
+    elif isinstance(config.get("sliding_window_pattern"), int):
+        every = _size(config, "sliding_window_pattern")
+    return {"window": window, "full_attention_every": every}
 
 
 def _latent_attention(config: Config) -> dict[str, Any]:
-    head_size = _size(config, "qk_nope_head_dim")
-    if _size(config, "v_head_dim") != head_size:
-        raise ValueError(
-            f"a {config['model_type']} whose v_head_dim is not its qk_nope_head_dim cannot be "
-            "sized. Give a recipe of it."
-        )
+    if not config.get("kv_lora_rank"):
+        return {}
+    key_size, value_size = _size(config, "qk_nope_head_dim"), _size(config, "v_head_dim")
     return {
-        "head_size": head_size,
-        "rope_head_size": _size(config, "qk_rope_head_dim"),
+        "head_size": value_size,
+        "key_size": key_size if key_size != value_size else 0,
+        "rope_head_size": _size(config, "qk_rope_head_dim", 0) or None,
         "q_lora_rank": _size(config, "q_lora_rank", 0),
         "kv_lora_rank": _size(config, "kv_lora_rank"),
     }
 
 
-def _experts(config: Config, count_key: str, layers: int) -> dict[str, Any]:
-    # From transformers 5, any family may save its count as num_local_experts.
-    experts = _size(config, count_key, _size(config, "num_local_experts", 0) or None)
-    width = _size(config, "moe_intermediate_size", _size(config, "intermediate_size"))
+def _experts(config: Config, layers: int) -> dict[str, Any]:
+    if not _size(config, "num_experts", 0):
+        return {}
+    width = _size(config, "moe_intermediate_size", 0) or _size(config, "intermediate_size")
     shared = _size(config, "n_shared_experts", 0) * width
     # DeepSeek begins with dense layers. Qwen may skip every so many, or list the dense ones.
     first = _size(config, "first_k_dense_replace", 0)
-    every = _size(config, "moe_layer_freq", 0) or 1
     step = _size(config, "decoder_sparse_step", 0) or 1
     dense = config.get("mlp_only_layers") or []
     if not isinstance(dense, list):
         raise ValueError(f"the config's mlp_only_layers must be a list, not {dense}. Mend it.")
+    if isinstance(marks := config.get("mlp_layer_types") or config.get("moe_layer_freq"), list):
+        every, dense = 1, [n for n, mark in enumerate(marks) if mark in (0, "dense")]
+    else:
+        every = _size(config, "moe_layer_freq", 0) or 1
     sparse = [n for n in range(first, layers) if n % every == 0 and (n + 1) % step == 0]
     expert_layers = sum(n not in dense for n in sparse)
     if not expert_layers:
         return {}
     return {
-        "experts": experts,
+        "experts": _size(config, "num_experts"),
         "top_k": _size(config, "num_experts_per_tok"),
         "expert_ffn_hidden": width,
         "shared_expert_ffn_hidden": _size(config, "shared_expert_intermediate_size", shared),
         "expert_layers": expert_layers if expert_layers < layers else None,
+        "expert_latent": _size(config, "moe_latent_size", 0),
     }
+
+
+def _found(config: Config, key: str) -> Any:
+    values = (config.get(spelling) for spelling in (key, *_SPELLINGS.get(key, ())))
+    return next((value for value in values if value is not None), None)
 
 
 def _size(config: Config, key: str, default: int | None = None) -> int:
     """With no default, the size must be there and above 0."""
-    size = config.get(key)
+    size = _found(config, key)
     if size is None:
         if default is None:
-            raise ValueError(f"the config lacks {key}. Add it, or give the model's own {_FILE}.")
+            raise UnsizedError(f"the config lacks {key}. Add it, or state the sizes instead.")
         return default
     least = 1 if default is None else 0
     most = 10_000 if "layers" in key else 2**31 - 1
     if type(size) is not int or not least <= size <= most:
-        raise ValueError(f"the config's {key} cannot be {json.dumps(size)}. Give a whole number.")
+        kind = UnsizedError if isinstance(size, list) else ValueError  # one for each layer
+        raise kind(f"the config's {key} cannot be {json.dumps(size)}. Give a whole number.")
     return size

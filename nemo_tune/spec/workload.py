@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from nemo_tune.spec.hugging_face import read_config, sizes_of
+from nemo_tune.spec.hugging_face import UnsizedError, architecture_of, read_config, sizes_of
 from nemo_tune.spec.section import Section
 from nemo_tune.spec.values import (
     ClusterPath,
@@ -65,7 +65,7 @@ class Model(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_from_config(cls, given: Any, info: ValidationInfo) -> Any:
+    def _read_config(cls, given: Any, info: ValidationInfo) -> Any:
         """The config is kept whole, so that no job needs the file or the hub."""
         if isinstance(given, str | os.PathLike):
             given = {"config": given}
@@ -75,12 +75,29 @@ class Model(Section):
         if isinstance(config, str | os.PathLike):
             name = expand_variables(str(config).strip())
             config = read_config(name, Path(absolute(name, info)))
-        if not isinstance(config, dict):
-            return given
-        stated = {name: size for name, size in given.items() if size is not None}
-        typed_layers = str(stated.get("layers"))
-        layers = int(typed_layers) if typed_layers.isdecimal() else None
-        return sizes_of(config, layers) | stated | {"config": config}
+        return given | {"config": config}
+
+    def for_framework(self, framework: str, has_recipe: bool) -> "Model":
+        """With the sizes that the job must set on its recipe. Bridge builds the config itself."""
+        if self.config is None:
+            return self
+        stated = self.model_dump(exclude_none=True)
+        try:
+            sizes = sizes_of(self.config, self.layers)
+        except UnsizedError:
+            if framework == "bridge":
+                return self
+            raise
+        if framework == "bridge":
+            sizes["layers"] = sizes_of(self.config)["layers"]
+            return Model(**{name: size for name, size in stated.items() if size != sizes.get(name)})
+        beyond = {name: sizes.pop(name) for name in sizes.keys() - Model.model_fields.keys()}
+        if any(beyond.values()) and has_recipe:
+            raise ValueError(
+                f"no NeMo recipe can be resized to a {architecture_of(self.config)}. "
+                "Set framework to bridge, and remove the recipe."
+            )
+        return Model(**(sizes | stated))
 
 
 def _equal_weights(files: Any) -> Any:
@@ -194,6 +211,11 @@ class Workload(Section):
         if isinstance(given, dict) and given.get("script") and not given.get("framework"):
             return given | {"framework": "megatron"}
         return given
+
+    @field_validator("model")
+    @classmethod
+    def _sized(cls, model: Model, info: ValidationInfo) -> Model:
+        return model.for_framework(info.data.get("framework", ""), bool(info.data.get("recipe")))
 
     @field_validator("script")
     @classmethod

@@ -53,9 +53,8 @@ def test_a_hybrid_model_has_one_block_a_layer():
     assert weights == approx(8.1e9, rel=0.02)
 
 
-def test_hyenas_layers_count_whole():
-    workload = {"command": None, "recipe": "hyena_7b"}
-    assert of(model={}, workload=workload, tp=1).memory.weights * GB / 2 == approx(6.5e9, rel=0.1)
+def test_hyenas_layers_have_no_estimate():
+    assert of(model={}, workload={"command": None, "recipe": "hyena_7b"}, tp=1) is None
 
 
 def test_flops_are_six_a_weight_and_token_where_attention_is_short():

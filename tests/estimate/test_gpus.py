@@ -18,8 +18,9 @@ def test_the_table_has_the_current_gpus():
 def test_a_rows_figures_are_in_their_columns(name):
     gpu = gpu_of(name)
     assert gpu.network_gb_per_s < gpu.link_gb_per_s < gpu.memory_gb_per_s
-    assert gpu.fp8_tflops in (None, pytest.approx(2 * gpu.bf16_tflops, rel=0.02))
-    assert (gpu.fp8_tflops is None) == name.startswith("a100")
+    gain = 17.5 / 4 if name == "rubin" else 2
+    assert gpu.fp8_tflops in (None, pytest.approx(gain * gpu.bf16_tflops, rel=0.02))
+    assert (gpu.fp8_tflops is None) == name.startswith(("a100", "mi250x"))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_a_mapping_describes_another_gpu():
     ("given", "said"),
     [
         ("h1000", "Did you mean h100.*give its figures"),
-        ({"name": "mi300x", "memory_gb": 192}, "bf16_tflops"),
+        ({"name": "tpu9", "memory_gb": 192}, "bf16_tflops"),
         ({"name": "h100", "memory_gb": 0}, "memory_gb"),
         ({"name": "h100", "link_gb_per_s": float("inf")}, "link_gb_per_s"),
         ({"name": "h100", "memory": 80}, "memory_gb"),

@@ -10,6 +10,7 @@ from nemo_tune.knobs import OPTIONAL
 from nemo_tune.space.scenario import Options, RecipePaths, Release, Scenario, Shape
 from nemo_tune.space.settings import Settings, Value
 from nemo_tune.spec import Spec
+from nemo_tune.spec.hugging_face import UnsizedError, sizes_of
 
 BALANCED_ROUTER = (
     "Trials route tokens to experts at random, which is as even as a trained router. "
@@ -51,10 +52,13 @@ def scenario_of(
         options |= {"load": spec.train.start_from, "no_load_optim": spec.train.weights_only}
     if workload.global_batch_size:
         defaults["global_batch_size"] = workload.global_batch_size
+    described = dict(known.get("shape") or _stand_in(spec))
+    if pattern := described.pop("pattern", None):
+        options = {"hybrid_override_pattern": pattern} | options
     sizes = _sizes(spec, paths.sizes)
     seq_length = sizes.pop("seq_length", None) or workload.seq_length
     return Scenario(
-        shape=_shape(spec, known.get("shape", {}), sizes),
+        shape=_shape(spec, described, sizes),
         model=model or workload.recipe or (workload.model.config or {}).get("model_type", ""),
         release=release or Release(),
         seq_length=seq_length or known.get("data", {}).get("seq_length"),
@@ -74,6 +78,14 @@ def scenario_of(
         settle=settle,
         resume_step=partial(resume_step, workload.framework),
     )
+
+
+def _stand_in(spec: Spec) -> dict[str, Any]:
+    """The sizes in the study's config.json, for a job that has told none."""
+    try:
+        return sizes_of(spec.workload.model.config) if spec.workload.model.config else {}
+    except UnsizedError:
+        return {}
 
 
 def _sizes(spec: Spec, paths: Mapping[str, str]) -> dict[str, Any]:
@@ -96,7 +108,7 @@ def _shape(spec: Spec, described: Mapping[str, Any], overridden: dict[str, Any])
     stated = spec.workload.model.model_dump(exclude_none=True, exclude={"config"}) | overridden
     sizes = {name: size for name, size in {**described, **stated}.items() if size is not None}
     if missing := [name for name in ("layers", "hidden", "heads") if name not in sizes]:
-        if stated and not spec.workload.recipe:
+        if stated and not (spec.workload.recipe or spec.workload.model.config):
             raise spec.error(
                 ("workload", "model"),
                 f"lacks {' and '.join(missing)}. Give at least layers, hidden and heads.",

@@ -17,6 +17,7 @@ from nemo_tune.frameworks.megatron.worker.describe import (
     fp8_recipe_named,
     has_graphs,
 )
+from nemo_tune.frameworks.megatron.worker.shape import pattern_of, unusual_sizes
 from nemo_tune.frameworks.megatron_lm.flags import Flags
 from nemo_tune.knobs import ROWS, KnobRow, Place, graph_scope, places_in
 from nemo_tune.space.pipeline_layout import chunks_of
@@ -95,7 +96,7 @@ def argument_of(flag: str) -> str:
     return _SHORTHANDS[name][0] if name in _SHORTHANDS else _RENAMED.get(name, name)
 
 
-TP, PP, CP = "tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"
+TP, PP = "tensor_model_parallel_size", "pipeline_model_parallel_size"
 _Reader = Callable[[Arguments], Any]
 
 
@@ -180,6 +181,7 @@ def description_of(a: Arguments, gpus: int) -> dict[str, Any]:
 
 def _shape(a: Arguments) -> dict[str, Any]:
     layers, hidden, heads = map(a.count, ("num_layers", "hidden_size", "num_attention_heads"))
+    layers = layers or len(pattern_of(a.get))
     usual_ffn = 4 * hidden * 2 // 3 // 64 * 64 if a["swiglu"] else 4 * hidden
     sizes = {
         "layers": layers,
@@ -203,13 +205,16 @@ def _shape(a: Arguments) -> dict[str, Any]:
         sizes |= {
             "q_lora_rank": a.count("q_lora_rank"),
             "kv_lora_rank": a.count("kv_lora_rank", 32),
-            "head_size": a.count("qk_head_dim", 128),
+            "head_size": a.count("v_head_dim") or a.count("qk_head_dim", 128),
             "rope_head_size": a.count("qk_pos_emb_head_dim", 64),
         }
     if window := re.search(r"-?\d+", str(a["window_size"])):
         sizes["window"] = max(0, int(window[0]))
         if isinstance(every := a["window_attn_skip_freq"], int):
             sizes["full_attention_every"] = every
+    if isinstance(marks := a["linear_attention_freq"], str):
+        a = Arguments(a, linear_attention_freq=_marks(marks, "--linear-attention-freq"))
+    sizes |= unusual_sizes(a.get)
     return {name: size for name, size in sizes.items() if size} | {
         "gated_mlp": bool(a["swiglu"] or a["quick_geglu"]),
         "tied_embeddings": not a["untie_embeddings_and_output_weights"],
@@ -225,11 +230,15 @@ def _expert_layers(frequency: Any, layers: int) -> int:
     """From every n-th layer, or from a pattern such as ([0]*3+[1]*58)."""
     if isinstance(frequency, int):
         return -(-layers // frequency)
+    return sum(_marks(frequency, "--moe-layer-freq"))
+
+
+def _marks(pattern: Any, flag: str) -> list[int]:
     try:
-        return int(sum(EvalWithCompoundTypes(functions={}).eval(str(frequency))))
-    except (InvalidExpression, SyntaxError, TypeError):
+        return [int(mark) for mark in EvalWithCompoundTypes(functions={}).eval(str(pattern))]
+    except (InvalidExpression, SyntaxError, TypeError, ValueError):
         fix = "Give a number, or a pattern such as ([0]+[1]*23)."
-        raise ValueError(f"gives --moe-layer-freq {frequency}. {fix}") from None
+        raise ValueError(f"gives {flag} {pattern}. {fix}") from None
 
 
 def _scheduled_batches(a: Arguments) -> list[int]:

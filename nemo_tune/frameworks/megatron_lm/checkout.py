@@ -14,7 +14,8 @@ from nemo_tune.space.scenario import Release
 UNEVEN_CHUNKS = "uneven_chunks"  # among what it lacks: vp with uneven stages
 _NEEDS_TRANSFORMER_ENGINE = (
     *("precision=fp8", "precision=nvfp4", "tp_comm_overlap", "cuda_graphs", "offload_layers"),
-    *("precision_aware_optimizer", "te_cross_entropy"),
+    *("precision_aware_optimizer", "te_cross_entropy", "cuda_graph_scope", "nccl_ep"),
+    *("expert_overlap", "delay_wgrad", "permute_fusion", "router_fusion", "expert_fusion"),
 )
 # A flag that each release of Megatron Core was the first to have, the latest first.
 _FIRST_WITH = {
@@ -41,7 +42,11 @@ _UNDER: dict[str, dict[str, Value]] = {
     "fp8_params": {"precision": "fp8"},
     "bf16_end_layers": {"precision": "fp8", "fp8_recipe": "current"},
 }
-_TRIED: dict[str, Value] = {"pipeline_layout": "Et|tL", "recompute_modules": "mlp"}
+_TRIED: dict[str, Value] = {
+    "pipeline_layout": "Et|tL",
+    "recompute_modules": "mlp",
+    "cuda_graph_scope": "attn",
+}
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES
+from nemo_tune.frameworks.megatron.worker.knobs import DEFERRED_MICRO_BATCHES, EXPERT_CAPACITY
 from nemo_tune.frameworks.megatron_lm.arguments import Arguments, setting, split_layers
 from nemo_tune.frameworks.megatron_lm.flags import Flags
-from nemo_tune.knobs import Place, has_bf16_ends, places_in
+from nemo_tune.knobs import Place, has_bf16_ends, names_in, places_in
 
 _LAYOUT = "--pipeline-model-parallel-layout"
 _LAYERS_PER_CHUNK = "--num-layers-per-virtual-pipeline-stage"
 CHUNKS = "--num-virtual-stages-per-pipeline-rank"
+_CAPACITY = "--moe-expert-rank-capacity-factor"
 SHARED_BUFFER = "--reuse-grad-buf-for-mxfp8-param-ag"
 
 
@@ -182,6 +183,23 @@ def _cuda_graphs(flags: Flags, on: bool) -> None:
             flags.set("--cuda-graph-scope", "attn", "moe_router", "moe_preprocess")
 
 
+def _graph_scope(flags: Flags, scope: str | None) -> None:
+    if not (scope or setting(Arguments.of(flags), "cuda_graphs")):
+        return
+    _cuda_graphs(flags, True)
+    if scope == "layer":
+        flags.remove("--cuda-graph-scope")
+    elif scope == "step":
+        flags.set("--cuda-graph-impl", "local")
+        flags.set("--cuda-graph-scope", "full_iteration")
+        flags.set("--no-check-for-nan-in-loss-and-grad")
+        if setting(Arguments.of(flags), "expert_fusion"):
+            flags.set_default(_CAPACITY, EXPERT_CAPACITY)
+            flags.set("--moe-paged-stash")
+    elif scope:
+        flags.set("--cuda-graph-scope", *names_in(scope))
+
+
 # The knobs that take more than setting the flag in their row.
 _WRITERS: dict[str, Callable[[Flags, Any], None]] = {
     "global_batch_size": _global_batch,
@@ -202,6 +220,7 @@ _WRITERS: dict[str, Callable[[Flags, Any], None]] = {
     "moe_dispatcher": _dispatcher,
     "deepep": _deepep,
     "cuda_graphs": _cuda_graphs,
+    "cuda_graph_scope": _graph_scope,
 }
 
 
@@ -222,8 +241,13 @@ def _unmet(flags: Flags) -> set[str]:
     """The flags that are there without what they need."""
     has = partial(setting, Arguments.of(flags))
     recomputed = has("recompute_modules").split(",") if has("recompute") == "selective" else ()
+    has_fixed_buffers = has("moe_dispatcher") == "flex" and not has("deepep")
     needs = {
-        "--moe-shared-expert-overlap": "shared_experts" not in recomputed,
+        "--moe-shared-expert-overlap": not (
+            "shared_experts" in recomputed or has("expert_overlap")
+        ),
+        _CAPACITY: has_fixed_buffers,
+        "--moe-paged-stash": has_fixed_buffers,
         "--first-last-layers-bf16": has_bf16_ends(has),
         "--sequence-parallel": has("tp") > 1,
         "--distribute-saved-activations": has("tp") > 1 and has("recompute") == "full",

@@ -1,11 +1,13 @@
 """Find and call the function that makes the base recipe."""
 
 import importlib
+import importlib.util
 import pkgutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from megatron.bridge import AutoBridge
 from megatron.bridge.training.config import ConfigContainer
 
 from ...worker.functions import function_in, require_task, users_module
@@ -34,6 +36,9 @@ def base_recipe(workload: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     except SetupError:
         raise
     except Exception as error:
+        if own:
+            _require_architecture(own)
+            title = f"a {own['architectures'][0]}"
         cause = str(error).strip().partition("\n")[0].strip("✗ .")
         raise SetupError(
             f"Bridge cannot build {title} for the task {workload['task']}: "
@@ -48,13 +53,30 @@ def base_recipe(workload: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     return cfg, origin | {"model": next(iter(asked), None)}
 
 
+def _require_architecture(config: Mapping[str, Any]) -> None:
+    names = config.get("architectures")
+    if not names:
+        raise SetupError(
+            f"the config of {config['model_type']} has no architectures, by which Bridge picks "
+            "its model. Give the model's own config.json."
+        )
+    known = AutoBridge.list_supported_models()
+    if not set(names) & set(known):
+        raise SetupError(
+            f"the job's Bridge cannot build a {names[0]}. Use a later image, or one of these: "
+            f"{', '.join(name for name in known if name.endswith('ForCausalLM'))}."
+        )
+
+
 def library() -> list[Any]:
     """The modules of Bridge's recipes. The package leaves GPT-3's out."""
     return [importlib.import_module(name) for name in (RECIPES, f"{RECIPES}.gpt.gpt3_175b")]
 
 
 def benchmarks() -> Iterator[Any]:
-    """The modules of NVIDIA's benchmark recipes, a family of models each."""
+    """The modules of NVIDIA's benchmark recipes, a family of models each. They came with 0.6."""
+    if not importlib.util.find_spec(BENCHMARKS):
+        return
     for family in pkgutil.iter_modules(importlib.import_module(BENCHMARKS).__path__):
         if family.ispkg:
             yield importlib.import_module(f"{BENCHMARKS}.{family.name}")

@@ -1,7 +1,7 @@
 """What both a job and an exported recipe call. An export gets a copy of these functions."""
 
-import copy
 import functools
+import json
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,17 +10,26 @@ from unittest import mock
 from megatron.bridge import AutoBridge
 from megatron.bridge.recipes import common
 from megatron.bridge.training import setup
-from transformers import AutoConfig
+from transformers import CONFIG_MAPPING, PretrainedConfig
 
 
 def models_from(config_of: Callable[[str], Any]) -> Any:
     """A context in which a recipe asks `config_of` for its model's config.json, before the hub."""
     fetch = AutoBridge.from_hf_pretrained
 
+    def with_infinity(keys: dict[str, Any]) -> Any:
+        return float(keys["__float__"]) if "__float__" in keys else keys
+
     def find(name: str, **options: Any) -> Any:
         if not (config := config_of(str(name))):
             return fetch(name, **options)
-        return AutoBridge.from_hf_config(AutoConfig.for_model(**copy.deepcopy(config)))
+        keys = json.loads(json.dumps(config), object_hook=with_infinity)
+        if keys["model_type"] in CONFIG_MAPPING:
+            return AutoBridge.from_hf_config(CONFIG_MAPPING[keys["model_type"]](**keys))
+        # A model that brings its own code has no class in Transformers. Bridge reads its keys.
+        plain = PretrainedConfig()
+        plain.update(keys)
+        return AutoBridge.from_hf_config(plain)
 
     return mock.patch.object(AutoBridge, "from_hf_pretrained", find)
 

@@ -64,9 +64,9 @@ def thin_experts(c: Candidate) -> str | None:
 @RULES.add(upto="fsdp", ours=True)
 def weights_overflow(c: Candidate) -> str | None:
     scenario, shape, gpu = c.scenario, c.scenario.shape, c.scenario.gpu
-    if not (shape and gpu) or c.resolved.get("fsdp") or scenario.task == "lora":
+    layer = shape and layer_of(scenario, shape)
+    if not (shape and layer and gpu) or c.resolved.get("fsdp") or scenario.task == "lora":
         return None
-    layer = layer_of(scenario, shape)
     weights = (layer.attention_weights + layer.dense_weights) / c.tp
     weights += layer.expert_weights / (c.ep * c.etp)
     size_gb = _LEAST_BYTES * weights * shape.layers / c.pp / 2**30

@@ -40,6 +40,9 @@ def batch(c: Candidate) -> str | None:
 def heads(c: Candidate) -> str | None:
     if (shape := c.scenario.shape) and shape.heads % c.tp:
         return f"{shape.heads} attention heads are not a multiple of tp {c.tp}"
+    for name in ("mamba_heads", "mamba_groups"):
+        if (count := getattr(shape, name, 0)) % c.tp:
+            return f"{count} {name.replace('_', ' ')} are not a multiple of tp {c.tp}"
     return None
 
 
@@ -169,6 +172,9 @@ def model_limit(c: Candidate) -> str | None:
     family = family_of(c.scenario)
     if c.cp > 1 and not family.has_cp:
         return f"{family.name} has no context parallelism, and cp is {c.cp}"
+    heads = c.scenario.shape.linear_key_heads if c.scenario.shape else 0
+    if heads % (c.tp * c.cp):
+        return f"linear attention's {heads} key heads are not a multiple of tp × cp"
     if c.vp > 1 and not family.has_vp:
         return f"{family.name} has no virtual pipeline, and vp is {c.vp}"
     return None

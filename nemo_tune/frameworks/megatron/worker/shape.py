@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ....knobs import blocks_in
 from ...worker.edits import Change
 from ...worker.messages import SetupError
 from ...worker.recipe_job import RecipeJob
@@ -29,12 +30,66 @@ _MLA_FIELDS = {
     "kv_lora_rank": "kv_lora_rank",
     "rope_head_size": "qk_pos_emb_head_dim",
 }
-PER_LAYER = ("moe_layer_freq", "hybrid_override_pattern")  # may hold a value for each layer
+_MAMBA_FIELDS = {
+    "mamba_heads": "mamba_num_heads",
+    "mamba_head_size": "mamba_head_dim",
+    "mamba_state": "mamba_state_dim",
+    "mamba_groups": "mamba_num_groups",
+}
+_LINEAR_FIELDS = {
+    "linear_key_heads": "linear_num_key_heads",
+    "linear_value_heads": "linear_num_value_heads",
+    "linear_key_size": "linear_key_head_dim",
+    "linear_value_size": "linear_value_head_dim",
+}
+_LINEAR_VARIANTS = ("gated_delta_net", "gdn")
+# Fields that only a model has whose layers differ in ways that the shape does not hold.
+_UNSIZED_SIGNS = (
+    *("is_hybrid_model", "hybrid_attention_ratio", "falconh1_ratio"),
+    *("heterogeneous_block_specs", "heterogeneous_layers_config_encoded_json"),
+    "per_layer_embed_dim",
+)
+_PATTERNS = ("hybrid_override_pattern", "hybrid_layer_pattern")
+PER_LAYER = ("moe_layer_freq", "linear_attention_freq", *_PATTERNS)  # may hold a value for each
+
+
+def pattern_of(get: Callable[[str], Any]) -> str:
+    return blocks_in(next(filter(None, map(get, _PATTERNS)), None))
+
+
+def unusual_sizes(get: Callable[[str], Any]) -> dict[str, Any]:
+    """Those of the layers that a plain transformer lacks, where the model has them."""
+    pattern, variant = pattern_of(get), get("experimental_attention_variant")
+    sizes = {
+        "gated_attention": get("attention_output_gate"),
+        "expert_latent": get("moe_latent_size"),
+    }
+    if get("multi_latent_attention") and get("qk_head_dim") != get("v_head_dim"):
+        sizes["key_size"] = get("qk_head_dim")
+    if "M" in pattern:
+        sizes |= {name: get(field) for name, field in _MAMBA_FIELDS.items()}
+    if "G" in pattern or variant in _LINEAR_VARIANTS:
+        sizes |= {name: get(field) for name, field in _LINEAR_FIELDS.items()}
+        marks = get("linear_attention_freq")  # a number n leaves every n-th layer its attention
+        if isinstance(marks, list):
+            sizes["linear_share"] = sum(marks) / len(marks)
+        elif isinstance(marks, int) and marks > 0:
+            sizes["linear_share"] = 1 - 1 / marks
+        elif not pattern:
+            sizes["unsized"] = variant
+    elif variant == "dsa":  # sparse attention sees the tokens that its indexer picks
+        sizes["window"] = get("dsa_indexer_topk")
+    elif variant:
+        sizes["unsized"] = variant
+    if not pattern and (sign := next(filter(get, _UNSIZED_SIGNS), None)):
+        sizes["unsized"] = sign
+    return {name: size for name, size in sizes.items() if size}
 
 
 def shape_of(get: Callable[[str], Any]) -> dict[str, Any]:
     """`get` gives a field of the model's config, or None."""
     shape = {name: get(field) for name, field in SHAPE_FIELDS.items()}
+    shape["layers"] = shape["layers"] or len(pattern_of(get)) or None
     is_mla = get("multi_latent_attention")
     shape |= {name: get(field) if is_mla else None for name, field in _MLA_FIELDS.items()}
     pattern, shape["expert_layers"] = get("moe_layer_freq"), None
@@ -44,10 +99,9 @@ def shape_of(get: Callable[[str], Any]) -> dict[str, Any]:
     window, every = get("window_size"), get("window_attn_skip_freq")
     if runs := get("interleaved_attn_pattern"):  # Gemma 3: so many with a window, then without
         every = sum(runs)
-    return shape | {
-        "window": window[0] if isinstance(window, list | tuple) else window,
-        "full_attention_every": every if isinstance(every, int) else None,
-    }
+    shape["window"] = window[0] if isinstance(window, list | tuple) else window
+    shape["full_attention_every"] = every if isinstance(every, int) else None
+    return shape | unusual_sizes(get)
 
 
 def size_of(job: RecipeJob, name: str) -> Any:
@@ -82,6 +136,10 @@ def shape_changes(job: RecipeJob) -> Iterator[Change]:
         yield Change(f"{path}.moe_router_pre_softmax", True, why=why)
     if (layers := size_of(job, "layers")) != own["layers"]:
         for field, pattern in job.parts["per_layer"].items():
-            yield Change(f"{path}.{field}", (pattern + pattern[-1:] * layers)[:layers])
+            if field in _PATTERNS:
+                resized = "/".join([blocks_in(pattern, layers), *pattern.split("/")[1:]])
+            else:
+                resized = (pattern + pattern[-1:] * layers)[:layers]
+            yield Change(f"{path}.{field}", resized)
     if count := model.get("expert_layers"):
         yield Change(f"{path}.moe_layer_freq", ([0] * layers + [1] * count)[-layers:])
