@@ -88,6 +88,7 @@ nemo_tune_decide() {
     for name in "${@:2}"; do
       nemo_tune_translate "${name//.py.nemo-tune/.py}"
       nemo_tune_words+=("$nemo_tune_found")
+      nemo_tune_read "$nemo_tune_found"
     done
   else nemo_tune_launch "$@"
   fi
@@ -360,7 +361,9 @@ nemo_tune_translate() {
 nemo_tune_seen() {
   set +euxv
   local path=${1//.py.nemo-tune/.py}
-  if nemo_tune_find_shadow "$path"; then echo "$nemo_tune_found"; else echo "$path"; fi
+  nemo_tune_find_shadow "$path" && path=$nemo_tune_found
+  nemo_tune_read "$path"
+  echo "$path"
 }
 
 # A command that writes, moves or removes does so to shadows. Runs in a subshell.
@@ -475,7 +478,9 @@ nemo_tune_sbatch() {
   NEMO_TUNE_LOGIN= nemo_tune_logged "$BASH" "$file" "${@:2}" </dev/null
 }
 
+# A walk notes these.
 nemo_tune_submitted() { :; }
+nemo_tune_read() { :; }
 
 # For code that went through nemo_tune_code, and for the site's set-up.
 for nemo_tune_name in rm unlink rmdir mv cp ln rsync mkdir touch tee truncate chmod sed find xargs \

@@ -50,7 +50,9 @@ class Script:
         ranks = self.walk_value("nproc.per.node")
         tasks = sbatch.tasks_per_node(self.options)
         asked = sbatch.gpus_per_node(self.options)
-        return (ranks and ranks * tasks) or asked or (tasks if tasks > 1 else None)
+        if ranks:  # srun may start fewer tasks than the job has
+            return min(ranks * tasks, asked or ranks)
+        return asked or (tasks if tasks > 1 else None)
 
     def walk_value(self, option: str, walked: Walk | None = None) -> int | None:
         """The number that a launcher's option has, by a regular expression for its name."""
@@ -128,7 +130,7 @@ def _best_walk(script: Script) -> Walk:
     may_submit = bool(re.search(r"^[^#\n]*\bsbatch\b", text, re.M))
     starts_outside = may_submit and (not script.options or _ASKS_IF_IN_A_JOB.search(text))
     places = [True, False] if starts_outside else [False, True]
-    tried = []
+    tried: list[Walk] = []
     for route in (Route(place, is_lenient) for is_lenient in (False, True) for place in places):
         walked = replace(script, walk=replace(script.walk, route=route)).walked()
         if walked.refusal or (walked.program and bool(walked.way) == route.is_login):

@@ -16,6 +16,13 @@ nemo_tune_sourced() {
   if nemo_tune_find_script "$1" 1; then nemo_tune_copy_of "$nemo_tune_found" "$1"; else echo /dev/null; fi
 }
 
+# A template of a job, or a list of flags, is a part of the script.
+nemo_tune_read() {
+  [[ -f $1 && ! $1 =~ \.(py|log|out|err)$ && $(command -p stat -L -c %s -- "$1") -lt 100000 ]] &&
+    command -p grep -qIE -e "--(micro-batch|tensor-model-parallel)-size" -- "$1" &&
+    printf '%s\0' "$(command -p realpath -s -- "$1")" >>"$nemo_tune_folder/used"
+}
+
 nemo_tune_submitted() {
   command -p cat -- "$1" >"$nemo_tune_folder/submitted"
   printf '%s\0' "${@:2}" >"$nemo_tune_folder/options"

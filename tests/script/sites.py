@@ -24,12 +24,12 @@ class Site:
         self.study, self._calls = self.folder / "study.yaml", root / "calls"
         self.submissions = root / "submissions"
         self.folder.mkdir()
-        (root / "bin").mkdir(exist_ok=True)
+        (root / "stand-ins").mkdir(exist_ok=True)
         for name in stand_ins:
-            shutil.copyfile(HERE / "examples/bin" / name, root / "bin" / name)
-            (root / "bin" / name).chmod(0o755)
+            shutil.copyfile(HERE / "examples/bin" / name, root / "stand-ins" / name)
+            (root / "stand-ins" / name).chmod(0o755)
         shutil.copy(HERE / "program.py", self.folder / "pretrain_gpt.py")
-        monkeypatch.setenv("PATH", f"{root / 'bin'}:{os.environ['PATH']}")
+        monkeypatch.setenv("PATH", f"{root / 'stand-ins'}:{os.environ['PATH']}")
         monkeypatch.setenv("CALLS", str(self._calls))
         monkeypatch.setenv("SBATCH_CALLS", str(self.submissions))
 

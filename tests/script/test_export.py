@@ -51,6 +51,11 @@ SCRIPTS = {
         {},
         1,
     ),
+    "flags in a list": (
+        f"{PROGRAM} {OTHERS} $(cat flags.txt) --name tp2\n",
+        {"flags.txt": "--tp 2\n--sp\n--micro-batch-size 1\n"},
+        2,
+    ),
     "flags in another file": (
         "srun bash bin/run.sh\n",
         {

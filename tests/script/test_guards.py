@@ -133,7 +133,7 @@ def test_a_secret_reaches_the_job_and_no_file(site):
 
 
 def test_a_container_is_given_the_studys_folder(site):
-    srun = site.folder.parent / "bin/srun"
+    srun = site.folder.parent / "stand-ins/srun"
     srun.write_text(f'#!/bin/bash\necho "$1" >>{site.output}/mounts\nexec "${{@:3}}"\n')
     run(site, f"srun --container-mounts=/data:/data --container-image=x.sqsh {TRAIN}")
     mounts = set((site.output / "mounts").read_text().split())

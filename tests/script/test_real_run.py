@@ -67,6 +67,7 @@ def test_a_sweep_of_nodes_over_ssh_and_its_retest(cluster_site, slurm, tmp_path)
 
 def test_in_real_apptainer_with_a_clean_environment_and_one_folder(cluster_site, apptainer):
     site = cluster_site
+    (site.folder.parent / "stand-ins/apptainer").unlink()
     binds = ",".join(apptainer["mounts"])
     start = f"apptainer exec --no-privs --containall -B $PWD:/work,{binds} --pwd /work"
     inner = f"rm -r ckpt; date > ckpt/log; {apptainer['python']} /work/pretrain_gpt.py {FLAGS}"

@@ -200,7 +200,12 @@ def own_flags_in(scenario: Scenario) -> Flags:
 
 def entry_point(**orders: object) -> dict[str, bytes]:
     """worker/entry.py, and what it is to do."""
-    usual = {"is_script": False, "describe": None, "expected": {}, "variables": {}}
+    usual: dict[str, object] = {
+        "is_script": False,
+        "describe": None,
+        "expected": {},
+        "variables": {},
+    }
     return {
         "entry.py": (Path(__file__).parent / "worker" / "entry.py").read_bytes(),
         "entry.json": json.dumps(usual | orders, indent=1).encode(),

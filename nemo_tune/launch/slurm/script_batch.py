@@ -33,7 +33,11 @@ def script_batch(site: Site, job: Job, time: str, has_gres: bool, setup: str) ->
         "open-mode": "append",
         "no-requeue": True,
     }
-    given = {k: v for k, v in (options | own | cluster.sbatch).items() if v not in (None, False)}
+    given = {
+        k: v
+        for k, v in (options | own | cluster.sbatch).items()
+        if v is not None and v is not False
+    }
     directives = (
         f"--{name}" if value is True else f"--{name}={quote(str(value))}"
         for name, value in given.items()
