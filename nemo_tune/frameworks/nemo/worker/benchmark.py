@@ -61,6 +61,8 @@ def adapt(recipe: Any, job: NemoJob) -> None:
         samples = trainer.max_steps * recipe.data.global_batch_size
         if "num_train_samples" in names_in(recipe.data) and has_index_for(job, samples):
             recipe.data.num_train_samples = samples
+    if at(recipe, "data.rampup_batch_size"):  # a trial times the full batch
+        recipe.data.rampup_batch_size = None
     trainer.max_steps = job.steps
     trainer.limit_val_batches = trainer.limit_test_batches = trainer.num_sanity_val_steps = 0
     # Megatron's data module divides by the interval. Any other may be shorter than it.

@@ -20,6 +20,26 @@ def test_a_trial_uses_the_real_runs_index_and_writes_none_of_its_files(run, samp
     assert not real.exists()
 
 
+def test_a_trial_runs_at_the_full_batch_of_a_run_that_ramps_up(run):
+    overrides = {"data.rampup_batch_size": [1, 1, 1000]}
+    ended = run(tiny_job({"micro_batch_size": 1}, workload={"overrides": overrides}))
+    assert (ended.status, len(ended.losses)) == (0, 3)
+
+
+@pytest.mark.exhaustive
+def test_other_buckets_need_the_step_as_another_layout_does(run, tmp_path):
+    def train(settings, **overrides):
+        train = {"checkpoint_folder": tmp_path / "run", "steps": 10, "steps_per_job": 1}
+        return run(tiny_job(settings, 1, {"overrides": overrides}, action="train", train=train))
+
+    whole = {"overlap_grad_reduce": False, "overlap_param_gather": False}
+    in_buckets = {"overlap_grad_reduce": True, "bucket_size": 1000}
+    assert train(whole).status == 0
+    assert train(in_buckets).status != 0
+    assert train(whole, **{"trainer.strategy.ckpt_optim_fully_reshardable": True}).status == 0
+    assert train(in_buckets).status == 0
+
+
 @pytest.mark.exhaustive
 def test_a_run_resumes_at_another_layout_once_it_has_saved_for_any(run, sample, tmp_path):
     data = {"files": [sample("megatron_files")], "split": "90,5,5"}
