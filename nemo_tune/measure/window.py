@@ -15,7 +15,6 @@ class Measurement:
     step_time_s: float | None = None
     spread_s: float | None = None  # the standard deviation of the window's steps
     count: int = 0
-    median_s: float | None = None  # far below the mean where a step stalled
 
     @property
     def outcome(self) -> Outcome:
@@ -34,7 +33,7 @@ def measure(log: Log) -> Measurement:
     if has_died or not times:
         return Measurement(log.fault or log.diverged or fault("short_log", _shortfall(log, run)))
     mean_s, spread_s = statistics.fmean(times), statistics.pstdev(times)
-    return Measurement(None, mean_s, spread_s, len(times), statistics.median(times))
+    return Measurement(None, mean_s, spread_s, len(times))
 
 
 def _shortfall(log: Log, run: Run) -> str:

@@ -8,17 +8,16 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from nemo_tune.knobs import layout_text
+
 _MOST_LETTERS = 10_000
 _LOSS_LAYERS = 3  # the most layers that the last chunk gives up for the loss
-_LETTERS = {"embedding": "E", "decoder": "t", "mtp": "m", "loss": "L"}
 _REPEAT = re.compile(r"(?:\(([^()]+)\)|([^()*\d]))\*(\d{1,3})(?!\d)")
 
 
 def chunks_of(layout: str | list[Any]) -> tuple[str, ...]:
     """The letters of each chunk, from the string or from lists of words. Raises ValueError."""
-    if isinstance(layout, list):
-        layout = "|".join("".join(_LETTERS.get(word, "?") for word in chunk) for chunk in layout)
-    return _expanded(layout)
+    return _expanded(layout_text(layout))
 
 
 def layers_per_rank(layout: str | list[Any], pp: int) -> list[int]:

@@ -82,9 +82,9 @@ def test_ranks_that_flush_in_blocks_are_one_run(nemo_log, log_of):
     assert measure(log_of("".join(nemo_log(block) * 2 for block in blocks))).count == 21
 
 
-def test_a_stall_moves_the_mean_and_not_the_median(nemo_log, log_of):
+def test_a_stall_moves_the_mean(nemo_log, log_of):
     found = measure(log_of(nemo_log(range(100), 1) + nemo_log([100], 22)))
-    assert (found.step_time_s, found.median_s) == (2, 1)
+    assert found.step_time_s == 2
 
 
 @pytest.mark.parametrize(("steps", "is_doomed"), [(20, False), (31, True)])

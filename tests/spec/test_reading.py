@@ -132,6 +132,10 @@ def test_a_mapping_that_holds_itself_is_refused():
         read(study)
 
 
+def listed_in(spec):
+    return {k: values for k, values in build_space(spec).choices.items() if k != "switches"}
+
+
 def test_spellings(study):
     spec = study(
         "workload: {recipe: Llama3_8B, task: LoRA}\n"
@@ -143,7 +147,7 @@ def test_spellings(study):
     assert (spec.workload.task, spec.cluster.gpu.name) == ("lora", "h100")
     assert (spec.cluster.ssh.host, spec.search.early_stop) == ("login", False)
     assert spec.objective.metric == ("step_time", "peak_memory")
-    assert build_space(spec).choices == {"tp": (1, 2, 4), "precision": ("bf16",)}
+    assert listed_in(spec) == {"tp": (1, 2, 4), "precision": ("bf16",)}
 
 
 def test_paths(study, tmp_path, monkeypatch):
@@ -195,7 +199,7 @@ def test_set(study):
     )
     assert (spec.search.seed, spec.search.parallel, spec.search.budget.trials) == (3, 2, 5)
     assert (spec.cluster.env, spec.workload.overrides) == ({"A": "b=c"}, {"optim.config.lr": 1e-4})
-    assert build_space(spec).choices == {"tp": (2, 4), "env.B": ("1",)}
+    assert listed_in(spec) == {"tp": (2, 4), "env.B": ("1",)}
     assert study("search: {seed: 1}", "search.seed=").search.seed == 0
 
 
@@ -218,7 +222,7 @@ def test_a_dict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = {"workload": {"recipe": "llama3_8b"}, "space": {"tp": range(1, 3)}, "output": Path("a")}
     spec = read(data, ["workload.task=lora"])
-    assert (build_space(spec).choices, spec.output_folder) == ({"tp": (1, 2)}, tmp_path / "a")
+    assert (listed_in(spec), spec.output_folder) == ({"tp": (1, 2)}, tmp_path / "a")
     assert data["workload"] == {"recipe": "llama3_8b"}
     with pytest.raises(InputError, match=r"^study: search\.seed: must be greater than or equal"):
         read(data | {"search": {"seed": -1}})
