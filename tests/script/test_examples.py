@@ -23,8 +23,8 @@ def tune_and_export(site, name, cluster):
     assert site.contents() == before
     assert len(site.calls()) == 2  # describing trains nothing
 
-    changed = [line for line in export(study, spec, "diff").splitlines()[2:] if line[0] == "+"]
-    assert len(changed) == 2
+    diff = export(study, spec, "diff").splitlines()
+    assert len([line for line in diff if line.startswith("+ ")]) == 2
     site.put({"tuned.sbatch": (text := export(study, spec, "script"))})
     assert "nemo" not in text.lower()
     return expected["arguments"], expected["flags"] | WINNER

@@ -69,8 +69,9 @@ def test_in_real_apptainer_with_a_clean_environment_and_one_folder(cluster_site,
     site = cluster_site
     (site.folder.parent / "stand-ins/apptainer").unlink()
     binds = ",".join(apptainer["mounts"])
-    start = f"apptainer exec --no-privs --containall -B $PWD:/work,{binds} --pwd /work"
-    inner = f"rm -r ckpt; date > ckpt/log; {apptainer['python']} /work/pretrain_gpt.py {FLAGS}"
+    start = f"apptainer exec --no-privs --containall -B $PWD:/home/me,{binds} --pwd /home/me"
+    inner = "rm -r ckpt; date > ckpt/log; "
+    inner += f"RANK=0 {apptainer['python']} /home/me/pretrain_gpt.py {FLAGS}"
     script = f"{HEADER}srun {start} {apptainer['image']} bash -c '{inner} --save ckpt'\n"
     site.put({"train.sbatch": script, "ckpt/log": "the real run's"})
     spec = site.write_study(cluster=SLURM)

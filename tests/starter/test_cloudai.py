@@ -76,6 +76,7 @@ def test_three_files_in_any_order(convert, texts):
     assert cluster.sbatch == {"qos": "high", "exclusive": True}
     assert cluster.env == {"SHARED": "test", "DEVICES": "0,1"}
     assert space.choices == {
+        "switches": ("nvidia",),
         "env.NCCL_ALGO": ("Ring", "Tree"),
         "micro_batch_size": (1, 2),
         "tp": (1, 2),
@@ -106,7 +107,7 @@ def test_a_test_inside_its_scenario(convert, place):
         {place}test_template_name = "NeMoRun"
         {place}cmd_args = {{recipe_name = "llama3_8b", trainer.max_steps = 10}}
     """)
-    assert build_space(spec).choices == {"nodes": (1, 2)}
+    assert build_space(spec).choices == {"switches": ("nvidia",), "nodes": (1, 2)}
     assert spec.objective.metric == ("tokens_per_second_per_gpu",)
     assert spec.objective.steps == (5, 9)
     assert "test network: it is no NeMoRun or MegatronBridge or MegatronRun test" in said
@@ -219,7 +220,7 @@ use_megatron_fsdp = false
 def test_a_megatron_run_test_becomes_its_command(convert):
     spec, said = convert(MEGATRON_RUN, SYSTEM)
     space = build_space(spec)
-    assert space.choices == {"tp": (2, 4), "micro_batch_size": (1, 2)}
+    assert space.choices == {"switches": ("nvidia",), "tp": (2, 4), "micro_batch_size": (1, 2)}
     shape, baseline = space.scenario.shape, space.baseline().resolved
     assert (shape.layers, shape.hidden, shape.gated_mlp) == (8, 4096, True)
     assert (baseline.recompute, baseline.global_batch_size) == ("selective", 16)  # CloudAI's own

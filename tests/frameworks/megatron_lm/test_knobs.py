@@ -15,6 +15,8 @@ def test_every_knob_of_pretraining_has_its_flags():
     assert KNOBS.keys() - KNOB_READERS.keys() == {
         "nodes",
         "switches",
+        "benchmark",
+        "benchmark_numerics",
         "lora_rank",
         "lora_targets",
         "experimental_kernels",
