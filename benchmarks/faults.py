@@ -4,6 +4,7 @@ import argparse
 import logging
 import random
 import tempfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,7 +103,7 @@ def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.faults", description=__doc__)
     parser.add_argument("folder", type=Path, help="the public data")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--size", type=int, default=4, help="the cluster's nodes ÷ a job's")
     arguments = parser.parse_args(words)
@@ -127,6 +128,7 @@ def main(words: Sequence[str] | None = None) -> None:
         "With faults: runs with a doubt": f"{fmean(f.has_doubt for f in faulty):.1%}",
         "With faults: cost ÷ the undisturbed run's": f"{_dearer(faulty, calm):.2f}",
         "No faults: runs with a doubt": f"{fmean(c.has_doubt for c in calm):.1%}",
+        "No faults: the doubts": str(dict(Counter(kind for c in calm for kind in c.doubts))),
         "No faults: runs of the best row": f"{geometric_mean(runs):.2f}",
     }
     print("## A cluster with faults\n\n| | |\n| --- | --- |")

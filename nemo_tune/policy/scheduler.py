@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from nemo_tune.findings import Finding, Kind, finding
 from nemo_tune.outcomes import Outcome, Role
@@ -12,10 +13,12 @@ from nemo_tune.policy.evidence import Evidence, Running
 from nemo_tune.policy.review import Review, review
 from nemo_tune.policy.switches import Suspicion, suspicions
 from nemo_tune.search import Ended, Experience, Foresee, Observation, search_for
+from nemo_tune.search.timings import timings_of
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, StoredStudy
 
+_HOPELESS = 3  # times the slowest step time so far
 _LONG_SEARCH = 10  # candidates. A slow node makes a cluster look erratic, and so prolongs a search
 
 
@@ -222,8 +225,12 @@ class Scheduler:
         choice = self.search.propose(history)
         if not isinstance(choice, Candidate):
             return None
+        expected_s = {c: self.search.expected_step_time_s(c, history) or 0 for c in roles}
         if choice not in roles:
-            choice = min(roles, key=lambda c: self.search.expected_step_time_s(c, history) or 0)
+            choice = min(roles, key=expected_s.__getitem__)
+        slowest_s = max((timing.value for timing in timings_of(history).values()), default=inf)
+        if self._spec.search.sampler == "guided" and expected_s[choice] > _HOPELESS * slowest_s:
+            return None  # even a small space owes it only one job
         return Launch(choice, roles[choice])
 
     def _recheck(self) -> Launch | None:

@@ -25,7 +25,7 @@ from nemo_tune.storage.safety import Risk
 _GREED = 6  # before any result: 12% slower is worth twice the chance of training
 _CAUTION = 8  # the power of that chance grows by this much with each crash
 # Of the spreads that the past leaves. A search may be bold, as the blind prior stays in the mixture
-# and its own jobs correct it. Chosen on the sweeps that docs/evidence.md lists as used for tuning.
+# and its own jobs correct it. Chosen on the sweeps of docs/evidence.md.
 _NARROWING = 0.7
 _MOST_RESULTS = 160  # a fit's time grows with their cube
 

@@ -1,7 +1,7 @@
 """How far the estimates are trusted, before any job.
 
-A spread of 0.1 is about 10%. They are round figures, checked on the sweeps that docs/evidence.md
-lists as used for tuning. The belief scales them by the study's own results.
+A spread of 0.1 is about 10%. They are round figures, checked on the sweeps of
+docs/evidence.md. The belief scales them by the study's own results.
 """
 
 from dataclasses import replace

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 _SIZES = ("tp", "pp", "cp", "vp", "ep")
 _CHOICES = ("precision", "recompute", "fsdp", "distributed_optimizer")
 
-# These were chosen on the sweeps that docs/evidence.md lists as used for tuning.
+# These were chosen on the sweeps of docs/evidence.md.
 _REACH = 3.0  # the doublings or other choices over which two jobs stop being alike
 _LEVEL = 0.2  # the spread of an error that all of a cluster's jobs share
 _SLOPE = 0.05  # of one that grows with each doubling of a size
