@@ -97,10 +97,11 @@ class _Proof:
         self._weights = ""
 
     def run(self) -> Verification:
-        reference = self._run_workload()
-        verdict, reason = self._judge_export()
-        if self._weights:
-            self._trials.site.host.run(f"rm -rf -- {quote(self._weights)}")
+        try:
+            reference = self._run_workload()
+            verdict, reason = self._judge_export()
+        finally:
+            self._remove_weights()
         own, exported = self._runs["workload"], self._runs["export"]
         gap = widest_gap(own.curve, exported.curve)
         return Verification(
@@ -140,6 +141,7 @@ class _Proof:
 
     def _run_reference(self, reference: Candidate, suffix: str) -> Ended:
         """Another tp or pp makes other weights of one seed, so a first job saves some for all."""
+        self._remove_weights()  # of a reference that did not fit
         subject = Subject(reference, self._text_of(reference))
         stretch = Stretch("", steps=1, vocab_tp=self._exported.candidate.tp)
         if shares_a_checkpoint(reference, self._exported.candidate):
@@ -149,6 +151,11 @@ class _Proof:
             self._weights = ended.checkpoints
         stretch = replace(stretch, steps=self._steps + RESUMED_STEPS, load=self._weights)
         return self._jobs.run(f"workload{suffix}", subject, stretch, self._seconds(stretch.steps))
+
+    def _remove_weights(self) -> None:
+        if self._weights:
+            self._trials.site.host.run(f"rm -rf -- {quote(self._weights)}")
+        self._weights = ""
 
     def _text_of(self, reference: Candidate) -> str:
         site, description = self._trials.site, self._trials.study.state.description

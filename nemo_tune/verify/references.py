@@ -4,22 +4,19 @@ from nemo_tune.knobs import ROWS
 from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.listing import WORKLOAD_KNOBS
-from nemo_tune.space.settings import Settings
+from nemo_tune.space.settings import Settings, Value
 
 # With the same of these, one seed gives the same weights.
-_SHARDING = (
-    *("tp", "pp", "vp", "ep", "etp", "pipeline_layout"),
-    *("first_stage_layers", "last_stage_layers", "embedding_as_layer", "loss_as_layer"),
-)
+_SHARDING = [row.name for row in ROWS.values() if row.affects == "layout"]
 _NOT_LAYOUT = ("fsdp", "precision_aware_optimizer")
 
 
 def own_settings(space: Space, winner: Candidate) -> Candidate:
-    """With the winner's nodes and batch, without which no step would have the same data."""
+    """With the winner's nodes, batch and sizes, without which no step would have the same data."""
     defaults = {"nodes": space.scenario.nodes, **space.scenario.defaults}
     values = {knob: winner.resolved.get(knob) for knob in WORKLOAD_KNOBS}
     other = {knob: value for knob, value in values.items() if value and value != defaults.get(knob)}
-    return space.candidate(Settings(other, switches="recipe"))
+    return space.candidate(Settings(other | _sizes(winner), switches="recipe"))
 
 
 def references(space: Space, winner: Candidate) -> list[Candidate]:
@@ -29,6 +26,7 @@ def references(space: Space, winner: Candidate) -> list[Candidate]:
         for knob, value in winner.resolved.items()
         if knob in ROWS and ROWS[knob].affects != "numerics" and knob not in _NOT_LAYOUT
     }
+    layout |= _sizes(winner)
     both = [own_settings(space, winner), space.candidate(Settings(layout, switches="recipe"))]
     return [
         candidate
@@ -42,6 +40,11 @@ def shares_a_checkpoint(reference: Candidate, winner: Candidate) -> bool:
     """FSDP has a format of its own, and adapters load only with their run's progress."""
     is_same_format = bool(reference.value("fsdp")) == bool(winner.value("fsdp"))
     return is_same_format and winner.scenario.task != "lora"
+
+
+def _sizes(winner: Candidate) -> dict[str, Value]:
+    """The dotted knobs that set the sequence's length or the model's shape."""
+    return {path: v for path, v in winner.resolved.items() if path in winner.scenario.paths.sizes}
 
 
 def _has_same_shards(reference: Candidate, winner: Candidate) -> bool:

@@ -102,3 +102,15 @@ def test_what_cannot_be_verified_is_refused_before_any_job(new_study):
         done = study.cli("verify", *words)
         assert done.returncode == 2 and said in done.stderr
     assert not (study.output / "verify").exists()
+
+
+def test_a_reference_has_the_winners_batch_and_sequence_length_and_its_own_numerics():
+    space = {"tp": 2, "precision": "fp8", "gbs": 64, "data.seq_length": 4096}
+    cluster = {"executor": "slurm", "gpu": "h100"}
+    study = {"workload": {"recipe": "llama3_8b"}, "cluster": cluster, "space": space}
+    space = build_space(read(study))
+    [winner] = space.valid
+    own, in_its_layout = references(space, winner)
+    assert (own.tp, in_its_layout.tp) == (1, 2)
+    for reference in (own, in_its_layout):
+        assert (reference.tokens_per_step, reference.value("precision")) == (64 * 4096, "bf16")
