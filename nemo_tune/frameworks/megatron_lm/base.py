@@ -18,6 +18,7 @@ from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import CONNECTIONS, overlap_environment
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import BALANCED_ROUTER
+from nemo_tune.frameworks.megatron_lm import vocabulary
 from nemo_tune.frameworks.megatron_lm.arguments import KNOB_READERS, Arguments, setting, vocab_of
 from nemo_tune.frameworks.megatron_lm.checkout import UNEVEN_CHUNKS, Checkout, Parser
 from nemo_tune.frameworks.megatron_lm.flags import Flags
@@ -232,6 +233,8 @@ def with_settings(own: Flags, job: JobSpec) -> Flags:
     flags = Flags(own.words())
     apply_settings(flags, job.settings)
     arguments = Arguments.of(flags)
+    if padding := vocabulary.kept_padding(Arguments.of(own), setting(arguments, "tp")):
+        flags.set(vocabulary.FLAG, padding)
     length = job.workload["seq_length"]
     if length and length != arguments["seq_length"]:
         positions = max(length, arguments.count("max_position_embeddings"))

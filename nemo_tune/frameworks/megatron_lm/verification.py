@@ -2,6 +2,7 @@
 
 import shlex
 
+from nemo_tune.frameworks.megatron_lm import vocabulary
 from nemo_tune.frameworks.megatron_lm.arguments import TP, Arguments
 from nemo_tune.frameworks.megatron_lm.command_line import parse
 from nemo_tune.frameworks.megatron_lm.flags import Flags
@@ -21,7 +22,6 @@ _OWN_VALIDATION = (
     *("--start-eval-at-iter", "--dataloader-fast-cache-load", "--dataloader-defer-npy-index-mmap"),
 )
 _EVAL_ITERS = 2
-_VOCAB_MULTIPLE = 128  # Megatron's default, for each rank
 
 
 def verifying_command(stretch: Stretch, python: str) -> list[str]:
@@ -63,10 +63,10 @@ def verifying_edits(stretch: Stretch, arguments: Arguments) -> tuple[list[str], 
             added.set("--eval-iters", _EVAL_ITERS)
     if arguments["dataloader_type"] == "cyclic":  # its order follows dp and the micro batch
         added.set("--dataloader-type", "single")
-    tp = arguments.count(TP, 1)
-    multiple = arguments.count("make_vocab_size_divisible_by", _VOCAB_MULTIPLE) * stretch.vocab_tp
-    if stretch.vocab_tp not in (0, tp) and multiple % tp == 0:
-        added.set("--make-vocab-size-divisible-by", multiple // tp)
+    if stretch.vocab_tp and not vocabulary.kept_padding(arguments, stretch.vocab_tp):
+        padding = vocabulary.padding_as(arguments, stretch.vocab_tp, arguments.count(TP, 1))
+        if padding:
+            added.set(vocabulary.FLAG, padding)
     return [*removed, *(flag for flag, _ in added)], added.words()
 
 
