@@ -13,6 +13,7 @@ PARTS: dict[str, dict[str, object]] = {
     "Moving the estimates' level": {"belief._level_shift": lambda *_: 0.0},
     "Learning how erratic the cluster is": {"belief._SCALES": {1: 1}, "belief._SCATTERS": {1: 1}},
     "A trend for each size": {"priors._ESTIMATED_KNOB": 0.0},
+    "A lower bar for new kinds of layout": {"guided._NEW_KIND": 1},
     "Jobs for gains under 1%": {"guided._LEAST_GAIN": 0.01},
 }
 

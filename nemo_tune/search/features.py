@@ -39,6 +39,15 @@ class Features:
     rough: bool  # there are no estimates, or they are a CPU's
 
     @cached_property
+    def kinds(self) -> Array:
+        """A number for each kind of layout: the ways of splitting the model that it uses."""
+        uses = [
+            (c.tp > 1, c.tp > c.scenario.gpus_per_node, c.pp > 1, c.cp > 1, c.ep > 1)
+            for c in self.candidates
+        ]
+        return np.packbits(np.array(uses, dtype=bool), axis=1).ravel()
+
+    @cached_property
     def blind_values(self) -> Array:
         """The columns of `values` whose knobs never change an estimated step time."""
         if self.time_parts is None:

@@ -28,6 +28,7 @@ from nemo_tune.storage.safety import WORTH_A_RISK
 # A job is worth its cost if it is expected to take this share off the step time. Chosen on the
 # sweeps of docs/evidence.md.
 _LEAST_GAIN = 0.0045
+_NEW_KIND = 0.5  # of that, for a kind of layout that no job has had: the odds know least there
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little
 _OPEN = 0.02  # a job with less chance to lead is not worth a closer look
@@ -117,7 +118,9 @@ class GuidedSearch(Search):
         steps = SCREEN_STEPS if self._goal.by_time and self._spec.search.early_stop else window
         gpus = forecast.features.gpus
         cost = gpus * (start_s + prospects.survives * steps * prospects.step_time_s)
-        is_worth_a_job = prospects.gain >= _LEAST_GAIN
+        kinds, row = forecast.features.kinds, forecast.features.row
+        is_known_kind = np.isin(kinds, kinds[[row[job.candidate] for job in layouts]])
+        is_worth_a_job = prospects.gain >= _LEAST_GAIN * np.where(is_known_kind, 1, _NEW_KIND)
         is_worth_a_job |= prospects.chance == 1  # as where nothing has trained yet
         is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
         is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
