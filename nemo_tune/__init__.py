@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nemo_tune.errors import InputError, StudyError
 
 if TYPE_CHECKING:
-    from nemo_tune.api import compare, load, optimize, plan, results
+    from nemo_tune.api import compare, export, load, optimize, plan, report, results
     from nemo_tune.run.objective import Result
     from nemo_tune.search.sampler import GuidedSampler
     from nemo_tune.spec import Spec
@@ -24,9 +24,11 @@ __all__ = [
     "Spec",
     "StudyError",
     "compare",
+    "export",
     "load",
     "optimize",
     "plan",
+    "report",
     "results",
 ]
 

@@ -3,38 +3,38 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import optuna
 import pandas as pd
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
-from nemo_tune.report import comparison
-from nemo_tune.report.cautions import cautions, doubts
-from nemo_tune.report.export import trials_frame
-from nemo_tune.report.outcome import passed_over
+from nemo_tune.metrics import by_time
+from nemo_tune.reports import comparison
+from nemo_tune.reports import export as exporting
+from nemo_tune.reports.bill import priced
+from nemo_tune.reports.cautions import cautions, doubts
+from nemo_tune.reports.long_runs import pace_of_file
+from nemo_tune.reports.outcome import passed_over
+from nemo_tune.reports.page import write_report
 from nemo_tune.run import run_study
+from nemo_tune.run.callbacks import Callback
 from nemo_tune.run.objective import Result
 from nemo_tune.space.settings import Settings
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study, study_of
 from nemo_tune.storage.database import connect
+from nemo_tune.storage.optuna_studies import WinnerStudy
+from nemo_tune.storage.study import spec_as_run
 from nemo_tune.tasks.plan import known_space, ranked_candidates
 
 logger = logging.getLogger(__name__)
 
 _PLAN_FIGURES = ("step_time_s", "memory_gb", "fits")  # users take every other column for a knob
-
-
-class _Study(optuna.Study):
-    @property
-    def best_trial(self) -> optuna.trial.FrozenTrial:
-        """The winner. The trial with the best value may be spoiled, excluded or less safe."""
-        fastest = super().best_trial  # which raises for several objectives, or with no result
-        trials = self.trials
-        winner = study_of(self.study_name, self.user_attrs, trials).winner
-        return trials[winner.number] if winner else fastest
 
 
 def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -64,6 +64,9 @@ def optimize(
     *,
     values: int = 1,
     early_stop: bool = False,
+    sampler: BaseSampler | None = None,
+    pruner: BasePruner | None = None,
+    callbacks: Iterable[Callback] | None = None,
 ) -> optuna.Study:
     """Run the study, or go on with it.
 
@@ -75,6 +78,9 @@ def optimize(
         values: How many numbers the objective returns. Several give a Pareto front.
         early_stop: Stop losers early. The objective must then grow with the step time, and
             not read the peak memory.
+        sampler: An Optuna sampler, in place of `search.sampler`.
+        pruner: An Optuna pruner, in place of the stop rule. It judges each step's time.
+        callbacks: Each is given the study and each trial that finishes. It may call `study.stop()`.
 
     Returns:
         The stored Optuna study. Its `best_trial` is the winner.
@@ -86,12 +92,20 @@ def optimize(
         >>> study = nemo_tune.optimize(spec, constraints=[lambda s: s.tp * s.cp <= 8])
         >>> study.best_trial.params
     """
+    callbacks = _callbacks(callbacks)
+    _require_object("sampler", sampler, "sample_independent", "optuna.samplers.TPESampler()")
+    _require_object("pruner", pruner, "prune", "optuna.pruners.MedianPruner()")
+    if pruner and not (values == 1 if objective else by_time(spec.objective.metric)):
+        raise InputError("A pruner judges step times, so it needs one metric that is a speed.")
     study = run_study(
         spec,
         objective=objective,
         values=values,
         early_stop=early_stop,
         constraints=list(constraints),
+        sampler=sampler,
+        pruner=pruner,
+        callbacks=callbacks,
     )
     if not study.winner:
         outcomes = {outcome.value: count for outcome, count in study.outcomes.items()}
@@ -100,7 +114,19 @@ def optimize(
         logger.warning(note)
     for doubt in doubts(study):
         logger.warning(f"In doubt: {doubt}")
-    return _Study(spec.name, connect(spec))
+    return WinnerStudy(spec, connect(spec), sampler, pruner)
+
+
+def _require_object(name: str, given: object, method: str, example: str) -> None:
+    if given is not None and (isinstance(given, type) or not hasattr(given, method)):
+        raise InputError(f"{name}={given!r} is no {name}. Give an object, such as {example}.")
+
+
+def _callbacks(given: Iterable[Callback] | None) -> list[Callback]:
+    callbacks = list(given) if isinstance(given, Iterable) else None
+    if given is not None and (callbacks is None or not all(map(callable, callbacks))):
+        raise InputError("callbacks must be a list of functions of a study and a trial.")
+    return callbacks or []
 
 
 def plan(spec: Spec) -> pd.DataFrame:
@@ -139,19 +165,23 @@ def results(study: optuna.Study) -> pd.DataFrame:
     Example:
         >>> nemo_tune.results(study).sort_values("step_time_s").head()
     """
-    return trials_frame(_stored(study).records)
+    return exporting.trials_frame(_stored(study).records)
 
 
-def compare(*studies: Spec | optuna.Study, tolerance: float = comparison.TOLERANCE) -> pd.DataFrame:
-    """Set each study's winner against the first's.
+def compare(
+    *studies: Spec | optuna.Study | str | os.PathLike[str], tolerance: float = comparison.TOLERANCE
+) -> pd.DataFrame:
+    """Set each study's winner, and each long run, against the first study's winner.
 
     Args:
-        *studies: Two or more that have run, each from `load` or from `optimize`.
+        *studies: Two or more that have run, each from `load` or from `optimize`. After the first,
+            a training log's path may stand for one.
         tolerance: The change in speed, as a share, that still counts as the same.
 
     Returns:
-        A row for each: name, settings, step_time_s, tokens_per_second_per_gpu, change (a share,
-        positive if faster) and verdict (faster, slower or same).
+        A row for each study and then each log: name, settings, step_time_s,
+        tokens_per_second_per_gpu, change (a share, positive if faster) and verdict (faster, slower
+        or same). A log adds slower_from_step, paused_share and stalled_share.
 
     Raises:
         InputError: They did not time the same work. The message says what differs.
@@ -160,8 +190,67 @@ def compare(*studies: Spec | optuna.Study, tolerance: float = comparison.TOLERAN
     Example:
         >>> nemo_tune.compare(last_month, today).verdict.tolist()
     """
-    compared = comparison.compare(list(map(_stored, studies)), tolerance)
-    return pd.DataFrame(each.data() for each in compared)
+    logs = [each for each in studies[1:] if isinstance(each, str | os.PathLike)]
+    stored = [_stored(each) for n, each in enumerate(studies) if n == 0 or each not in logs]
+    comparison.require_several(studies)
+    rows = [each.data() for each in comparison.compare(stored, tolerance)]
+    rows += [pace_of_file(Path(log), stored[0], tolerance).data() for log in logs]
+    return pd.DataFrame(rows)
+
+
+def report(study: Spec | optuna.Study, path: str | os.PathLike[str] = "report.html") -> Path:
+    """Write the report, one page that needs no network.
+
+    Args:
+        study: One that has run, from `load` or from `optimize`.
+        path: The file to write.
+
+    Returns:
+        Its path.
+
+    Example:
+        >>> nemo_tune.report(study, "report.html")
+    """
+    stored = _with_state(study)
+    write_report(priced(stored, study) if isinstance(study, Spec) else stored, Path(path))
+    return Path(path)
+
+
+def export(study: Spec | optuna.Study, format: str) -> str:
+    """The winner, or all the trials, as `nemo-tune export` prints them.
+
+    Args:
+        study: One that has run, from `load` or from `optimize`.
+        format: recipe, overrides, script, diff, csv, json or trajectory.
+
+    Returns:
+        The text. Notes that it has no room for go to the `nemo_tune` logger.
+
+    Raises:
+        StudyError: It has no winner, or its workload has no such format.
+
+    Example:
+        >>> Path("winner.py").write_text(nemo_tune.export(study, "recipe"))
+    """
+    stored = _with_state(study)
+    if isinstance(study, Spec):
+        spec = study
+    else:
+        spec = study.spec if isinstance(study, WinnerStudy) else spec_as_run(stored.state.spec)
+    text = exporting.export(stored, spec, format)
+    for note in exporting.notes_beside(stored, spec, format):
+        logger.warning(note)
+    return text
+
+
+def _with_state(study: Spec | optuna.Study) -> StoredStudy:
+    stored = _stored(study)
+    if not stored.state.spec:
+        raise InputError(
+            f"{stored.name} is no study of `nemo_tune.optimize`. "
+            "Use `nemo_tune.results` for the trials of a Runner."
+        )
+    return stored
 
 
 def _stored(study: object) -> StoredStudy:
@@ -169,7 +258,7 @@ def _stored(study: object) -> StoredStudy:
         return read_study(study)
     if not isinstance(study, optuna.Study):
         raise InputError(
-            f"compare takes studies, and was given a {type(study).__name__}. "
+            f"A study is needed, and a {type(study).__name__} was given. "
             "Give each as an argument of its own, from load or optimize."
         )
     return study_of(study.study_name, study.user_attrs, study.get_trials(deepcopy=False))

@@ -16,7 +16,7 @@ def test_the_public_names_are_these_and_import_nothing_heavy():
     names = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert names == [
         *("GuidedSampler", "InputError", "Result", "Runner", "Spec", "StudyError", "__version__"),
-        *("compare", "load", "optimize", "plan", "results"),
+        *("compare", "export", "load", "optimize", "plan", "report", "results"),
     ]
     assert all(getattr(nemo_tune, name) for name in names)
 

@@ -11,8 +11,8 @@ import pytest
 
 import nemo_tune
 from nemo_tune.cli import main
-from nemo_tune.report.cautions import changes
-from nemo_tune.report.export import export
+from nemo_tune.reports.cautions import changes
+from nemo_tune.reports.export import export
 from nemo_tune.storage import read_study
 from tests import servers
 from tests.manual import blocks, load_blocks, pages_in, run_blocks
@@ -44,7 +44,7 @@ for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 
 echo "$@\""""
 EXPORT = """
 import sys, nemo_tune
-from nemo_tune.report.export import export
+from nemo_tune.reports.export import export
 from nemo_tune.storage import read_study
 for file in sys.argv[1:]:
     nemo_tune.optimize(spec := nemo_tune.load(file))

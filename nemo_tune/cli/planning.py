@@ -13,7 +13,7 @@ from nemo_tune.cli.terminal import new_console, plain
 from nemo_tune.frameworks import framework_of
 from nemo_tune.launch import study_notes
 from nemo_tune.policy.price import Price, grid_gpu_hours
-from nemo_tune.report.figures import STEPS_ALONE, amount, counted, short_count
+from nemo_tune.reports.figures import STEPS_ALONE, amount, counted, short_count
 from nemo_tune.space import Space
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import read

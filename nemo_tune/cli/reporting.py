@@ -9,8 +9,8 @@ from nemo_tune.storage import read_study
 
 
 def report(arguments: Namespace) -> int:
-    from nemo_tune.report.bill import priced
-    from nemo_tune.report.page import write_report
+    from nemo_tune.reports.bill import priced
+    from nemo_tune.reports.page import write_report
 
     spec = read(arguments.study, arguments.set)
     write_report(priced(read_study(spec), spec), path := spec.output_folder / "report.html")
@@ -19,17 +19,16 @@ def report(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    from nemo_tune.report.export import export, export_notes
+    from nemo_tune.reports.export import export, notes_beside
 
     spec = read(arguments.study, arguments.set)
     sys.stdout.write(export(study := read_study(spec), spec, arguments.format))
-    if arguments.format in ("overrides", "script", "diff"):  # they have no room for a comment
-        sys.stderr.writelines(f"{note}\n" for note in export_notes(study, spec))
+    sys.stderr.writelines(f"{note}\n" for note in notes_beside(study, spec, arguments.format))
     return DONE
 
 
 def dashboard(arguments: Namespace) -> int:
-    from nemo_tune.report.dashboard import serve
+    from nemo_tune.reports.dashboard import serve
 
     serve(read(arguments.study, arguments.set), arguments.port)
     return DONE

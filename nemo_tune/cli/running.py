@@ -15,15 +15,17 @@ from nemo_tune.cli import DONE, INTERRUPTED, NO_RESULT
 from nemo_tune.cli.terminal import new_console, plain, showing_events
 from nemo_tune.cli.watching import live_view
 from nemo_tune.errors import InputError, StudyError, Unavailable
-from nemo_tune.report.printer import Printer
-from nemo_tune.report.suite import Turn, suite_table
-from nemo_tune.report.summary import print_summary
+from nemo_tune.reports.cautions import awaits_proof
+from nemo_tune.reports.printer import Printer
+from nemo_tune.reports.suite import Turn, suite_table
+from nemo_tune.reports.summary import print_summary
 from nemo_tune.run import Interrupted, run_study, stop_study
 from nemo_tune.run.lock import driver_file
 from nemo_tune.run.study import STOPPED
 from nemo_tune.run.suite import refuse_if_other_runs, taking_turn
 from nemo_tune.spec import Spec, read
 from nemo_tune.spec.reading import locate
+from nemo_tune.spec.secrets import secrets_in
 from nemo_tune.storage import StoredStudy
 from nemo_tune.tasks.plan import dry_run, dry_run_notes, known_space
 
@@ -37,7 +39,9 @@ def optimize(arguments: Namespace) -> int:
             _dry_run(read(file, changes))
         return DONE
     specs = _read_all(files, changes)
-    return _detach(specs, changes) if arguments.detach else _drive_all(specs, new_console(), None)
+    if arguments.detach:
+        return _detach(specs, changes)
+    return _drive_all(specs, changes, new_console())
 
 
 def stop(arguments: Namespace) -> int:
@@ -75,7 +79,12 @@ def _read_all(files: Sequence[Path], changes: Sequence[str]) -> Specs:
     return specs
 
 
-def _drive_all(specs: Specs, console: Console, on_start: Callable[[], object] | None) -> int:
+def _drive_all(
+    specs: Specs,
+    changes: Sequence[str],
+    console: Console,
+    on_start: Callable[[], object] | None = None,
+) -> int:
     """In order, and past a study that fails. Ctrl-C or `nemo-tune stop` ends them all."""
     turns = {
         file: Turn(spec.name) if isinstance(spec, Spec) else Turn(str(file), problem=str(spec))
@@ -104,6 +113,7 @@ def _drive_all(specs: Specs, console: Console, on_start: Callable[[], object] | 
             turns[file] = Turn(spec.name, problem=str(error))
             continue
         _conclude(spec, study, console)
+        console.print(plain(_next_command(spec, study, _study_words(str(file), changes))))
         turns[file] = Turn(spec.name, study)
         if is_interrupted or study.state.ending == STOPPED:
             break
@@ -114,7 +124,7 @@ def _drive_all(specs: Specs, console: Console, on_start: Callable[[], object] | 
 
 
 def _conclude(spec: Spec, study: StoredStudy, console: Console) -> None:
-    from nemo_tune.report.page import write_report
+    from nemo_tune.reports.page import write_report
 
     console.print()
     print_summary(study, console)
@@ -126,6 +136,25 @@ def _conclude(spec: Spec, study: StoredStudy, console: Console) -> None:
         console.print(plain(f"The report was not written: {error} {fix}"), style="yellow")
 
 
+def _next_command(spec: Spec, study: StoredStudy, words: str) -> str:
+    if study.state.ending == STOPPED:
+        return f"Next, to go on: nemo-tune optimize {words}"
+    if not study.winner:
+        return f"Next, to see what is wrong: nemo-tune check {words}"
+    if awaits_proof(study, study.winner):
+        return f"Next: nemo-tune verify {words}"
+    format = "script" if spec.workload.script else "recipe"
+    if spec.workload.command or spec.cluster.table:
+        format = "overrides"
+    return f"Next: nemo-tune export {words} --format {format}"
+
+
+def _study_words(file: str, changes: Sequence[str]) -> str:
+    """How another command names the same study. What may hold a secret is left out."""
+    shown = (c for c in changes if not c.startswith(("storage", "cluster.env")))
+    return shlex.join([file, *(f"--set={c}" for c in shown if not secrets_in([c]))])
+
+
 def _detach(specs: Specs, changes: Sequence[str]) -> int:
     """The child keeps the terminal until a study's checks have passed, so errors still show."""
     reader, writer = os.pipe()
@@ -135,8 +164,7 @@ def _detach(specs: Specs, changes: Sequence[str]) -> int:
         os.close(writer)
         if not os.read(reader, 1):
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        shown = (f"--set={c}" for c in changes if not c.startswith(("storage", "cluster.env")))
-        study = shlex.join([str(file) if len(specs) == 1 else "STUDY", *shown])
+        study = _study_words(str(file) if len(specs) == 1 else "STUDY", changes)
         what = "study" if len(specs) == 1 else "suite"
         print(plain(f"The {what} runs in the background as process {child}, and writes to {log}"))
         print(
@@ -155,4 +183,4 @@ def _detach(specs: Specs, changes: Sequence[str]) -> int:
                 os.dup2(file.fileno(), stream.fileno())
         os.write(writer, b"started")
 
-    return _drive_all(specs, new_console(is_plain=True), leave_terminal)
+    return _drive_all(specs, changes, new_console(is_plain=True), leave_terminal)

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 
 from nemo_tune.cli import DONE, NO_RESULT
 from nemo_tune.cli.terminal import new_console, plain, showing_events
-from nemo_tune.report.bill import priced
-from nemo_tune.report.page import write_report
-from nemo_tune.report.verification import terminal_lines
+from nemo_tune.reports.bill import priced
+from nemo_tune.reports.page import write_report
+from nemo_tune.reports.verification import terminal_lines
 from nemo_tune.spec import read
 from nemo_tune.storage import read_study
 from nemo_tune.tasks.verify import verify as run_verification

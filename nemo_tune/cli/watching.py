@@ -5,7 +5,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console, Group
@@ -13,23 +13,30 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from nemo_tune.cli import DONE
+from nemo_tune.cli import DONE, SLOWER
 from nemo_tune.cli.terminal import new_console, plain
-from nemo_tune.errors import StudyError
+from nemo_tune.errors import InputError, StudyError, Unavailable
+from nemo_tune.frameworks import build_space
 from nemo_tune.launch import LOG
 from nemo_tune.launch.host import PIECE_BYTES, Host
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report.bill import priced
-from nemo_tune.report.summary import print_summary, summary_data
+from nemo_tune.reports.bill import priced
+from nemo_tune.reports.comparison import Verdict
+from nemo_tune.reports.comparison_view import print_paces
+from nemo_tune.reports.figures import amount
+from nemo_tune.reports.summary import print_summary, summary_data
 from nemo_tune.run.lock import driver_file
 from nemo_tune.run.masking import redacted
-from nemo_tune.run.progress import Progress, progress_of
+from nemo_tune.run.outlook import Outlook
+from nemo_tune.run.progress import Progress, load_jobs, progress_of
 from nemo_tune.run.trials import trial_folder
 from nemo_tune.spec import Spec, read
 from nemo_tune.storage import StoredStudy, read_study
 from nemo_tune.storage.lease import is_live
+from nemo_tune.tasks.chains import chain_paces
 from nemo_tune.tasks.trial_launch import record_numbered
 
+_FIGURES = ("gpu_hours", "planned_gpu_hours", "remaining_gpu_hours", "remaining_hours")
 _ABANDONED = (
     "has no driver, and has not ended. "
     "`nemo-tune optimize` adopts its jobs and goes on, and `nemo-tune stop` cancels them."
@@ -39,21 +46,32 @@ _ABANDONED = (
 def status(arguments: Namespace) -> int:
     spec, console = read(arguments.study, arguments.set), new_console()
     study = priced(read_study(spec), spec)
-    progress, state, said = progress_of(spec, study, {}), "ended", ""
+    progress, state, said = progress_of(spec, study, []), "ended", ""
     if (lease := study.state.lease) and is_live(lease):
         state, said = "running", f"is running, as process {lease['pid']} on {lease['host']}."
-        progress = Progress.load(driver_file(spec, "progress")) or progress
+        progress = progress_of(spec, study, load_jobs(driver_file(spec, "progress")))
+        with suppress(InputError):  # its file has been edited since, or its probe has not run
+            space = build_space(study.resumed(spec), description=study.state.description)
+            progress = Outlook(space, study).added_to(progress)
     elif progress.jobs or not study.state.ending:
         state, said = "abandoned", _ABANDONED
+    paces = []
+    try:
+        paces = chain_paces(spec, study)
+    except Unavailable as error:
+        print(plain(f"The long runs' logs were not read: {error}."), file=sys.stderr)
     if arguments.json:
-        now = {"jobs": list(map(vars, progress.jobs)), "gpu_hours": progress.gpu_hours}
+        now = {name: getattr(progress, name) for name in _FIGURES}
+        now |= {"jobs": list(map(vars, progress.jobs)), "long_runs": [p.data() for p in paces]}
         print(json.dumps({"state": state} | summary_data(study) | now))
-    elif said:
-        console.print(plain(f"{spec.name} {said}"))
-        console.print(progress_view(progress), soft_wrap=False)
     else:
-        print_summary(study, console)
-    return DONE
+        if said:
+            console.print(plain(f"{spec.name} {said}"))
+            console.print(progress_view(progress), soft_wrap=False)
+        else:
+            print_summary(study, console)
+        print_paces(paces, console)
+    return SLOWER if any(pace.verdict == Verdict.SLOWER for pace in paces) else DONE
 
 
 @contextmanager
@@ -75,14 +93,21 @@ def progress_view(progress: Progress) -> Group:
         )
         cells = (job.trial, job.job_id or "", job.state, step, step_time, job.settings)
         table.add_row(*(Text(plain(str(cell))) for cell in cells))
+    lines = Text("\n".join(map(plain, _standing(progress))))
+    return Group(table, lines) if progress.jobs else Group(lines)
+
+
+def _standing(progress: Progress) -> Iterator[str]:
     budget = f" of {progress.budget_gpu_hours:g}" if progress.budget_gpu_hours else ""
     counts = ", ".join(f"{count} {outcome}" for outcome, count in progress.outcomes.items())
     unit = "CPU-process-hours" if progress.is_cpu else "GPU-hours"
-    lines = Text(
-        plain(f"Best so far: {progress.best or 'none is measured over the whole window yet'}")
-        + f"\nSpent: {progress.gpu_hours:.3g}{budget} {unit}. Trials ended: {counts or 'none'}."
-    )
-    return Group(table, lines) if progress.jobs else Group(lines)
+    planned = f" (plan: {amount(progress.planned_gpu_hours)})" if progress.planned_gpu_hours else ""
+    yield f"Best so far: {progress.best or 'none is timed yet'}"
+    yield f"Spent: {progress.gpu_hours:.3g}{budget} {unit}{planned}."
+    if progress.remaining_gpu_hours is not None and progress.remaining_hours is not None:
+        gpu_hours, hours = amount(progress.remaining_gpu_hours), amount(progress.remaining_hours)
+        yield f"Likely left: {gpu_hours} {unit}, and {hours} hours without the waits in the queue."
+    yield f"Trials ended: {counts or 'none'}."
 
 
 def logs(arguments: Namespace) -> int:

@@ -88,6 +88,25 @@ class RecipeFramework(Framework):
     def export_overrides(self, job: JobSpec, description: Description | None) -> str:
         return type(self).as_overrides(self._described(job, description))
 
+    def trains_on_mock_data(self, description: Description | None) -> bool:
+        """Whether the long run would. A study that changes the model may lose the recipe's data."""
+        workload, cluster = self.spec.workload, self.spec.cluster
+        if workload.data.files or workload.data.source:
+            return False
+        job = JobSpec(
+            action=Action.TRAIN,
+            workload=workload.model_dump(mode="json"),
+            settings={},
+            nodes=cluster.nodes,
+            gpus_per_node=cluster.gpus_per_node,
+            cpu=cluster.is_cpu,
+        )
+        return not self.keeps_own_data(self._described(job, description))
+
+    @staticmethod
+    def keeps_own_data(job: Any) -> bool:
+        return not job.description["data"]["is_mock"]
+
     def _described(self, job: JobSpec, description: Description | None) -> RecipeJob:
         known = description or type(self).description_of(
             job.workload["recipe"], job.workload["task"]

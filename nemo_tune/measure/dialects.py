@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 # A number that runs into a letter was cut short, and another writer went on.
 _NUMBER = r"((?>\d+\.?\d*(?:[eE][-+]?\d+)?))(?![A-Za-z])"
@@ -74,15 +75,28 @@ KEYWORDS = (
 )
 
 
+class Timing(NamedTuple):
+    number: int
+    first_number: int  # of a run's first step
+    time_s: float
+    time_text: str
+
+
 def step_in(line: str) -> Step | None:
     """Of a line that gives its own time."""
+    timing = timing_in(line)
+    return _step(line, *timing) if timing else None
+
+
+def timing_in(line: str) -> Timing | None:
+    """Without the loss and the other figures, which take most of the time to find."""
     for dialect in DIALECTS:
         time = dialect.time.search(line)
         step = time and dialect.step.search(line)
         if time and step:
             number, time_s = float(step[1]), float(time[1]) * dialect.unit_s
             if number < 1e12 and 0 < time_s < 1e9:
-                return _step(line, int(number), dialect.first_number, time_s, time[1])
+                return Timing(int(number), dialect.first_number, time_s, time[1])
     return None
 
 
@@ -96,21 +110,34 @@ class StampedSteps:
     def step_in(self, line: str) -> Step | None:
         for pattern, first_number in _STAMPED_DIALECTS:
             step = pattern.search(line)
-            stamp = step and _TIME_OF_DAY.search(line)
-            if step and stamp:
-                time_s = self._time_s(int(step[1]), stamp)
+            clock_s = time_of_day_s(line) if step else None
+            if step and clock_s is not None:
+                time_s = self._time_s(int(step[1]), clock_s)
                 return _step(line, int(step[1]), first_number, time_s) if time_s else None
         return None
 
-    def _time_s(self, number: int, stamp: re.Match[str]) -> float | None:
+    def _time_s(self, number: int, clock_s: float) -> float | None:
         if number == self._number:  # another rank's line
             return None
-        clock_s = int(stamp[1]) * 3600 + int(stamp[2]) * 60 + float(stamp[3].replace(",", "."))
         steps = 0 if self._number is None else number - self._number
-        passed_s = (clock_s - self._clock_s) % _DAY_S
+        passed_s = seconds_between(self._clock_s, clock_s)
         self._number, self._clock_s = number, clock_s
-        # Over half a day is a clock that went back.
-        return passed_s / steps if steps > 0 and passed_s < _DAY_S / 2 else None
+        return passed_s / steps if steps > 0 and passed_s else None
+
+
+def time_of_day_s(line: str) -> float | None:
+    stamp = _TIME_OF_DAY.search(line)
+    if not stamp:
+        return None
+    return int(stamp[1]) * 3600 + int(stamp[2]) * 60 + float(stamp[3].replace(",", "."))
+
+
+def seconds_between(earlier_s: float | None, later_s: float | None) -> float | None:
+    """Of two times of day. Over half a day is a clock that went back."""
+    if earlier_s is None or later_s is None:
+        return None
+    passed_s = (later_s - earlier_s) % _DAY_S
+    return passed_s if passed_s < _DAY_S / 2 else None
 
 
 def _step(line: str, number: int, first_number: int, time_s: float, time_text: str = "") -> Step:

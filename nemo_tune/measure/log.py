@@ -30,11 +30,11 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
 _NOTE = re.compile(r"nemo-tune (settings|environment|hardware|result): (\{.*\})")
 _BANNER = re.compile(r"- (end of )?arguments -")
 _ARGUMENT = re.compile(r"(?:^|[\s:])(\w+) \.{3,} ?(.*)")
-_RESUMED = ("successfully loaded checkpoint", "restored all states from")  # Megatron, Lightning
+RESUMED = ("successfully loaded checkpoint", "restored all states from")  # Megatron, Lightning
 # Lines of the batch script and of the launchers, which follow any failure.
 _WRAPPER = re.compile(r"job exited with code|srun: (?:error: \S+ tasks? |Terminating|Job step)")
 _KEYWORDS = [
-    word.encode() for word in (*dialects.KEYWORDS, *messages.KEYWORDS, "arguments -", *_RESUMED)
+    word.encode() for word in (*dialects.KEYWORDS, *messages.KEYWORDS, "arguments -", *RESUMED)
 ]
 
 
@@ -138,7 +138,7 @@ class Log:
         elif self._is_in_arguments and (argument := _ARGUMENT.search(line)):
             if len(self.arguments) < _MAX_ARGUMENTS:
                 self.arguments[argument[1][:_MAX_QUOTED]] = self._quoted(argument[2])
-        elif any(words in line.lower() for words in _RESUMED):
+        elif any(words in line.lower() for words in RESUMED):
             self._is_starting = True
         else:
             message = message_in(line)
@@ -190,6 +190,14 @@ class Log:
         """Cut between words, so that even a secret that the mask does not know is not halved."""
         line = self._mask(line).strip()
         return line if len(line) <= _MAX_QUOTED else line[:_MAX_QUOTED].rpartition(" ")[0] + " ..."
+
+
+def lines_of(pieces: Iterable[bytes], keywords: Iterable[str]) -> Iterator[str]:
+    """The lines that hold a keyword, but for a last one that has not ended."""
+    words, rest = [word.encode() for word in keywords], b""
+    for piece in pieces:
+        lines, _, rest = (rest[:_MAX_LINE_BYTES] + piece).replace(b"\r", b"\n").rpartition(b"\n")
+        yield from map(_text, _lines_with(words, lines))
 
 
 def _text(raw: bytes) -> str:

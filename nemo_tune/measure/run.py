@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from nemo_tune.measure.dialects import Step
 
 _SAME_SPEED_RATIO = 1.25  # a run's first step, which warms up, is slower by far more
-_RANKS_APART_STEPS = 2  # where several ranks print each step, one may be this far ahead
+RANKS_APART_STEPS = 2  # where several ranks print each step, one may be this far ahead
 _RECENT_STEPS = 32
 _STEPS_BEFORE = 5  # before the window, that also show how often the log prints
 _LEAST_LOSSES = 5  # fewer show no trend
@@ -49,7 +49,7 @@ class Run:
         if back <= 0:
             return False
         times = (step.time_s, self.step_times.get(step.number, step.time_s))
-        starts_over = step.number <= self.first.number and back > _RANKS_APART_STEPS
+        starts_over = step.number <= self.first.number and back > RANKS_APART_STEPS
         return starts_over or max(times) > _SAME_SPEED_RATIO * min(times)
 
     def window_times(self) -> list[float]:

@@ -63,10 +63,11 @@ def price_of(space: Space, study: StoredStudy, estimates: Estimates | None = Non
     `estimates` are those of the valid candidates, for a caller that has them already.
     """
     estimates = estimates or {candidate: estimate(candidate) for candidate in space.valid}
-    known = {candidate: guess for candidate, guess in estimates.items() if guess}
+    known = {candidate: guess for candidate in space.valid if (guess := estimates[candidate])}
     if not known:
         return None
-    search, is_guided = space.spec.search, space.spec.search.sampler == "guided"
+    search = space.spec.search
+    is_guided = search.sampler == "guided" and not study.state.own_sampler
     history = Evidence(space, study).history({})
     tried = {job.candidate for job in history}
     untried = [candidate for candidate in known if candidate not in tried]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
+from optuna.samplers import BaseSampler
+
 from nemo_tune.findings import Finding, Kind, finding
 from nemo_tune.outcomes import Outcome, Role
 from nemo_tune.policy import repeats, reruns
@@ -40,10 +42,12 @@ class Scheduler:
         queues_jobs: bool,
         foresee: Foresee | None = None,
         only: Sequence[Candidate] | None = None,
+        sampler: BaseSampler | None = None,
     ) -> None:
         """With `only`, the search sees those in place of the space's valid candidates."""
         self._space, self._spec, self._study = space, space.spec, study
         self._queues_jobs, self._foresee, self._only = queues_jobs, foresee, only
+        self._sampler = sampler
         self.evidence = Evidence(space, study)
         metric, window_start = study.state.metrics[0], space.spec.objective.steps[0]
         self._costs = Costs(metric, window_start, self.evidence.candidate)
@@ -118,7 +122,7 @@ class Scheduler:
         experience = Experience.of(study.state.experience)
         metrics, foresee = study.state.metrics, self._foresee
         self.search = search_for(
-            space, metrics, experience, foresee, self._only, lambda: study.safety
+            space, metrics, experience, foresee, self._only, lambda: study.safety, self._sampler
         )
         self.budget = Budget(self._spec, study, self.evidence, self.search, self._queues_jobs)
         starts = [

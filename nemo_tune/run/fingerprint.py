@@ -16,14 +16,12 @@ from nemo_tune.digest import digest
 from nemo_tune.errors import InputError
 from nemo_tune.launch import Site
 from nemo_tune.launch.task import command_files
-from nemo_tune.outcomes import Outcome
 from nemo_tune.run.objective import CustomObjective, scored
 from nemo_tune.space import Space
 from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy
 
 _SWEPT = "swept"
-_HAS_RESULT = (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
 
 
 def fingerprint_of(space: Space, site: Site, metrics: list[str]) -> dict[str, Any]:
@@ -80,15 +78,14 @@ def refuse_to_mix(
     fingerprint: dict[str, Any],
     objective: CustomObjective | None = None,
 ) -> None:
-    results = [record for record in study.records if record.outcome in _HAS_RESULT]
     changed = changes(study.state.fingerprint, fingerprint)
     if objective and not changed:
-        for record in (record for record in results if record.values):
+        for record in (record for record in study.records if record.values):
             value = (scored(record, space.spec, objective).values or [math.nan])[0]
             if record.values and not math.isclose(value, record.values[0], rel_tol=1e-6):
                 before = f"{record.values[0]:g} for trial {record.number}"
                 changed = [f"the objective gave {before}, and now {value:g}"]
-    if changed and results:
+    if changed and study.has_results:
         raise InputError(
             f"The study {study.name} has results that would not compare with new ones:\n"
             + "".join(f"  {change}\n" for change in changed)

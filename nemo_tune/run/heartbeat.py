@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nemo_tune.run.lock import driver_file, refuse_if_taken
 from nemo_tune.run.monitor import Monitor, Watch
-from nemo_tune.run.progress import Progress, progress_of
+from nemo_tune.run.progress import Progress, progress_of, save_jobs, watched_jobs
 from nemo_tune.storage import Store
 from nemo_tune.storage.lease import RENEW_S, own_lease
 
@@ -45,9 +45,9 @@ class Heartbeat:
         if time.monotonic() - self._shown_at < _PROGRESS_S:
             return None
         self._shown_at = time.monotonic()
-        progress = progress_of(self._spec, self._store.study, running)
-        progress.save(driver_file(self._spec, "progress"))
-        return progress
+        jobs = watched_jobs(self._store.study, running)
+        save_jobs(jobs, driver_file(self._spec, "progress"))
+        return progress_of(self._spec, self._store.study, jobs)
 
     def _count(self) -> None:
         launcher = self._monitor.launcher

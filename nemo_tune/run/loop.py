@@ -1,16 +1,21 @@
 """The loop: choose, launch, watch, store."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+
+from optuna.pruners import BasePruner
 
 from nemo_tune.launch import study_notes
 from nemo_tune.policy.evidence import Running
 from nemo_tune.policy.scheduler import Launch, Scheduler
-from nemo_tune.report.sentences import sentence
+from nemo_tune.reports.sentences import sentence
+from nemo_tune.run.callbacks import Callback, Callbacks
 from nemo_tune.run.heartbeat import Heartbeat
 from nemo_tune.run.monitor import CancelKind, Cancellation, Watch
+from nemo_tune.run.outlook import Outlook
 from nemo_tune.run.progress import Progress
+from nemo_tune.run.pruning import OwnPruner
 from nemo_tune.run.rejections import Rejections
 from nemo_tune.run.trials import Trials
 from nemo_tune.search import Ended
@@ -23,12 +28,23 @@ logger = logging.getLogger(__name__)
 
 class Loop:
     def __init__(
-        self, space: Space, store: Store, scheduler: Scheduler, trials: Trials, heartbeat: Heartbeat
+        self,
+        space: Space,
+        store: Store,
+        scheduler: Scheduler,
+        trials: Trials,
+        heartbeat: Heartbeat,
+        pruner: BasePruner | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        """A pruner takes the place of the search's own stop rule."""
         self._space, self._study = space, store.study
         self._monitor, self._trials, self._heartbeat = trials.monitor, trials, heartbeat
         self._rejections = Rejections(space, store)
         self._scheduler = scheduler
+        self._pruner = OwnPruner(pruner, store.study, scheduler.evidence) if pruner else None
+        self._callbacks = Callbacks(callbacks, space.spec, store)
+        self._outlook = Outlook(space, store.study)
         self._has_news = True  # the scheduler's answer may have changed
         self._timed: set[int] = set()
 
@@ -41,6 +57,7 @@ class Loop:
         state = self._study.state
         doubts = [*state.doubts, *self._scheduler.doubts_at_end()]
         self._study.set_review(state.spoiled, state.findings, doubts)
+        self._monitor.retry.until_done(self._callbacks.call)
 
     def _search(self, on_progress: Callable[[Progress], object] | None) -> str:
         """Returns the sentence that says why it ended."""
@@ -53,7 +70,8 @@ class Loop:
                 return ending
             progress = self._heartbeat.progress(trials.running)
             if progress and on_progress:
-                on_progress(progress)
+                is_brief = monitor.launcher.is_simulated  # the price would take longer than it
+                on_progress(progress if is_brief else self._outlook.added_to(progress))
             self._heartbeat.beat()
             monitor.wait()
             if ended := monitor.look():
@@ -61,6 +79,8 @@ class Loop:
                 trials.finish(ended)
                 self._review()
                 self._has_news = True
+                with monitor.retry.skipping_outages():
+                    self._callbacks.call()
             self._stop_losers()
             self._note_first_timings()
 
@@ -86,7 +106,7 @@ class Loop:
             ):
                 self._monitor.retry.interrupt.raise_if_requested()
                 self._rejections.refuse_enqueued()
-                choice = self._scheduler.next(self._running())
+                choice = self._next()
                 self._rejections.store_proposed(self._scheduler.search.refused)
                 if isinstance(choice, Ended):
                     return choice.reason
@@ -96,12 +116,29 @@ class Loop:
                     self._has_news = False
         return None
 
+    def _next(self) -> Launch | Ended | None:
+        """After `study.stop()` the jobs run on, and one more starts only to give a winner."""
+        running, scheduler = self._running(), self._scheduler
+        if not self._callbacks.has_stopped:
+            return scheduler.next(running)
+        if running:
+            return None
+        history = scheduler.evidence.history({})
+        finalist = None if self._study.winner else scheduler.search.finalist(history)
+        if not finalist or scheduler.budget.shortage(finalist, history, running):
+            return Ended("A callback has stopped the study.")
+        return Launch(finalist, time_limit_s=scheduler.budget.time_limit_s(finalist, history))
+
     def _stop_losers(self) -> None:
         running = self._running()
         for number, watch in self._trials.running.items():
             if watch.verdict or not watch.has_new_steps:
                 continue
-            if reason := self._scheduler.reason_to_stop(running[number], running):
+            if self._pruner:
+                reason = self._pruner.reason_to_stop(running[number])
+            else:
+                reason = self._scheduler.reason_to_stop(running[number], running)
+            if reason:
                 self._monitor.cancel(watch, Cancellation(CancelKind.STOPPED, reason))
 
     def _review(self) -> None:

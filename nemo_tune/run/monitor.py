@@ -26,6 +26,8 @@ _TEARDOWN_S = 60  # for a job that has logged its whole window
 _WIND_DOWN_S = 90
 _CHATTY_START = 3  # a start-up that keeps printing may take this many times max_silence
 
+Judge = Callable[[dict[int, float]], str | None]  # of a job's steps so far: why it should stop
+
 
 class CancelKind(StrEnum):
     """Why the driver cancelled a job."""
@@ -145,7 +147,7 @@ class Monitor:
             if self.launcher.now() - self._looked_at >= self.launcher.poll_s:
                 return
 
-    def run(self, job: Job, *, adopt: bool = False) -> Watch:
+    def run(self, job: Job, *, adopt: bool = False, judge: Judge | None = None) -> Watch:
         """See one job to its end."""
         watch = self.add(job, adopt=adopt)
         while watch in self.watches:
@@ -153,6 +155,9 @@ class Monitor:
             self.submit()
             self.wait()
             self.look()
+            reason = judge(watch.log.step_times) if judge else None
+            if reason and watch in self.watches:
+                self.cancel(watch, Cancellation(CancelKind.STOPPED, reason))
         return watch
 
     def _verdict_file(self, watch: Watch) -> Path:

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 
 import nemo_tune
@@ -17,6 +19,7 @@ from nemo_tune.metrics import CUSTOM
 from nemo_tune.outcomes import Outcome
 from nemo_tune.policy import reruns
 from nemo_tune.policy.scheduler import Scheduler
+from nemo_tune.run.callbacks import Callback
 from nemo_tune.run.fingerprint import changes, fingerprint_of, refuse_to_mix, retry_key
 from nemo_tune.run.heartbeat import Heartbeat
 from nemo_tune.run.interrupt import Interrupt, Stopped
@@ -57,6 +60,9 @@ def run_study(
     values: int = 1,
     early_stop: bool = False,
     constraints: Sequence[Callable[[Settings], object]] = (),
+    sampler: BaseSampler | None = None,
+    pruner: BasePruner | None = None,
+    callbacks: Sequence[Callback] = (),
     storage: BaseStorage | None = None,
     on_start: Callable[[], object] | None = None,
     on_update: Callable[[StoredStudy], object] | None = None,
@@ -102,8 +108,10 @@ def run_study(
             _introduce(space)
             trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
-            scheduler = Scheduler(space, study, trials.monitor.launcher.queues_jobs, foresee)
-            Loop(space, store, scheduler, trials, heartbeat).run(on_progress)
+            queues_jobs = trials.monitor.launcher.queues_jobs
+            scheduler = Scheduler(space, study, queues_jobs, foresee, sampler=sampler)
+            study.set_own_sampler(type(sampler).__name__ if sampler else "")
+            Loop(space, store, scheduler, trials, heartbeat, pruner, callbacks).run(on_progress)
             study.allow_retry(reruns.setup_failures(study))
     if retry.interrupt.by_ctrl_c:
         raise Interrupted(store.study)

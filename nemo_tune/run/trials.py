@@ -9,7 +9,7 @@ from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.policy.blame import HANGS, weighed
 from nemo_tune.policy.scheduler import Launch
-from nemo_tune.run.monitor import Monitor, Watch
+from nemo_tune.run.monitor import Judge, Monitor, Watch
 from nemo_tune.run.preparation import Preparation
 from nemo_tune.run.result import concluded, planned
 from nemo_tune.run.retry import Retry
@@ -54,11 +54,13 @@ class Trials:
 
     # One job at a time
 
-    def measure(self, candidate: Candidate, time_limit_s: int | None = None) -> Record:
+    def measure(
+        self, candidate: Candidate, time_limit_s: int | None = None, judge: Judge | None = None
+    ) -> Record:
         """See a trial to its end. It runs again after a fault of the cluster."""
         for _ in range(self.site.spec.cluster.max_retries + 1):
             record = self._ledger.add(self._planned(candidate, Role.SEARCH, time_limit_s), {})
-            watch = self.monitor.run(self._trial_job(record, candidate), adopt=True)
+            watch = self.monitor.run(self._trial_job(record, candidate), adopt=True, judge=judge)
             record = self._conclude(record, watch)
             if record.blame != Blame.CLUSTER:
                 break

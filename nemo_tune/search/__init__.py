@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from optuna.samplers import BaseSampler
+
 from nemo_tune.search.base import Search
 from nemo_tune.search.goal import Foresee, Goal, as_step_time
 from nemo_tune.search.guided import GuidedSearch
 from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.search.own_sampler import OwnSamplerSearch
 from nemo_tune.search.past import Experience
 from nemo_tune.search.standard import GridSearch, OptunaSearch
 from nemo_tune.search.steps import screened_step_time_s
@@ -32,8 +35,9 @@ def search_for(
     foresee: Foresee | None = None,
     only: Sequence[Candidate] | None = None,
     safety: Callable[[], Safety] = lambda: Safety({}),
+    sampler: BaseSampler | None = None,
 ) -> Search:
-    """The search that `search.sampler` names.
+    """The search that `search.sampler` names, unless the user gives a `sampler`.
 
     `metrics` replace the study file's: a custom objective has a `custom` for each of its values.
     With `foresee`, a custom objective of one value stops losers early, as the step time does.
@@ -46,6 +50,8 @@ def search_for(
         custom_cost=as_step_time(foresee, space.valid) if foresee else None,
         safety=safety,
     )
+    if sampler:
+        return OwnSamplerSearch(space, goal, only, sampler)
     if spec.search.sampler == "guided":
         return GuidedSearch(space, goal, experience.sources if experience else (), only)
     return (GridSearch if spec.search.sampler == "grid" else OptunaSearch)(space, goal, only)

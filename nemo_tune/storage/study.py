@@ -20,6 +20,7 @@ from nemo_tune.storage.record import Record
 from nemo_tune.storage.safety import Safety
 
 FORMAT_VERSION = 2
+_HAS_RESULT = (Outcome.OK, Outcome.STOPPED, Outcome.OOM, Outcome.RUNNING)
 _PICKS_HARDWARE = ("constraint", "gres", "clusters")  # of sbatch's options
 _MACHINE_KEYS = ("executor", "nodes", "gpus_per_node", "gpu", "table", "image", "env")
 
@@ -63,6 +64,7 @@ class StudyState:
     kept_space: dict[str, Any] | None = None  # in place of the default space
     kept_trials: list[int] = field(default_factory=list)  # they may win, though no space lists them
     switch_words: dict[str, str] = field(default_factory=dict)  # a word of its file: its meaning
+    own_sampler: str = ""  # the class of one that its last run was given from Python
     is_finished: bool = False  # it launches nothing more until its file asks for something else
     description: dict[str, Any] | None = None  # of a recipe that the catalogue lacks
     experience: dict[str, Any] | None = None  # from search.learn_from, whose sources may go
@@ -187,13 +189,22 @@ class StoredStudy:
     def outcomes(self) -> Counter[Outcome]:
         return Counter(record.outcome for record in self.records)
 
+    @property
+    def has_results(self) -> bool:
+        """Whether new trials must compare with its own. A running one will have a result."""
+        return any(record.outcome in _HAS_RESULT for record in self.records)
+
     def resumed(self, spec: Spec) -> Spec:
-        """With the switches that the study began with, unless the file names others."""
+        """With the switches and the metric that it began with, unless the file names others."""
         state = self.state
         space = self._respelt(state.kept_space if spec.space is None else spec.space)
         starts = tuple(map(self._respelt, spec.search.start_with))
         search = spec.search.model_copy(update={"start_with": starts})
         spec = spec.model_copy(update={"space": space, "search": search})
+        if self.has_results and "metric" not in spec.objective.model_fields_set:
+            metric = tuple(state.spec["objective"]["metric"])
+            objective = spec.objective.model_copy(update={"metric": metric})
+            spec = spec.model_copy(update={"objective": objective})
         return spec.keeping(state.kept_settings)
 
     def _respelt(self, section: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -240,6 +251,9 @@ class StoredStudy:
 
     def end_run(self, ending: str) -> None:
         self._change(ending=ending)
+
+    def set_own_sampler(self, name: str) -> None:
+        self._change(own_sampler=name)
 
     def set_lease(self, lease: Lease | None) -> None:
         self._change(lease=lease)

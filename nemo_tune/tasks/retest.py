@@ -6,8 +6,8 @@ from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.launch import Site
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report.comparison import require_comparable
-from nemo_tune.report.outcome import winner_of
+from nemo_tune.reports.comparison import require_comparable
+from nemo_tune.reports.outcome import winner_of
 from nemo_tune.run.preparation import require_inputs
 from nemo_tune.run.result import planned
 from nemo_tune.run.side import side_trials

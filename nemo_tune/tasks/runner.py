@@ -13,8 +13,10 @@ from nemo_tune.frameworks import build_space
 from nemo_tune.launch import Site
 from nemo_tune.outcomes import Blame, Outcome
 from nemo_tune.run.fingerprint import fingerprint_of
+from nemo_tune.run.monitor import Judge
 from nemo_tune.run.objective import Result
 from nemo_tune.run.preparation import require_secrets
+from nemo_tune.run.pruning import StepReports
 from nemo_tune.run.rejections import invalid_record
 from nemo_tune.run.trials import Trials
 from nemo_tune.space.candidate import Candidate
@@ -49,6 +51,9 @@ class Runner:
     def run(self, trial: optuna.Trial, /, **settings: Any) -> Result:
         """Measure these settings, and set the trial's user attributes.
 
+        Each step's time is reported to the trial, or its inverse if the study maximizes. The job
+        is cancelled when the study's pruner says so.
+
         Args:
             trial: The Optuna trial that the job belongs to.
             **settings: Knob: value. A knob left out has the one value that the study's space
@@ -58,7 +63,7 @@ class Runner:
             What the job measured. Settings that were measured before are not launched again.
 
         Raises:
-            optuna.TrialPruned: The settings are invalid, ran out of memory or crashed.
+            optuna.TrialPruned: The settings are invalid, ran out of memory, crashed or were pruned.
             StudyError: A fault of the set-up, or one of the cluster that outlasted its retries.
         """
         with self._lock:
@@ -73,7 +78,7 @@ class Runner:
         else:
             trials = Trials(self._space, site, self._ledger)  # one for each of Optuna's threads
             with trials.monitor:
-                record = trials.measure(candidate)
+                record = trials.measure(candidate, judge=self._judge(trial))
         attributes = record.attributes() | unpaid | {"fingerprint": self._fingerprint}
         for name, value in attributes.items():
             trial.set_user_attr(name, value)
@@ -82,6 +87,12 @@ class Runner:
         if record.state == optuna.trial.TrialState.PRUNED:
             raise optuna.TrialPruned(record.reason)
         raise StudyError(f"{record.reason}\n{record.advice}\nLog: {record.log}")
+
+    def _judge(self, trial: optuna.Trial) -> Judge | None:
+        """Optuna takes no reports in a study of several objectives."""
+        if len(trial.study.directions) > 1:
+            return None
+        return StepReports(trial, self._spec.objective.steps[1]).reason_to_stop
 
     def _prepared_site(self) -> Site:
         if self._site is None:

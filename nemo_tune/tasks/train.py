@@ -10,6 +10,8 @@ from pathlib import Path
 
 from nemo_tune.digest import digest
 from nemo_tune.errors import InputError
+from nemo_tune.frameworks import framework_of
+from nemo_tune.frameworks.recipe_framework import RecipeFramework
 from nemo_tune.frameworks.worker.job import Action, Training
 from nemo_tune.launch import Job
 from nemo_tune.launch.host import Host
@@ -17,6 +19,7 @@ from nemo_tune.launch.job import Link
 from nemo_tune.launch.slurm.batch_script import DEFAULT_TIME_LIMIT_S
 from nemo_tune.run.result import failure_of
 from nemo_tune.spec import Spec
+from nemo_tune.storage import StoredStudy
 from nemo_tune.tasks.checkpoint_claim import Claim, guard
 from nemo_tune.tasks.trial_launch import TrialLaunch, trial_launch
 
@@ -25,10 +28,8 @@ logger = logging.getLogger(__name__)
 
 def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
     """Returns what to print. Chains on Slurm are queued and need no driver; local ones run now."""
-    launch = trial_launch(spec, number, dry_run=dry_run)
-    if spec.workload.task == "pretrain" and not spec.workload.data.files:
-        logger.warning("With no workload.data, this run has the recipe's own: usually mock data.")
-    elif spec.workload.task != "pretrain" and not spec.workload.checkpoint:
+    launch = trial_launch(spec, number, dry_run=dry_run, check=partial(_check_data, spec, dry_run))
+    if spec.workload.task != "pretrain" and not spec.workload.checkpoint:
         logger.warning(
             "With no workload.checkpoint, this run needs the recipe's own weights in place "
             "already. If the study changes the model or its data, it has random ones."
@@ -50,6 +51,24 @@ def train(spec: Spec, number: int | None, dry_run: bool) -> list[str]:
         lines.append(f"Seed {experiment.seed}, with checkpoints in {experiment.checkpoints}")
         lines += experiment.write() if dry_run else experiment.start()
     return lines
+
+
+def _check_data(spec: Spec, dry_run: bool, study: StoredStudy) -> None:
+    """A long run on mock data learns nothing, at the full price."""
+    workload, framework = spec.workload, framework_of(spec)
+    asks_for_mock = "data" in workload.model_fields_set and not workload.data.model_fields_set
+    if asks_for_mock or spec.cluster.is_cpu or not isinstance(framework, RecipeFramework):
+        return
+    if framework.trains_on_mock_data(study.state.description):
+        key = "files" if workload.task == "pretrain" else "source"
+        error = spec.error(
+            ("workload", "data"),
+            f"the long run would train on mock data. Give workload.data.{key}. "
+            "If mock data is what you want, add --set workload.data=mock.",
+        )
+        if not dry_run:
+            raise error
+        logger.warning(f"Without --dry-run, this is refused. {error}")
 
 
 def _seeds(spec: Spec, folder: Path, record: bool) -> list[int]:

@@ -1,6 +1,7 @@
 """A stored trial's settings, made ready to run outside the study: to train, or to profile."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nemo_tune.errors import InputError, StudyError
@@ -35,8 +36,17 @@ def record_numbered(study: StoredStudy, number: int) -> Record:
     return study.records[number]
 
 
-def trial_launch(spec: Spec, number: int | None, *, dry_run: bool = False) -> TrialLaunch:
-    """The numbered trial, or the winner. The study file may name other data than was tuned on."""
+def trial_launch(
+    spec: Spec,
+    number: int | None,
+    *,
+    dry_run: bool = False,
+    check: Callable[[StoredStudy], object] | None = None,
+) -> TrialLaunch:
+    """The numbered trial, or the winner. The study file may name other data than was tuned on.
+
+    `check` may refuse it before any job prepares it.
+    """
     if Action.TRAIN not in framework_of(spec).actions or spec.cluster.table:
         fix = "For a command, `nemo-tune export --format overrides` prints the winner's."
         raise spec.error(("workload",), f"only a recipe that really runs can be launched so. {fix}")
@@ -56,6 +66,8 @@ def trial_launch(spec: Spec, number: int | None, *, dry_run: bool = False) -> Tr
             f"Trial {record.number} ran on {record.gpus} GPUs, and this run has {candidate.gpus}. "
             "Other settings may be faster here."
         )
+    if check:
+        check(study)
     site = Site(spec, connect=not dry_run)
     state = StudyState(description=study.state.description)
     if dry_run:

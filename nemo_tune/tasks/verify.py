@@ -13,8 +13,8 @@ from nemo_tune.frameworks.worker.job import Action, Stretch
 from nemo_tune.launch import Site
 from nemo_tune.launch.task import job_spec
 from nemo_tune.outcomes import Outcome
-from nemo_tune.report.export import export
-from nemo_tune.report.outcome import winner_of
+from nemo_tune.reports.export import export
+from nemo_tune.reports.outcome import winner_of
 from nemo_tune.run.preparation import require_inputs
 from nemo_tune.run.result import failure_of
 from nemo_tune.run.side import side_trials

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nemo_tune.report.sentences import sentence
+from nemo_tune.reports.sentences import sentence
 from tests.manual import JOB_PYTHON
 from tests.studies import script_study
 

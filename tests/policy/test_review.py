@@ -10,7 +10,7 @@ from benchmarks.search.sweeps import Sweep
 from nemo_tune import InputError
 from nemo_tune.findings import Kind
 from nemo_tune.launch.replay import ReplayLauncher, script_of
-from nemo_tune.report.cautions import doubts
+from nemo_tune.reports.cautions import doubts
 from tests import studies
 from tests.studies import ROOT
 

@@ -4,6 +4,8 @@ import pytest
 
 from nemo_tune import InputError
 from nemo_tune.frameworks import build_space
+from nemo_tune.run import run_study
+from nemo_tune.spec import read
 from tests.studies import TINY_LLAMA
 
 MODEL = {
@@ -130,3 +132,19 @@ def test_a_window_of_too_many_steps_is_refused_with_the_limit(new_study, tmp_pat
     cluster = {"executor": "replay", "table": tmp_path / "t.csv"}
     with pytest.raises(InputError, match="at most 100,000 steps"):
         new_study(workload={}, cluster=cluster, objective={"steps": "80-100000000"}).run()
+
+
+def test_a_stored_study_keeps_its_metric_unless_its_file_names_another(tmp_path):
+    (table := tmp_path / "table.csv").write_text("nodes,status,step_time_s\n1,ok,8\n2,ok,5\n")
+    study = {
+        "workload": {"seq_length": 128, "global_batch_size": 64},
+        "cluster": {"executor": "replay", "table": str(table), "nodes": 2},
+        "search": {"sampler": "grid", "budget": {"trials": 1}},
+        "output": str(tmp_path),
+    }
+    run_study(read(study, ["objective.metric=step_time"]))  # as earlier releases ranked any study
+    resumed = run_study(read(study, ["search.budget.trials=2"]))
+    assert (resumed.state.metrics, resumed.winner.settings.nodes) == (["step_time"], 2)
+    with pytest.raises(InputError, match=r"objective\.metric was"):
+        run_study(read(study, ["objective.metric=tokens_per_second_per_gpu"]))
+    assert run_study(read(study, ["name=new"])).state.metrics == ["tokens_per_second_per_gpu"]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from nemo_tune.report.export import export
+from nemo_tune.reports.export import export
 from nemo_tune.run import run_study
 from tests.script.sites import EXAMPLES
 from tests.servers import rare

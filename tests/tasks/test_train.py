@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from nemo_tune import InputError
+from nemo_tune.frameworks import framework_of
 from nemo_tune.spec import read
 from nemo_tune.tasks.train import train
 from tests.servers import shell
@@ -32,7 +33,7 @@ def tuned(new_study, tmp_path):
     def tune(cluster=None, **sections):
         study = new_study(
             search={"confirm": 0},
-            workload=TINY_LLAMA,
+            workload=TINY_LLAMA | {"data": "mock"},
             space={"switches": "recipe", "cp": 1, "micro_batch_size": [1, 2, 3]},
             cluster={"python": python, "gpus_per_node": 1} | (cluster or {}),
             **sections,
@@ -58,6 +59,33 @@ def test_extra_seeds_are_dropped_and_missing_ones_generated_once(tuned, tmp_path
     seeds = [job["seed"] for job in jobs(study, "train/*/launch-*/*/*")]
     assert len(seeds) == 4 and len(set(seeds)) == 2 and set(seeds) >= kept
     assert set(json.loads(next(study.output.glob("train/*/seeds.json")).read_text())) == set(seeds)
+
+
+def test_a_long_run_on_mock_data_must_be_asked_for(tuned, tmp_path, caplog):
+    (tmp_path / "training").write_text("0")
+    study = tuned({"gpu": "h100"})
+    study.edit(workload={"data": None})
+    train(study.spec, None, True)
+    assert "Without --dry-run, this is refused" in caplog.text
+    with pytest.raises(InputError, match=r"mock data\. Give workload\.data\.files"):
+        train(study.spec, None, False)
+    assert not (tmp_path / "trained").exists()
+    train(read(study.file, ["workload.data=mock"]), None, False)
+    assert (tmp_path / "trained").exists()
+
+
+@pytest.mark.parametrize(
+    ("more", "is_mock"),
+    [
+        ({}, False),
+        ({"checkpoint": "org/model"}, True),
+        ({"data": "squad", "checkpoint": "org/model"}, False),
+    ],
+)
+def test_fine_tuning_keeps_the_recipes_real_data_only_with_its_weights(more, is_mock):
+    workload = {"recipe": "llama3_8b", "task": "lora", **more}
+    spec = read({"workload": workload, "cluster": {"executor": "slurm", "gpu": "h100"}})
+    assert framework_of(spec).trains_on_mock_data(None) == is_mock
 
 
 def test_a_dry_run_writes_the_chain_of_a_named_trial_and_submits_nothing(tuned, slurm):
@@ -89,12 +117,11 @@ def test_what_cannot_train_is_refused(tuned):
     ("status", "trained"), [(0, ["job-1", "job-2", "job-3"]), (1, ["job-1", "job-1"])]
 )
 def test_a_chain_runs_in_order_and_ends_with_a_job_that_fails_its_retries(
-    tuned, slurm, tmp_path, caplog, status, trained
+    tuned, slurm, tmp_path, status, trained
 ):
     (tmp_path / "training").write_text(str(status))
     study = tuned(SLURM | {"gpus_per_node": 2}, train={"jobs": 3, "retries": 1})
     train(study.spec, None, False)
-    assert "mock data" in caplog.text
     until(lambda: not shell("squeue -h"))
     assert (tmp_path / "trained").read_text().split() == trained
 

@@ -13,6 +13,7 @@ from nemo_tune.frameworks.nemo.paths import refuse_typos, stated_paths, unknown_
 from nemo_tune.frameworks.nemo.releases import CATALOGUED, release_of, tag_of
 from nemo_tune.frameworks.nemo.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
+from nemo_tune.frameworks.nemo.worker.workload import keeps_own_data
 from nemo_tune.frameworks.recipe_framework import RecipeFramework
 from nemo_tune.frameworks.worker.job import Action, JobSpec
 from nemo_tune.space.candidate import Candidate
@@ -32,6 +33,7 @@ class Nemo(RecipeFramework):
     package = "nemo"
     job_class = NemoJob
     description_of, as_recipe, as_overrides = description_of, as_recipe, as_overrides
+    keeps_own_data = staticmethod(keeps_own_data)
     refused_paths = dict.fromkeys(
         ("trainer.num_nodes", "trainer.devices"),
         "is set from cluster.nodes and gpus_per_node. Remove it.",

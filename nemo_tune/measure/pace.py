@@ -1,0 +1,101 @@
+"""Split a long run into spells of one speed. Its steps wait in a file, so memory stays flat."""
+
+import struct
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from math import sqrt
+from typing import IO
+
+import numpy as np
+
+from nemo_tune.noise import Mean
+
+_ROW = struct.Struct("dd")  # a step's number and its time
+_MOST_BLOCKS = 1000
+_BLOCK_ROWS = 20  # unless the log is short or long
+_LEAST_BLOCKS = 3  # of a spell
+_RARE = 0.05  # stalls count once they hit more than this share of a block's steps
+_SURE_ERRORS = 6  # many places are tried for a split, and neighbouring blocks are alike
+
+
+@dataclass(frozen=True)
+class Spell:
+    first_step: int
+    last_step: int
+    rows: int  # the logged steps
+    step_time_s: Mean
+
+
+def spells_of(steps: Iterable[tuple[int, float]]) -> list[Spell]:
+    """From each logged step's number and time. In the log's order."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(_ROW.pack(*step) for step in steps)
+        count = file.tell() // _ROW.size
+        return _Blocks(file, count).spells() if count else []
+
+
+class _Blocks:
+    def __init__(self, file: IO[bytes], count: int) -> None:
+        self._file = file
+        size = max(1, min(_BLOCK_ROWS, count // (2 * _LEAST_BLOCKS)), count // _MOST_BLOCKS)
+        self._edges = [*range(0, count - size + 1, size), count]
+        self._levels = np.array(
+            [_level(self._rows(*edges)[:, 1]) for edges in pairwise(self._edges)]
+        )
+        # The median of five blocks keeps a lasting change where it is, and drops a burst.
+        padded = np.pad(self._levels, 2, mode="reflect")
+        self._smooth = np.median(np.lib.stride_tricks.sliding_window_view(padded, 5), axis=1)
+
+    def spells(self) -> list[Spell]:
+        splits = self._splits(0, len(self._levels))
+        blocks = [0, *splits, len(self._levels)]
+        rows = [0, *map(self._row_of_change, blocks, splits, blocks[2:]), self._edges[-1]]
+        spells = []
+        for (low, high), (start, end) in zip(pairwise(blocks), pairwise(rows), strict=True):
+            levels = self._levels[low:high]
+            level = float(np.median(levels))
+            spread = float(np.median(abs(levels / level - 1))) * 1.48  # as a standard deviation
+            time_s = Mean(level, spread / sqrt(len(levels)))
+            spells.append(Spell(self._number(start), self._number(end - 1), end - start, time_s))
+        return spells
+
+    def _splits(self, low: int, high: int) -> list[int]:
+        """The blocks at which the speed surely changes."""
+        if high - low < 2 * _LEAST_BLOCKS:
+            return []
+        levels = np.log(self._smooth[low:high])
+        split = _best_split(levels, _LEAST_BLOCKS)
+        before, after = levels[:split], levels[split:]
+        spread = sqrt((before.var() * len(before) + after.var() * len(after)) / (len(levels) - 2))
+        error = spread * sqrt(1 / len(before) + 1 / len(after))
+        if abs(after.mean() - before.mean()) <= max(_SURE_ERRORS * error, 0.002):
+            return []
+        return [*self._splits(low, low + split), low + split, *self._splits(low + split, high)]
+
+    def _row_of_change(self, before: int, block: int, after: int) -> int:
+        """Near the start of this block. The others are where the spells beside it end."""
+        start = self._edges[max(block - _LEAST_BLOCKS, (before + block) // 2)]
+        end = self._edges[min(block + _LEAST_BLOCKS, (block + after) // 2)]
+        times = self._rows(start, end)[:, 1]
+        return start + _best_split(np.clip(times, *np.quantile(times, [0.1, 0.9])), 1)
+
+    def _number(self, row: int) -> int:
+        return int(self._rows(row, row + 1)[0, 0])
+
+    def _rows(self, start: int, end: int) -> np.ndarray:
+        self._file.seek(start * _ROW.size)
+        return np.frombuffer(self._file.read((end - start) * _ROW.size)).reshape(-1, 2)
+
+
+def _level(times: np.ndarray) -> float:
+    """Their mean, with the few slowest cut down to the rest."""
+    return float(np.minimum(times, np.quantile(times, 1 - _RARE, method="lower")).mean())
+
+
+def _best_split(values: np.ndarray, least: int) -> int:
+    """Where two means fit them best by least squares, with `least` values on each side."""
+    sizes = np.arange(least, len(values) - least + 1)
+    sums = np.cumsum(values - values.mean())[sizes - 1]
+    return int(sizes[np.argmax(sums**2 / (sizes * (len(values) - sizes)))])
