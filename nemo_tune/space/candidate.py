@@ -64,12 +64,13 @@ class Candidate:
 
 def candidate_of(settings: Settings, scenario: Scenario) -> Candidate:
     scenario = scenario.under(settings)
-    values = {"nodes": scenario.nodes, **scenario.defaults, **settings}
+    own, stated = dict(scenario.defaults.items()), dict(settings.items())
+    values = {"nodes": scenario.nodes} | own | stated
     if scenario.settle:
         scenario.settle(values, settings, scenario)
     for knob in OPTIONAL:
-        is_stated = knob in settings or knob in scenario.overridden
-        if not is_stated and values.get(knob) == scenario.defaults.get(knob):
+        is_stated = knob in stated or knob in scenario.overridden
+        if not is_stated and values.get(knob) == own.get(knob):
             values.pop(knob, None)
     tp = values.get("tp", 1)
     chosen = {knob: values[knob] for knob in settings if knob in values}

@@ -104,8 +104,10 @@ class Release:
     overlaps_bf16_ends: bool = False  # TP's overlap has buffers for an FP8 model's BF16 layers
 
     def has(self, knob: str, value: Value) -> bool:
+        if not value:
+            return True
         is_later = knob in ROWS and self.core < ROWS[knob].since
-        return not (value and (is_later or knob in self.lacks or f"{knob}={value}" in self.lacks))
+        return not (is_later or knob in self.lacks or f"{knob}={value}" in self.lacks)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Settings: a value for each of some knobs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any
 
 from nemo_tune.knobs import Value
@@ -14,7 +14,7 @@ class Settings(Mapping[str, Any]):
     __slots__ = ("_hash", "_values")
 
     def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        self._values = {**(values or {}), **more}
+        self._values = dict(values.items() if values else (), **more)
         self._hash: int | None = None
 
     def __getitem__(self, knob: str) -> Any:
@@ -24,6 +24,9 @@ class Settings(Mapping[str, Any]):
         if knob.startswith("_") or knob not in self._values:
             raise AttributeError(f"{knob} is not among these settings")
         return self._values[knob]
+
+    def __contains__(self, knob: object) -> bool:
+        return knob in self._values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -47,6 +50,9 @@ class Settings(Mapping[str, Any]):
 
     def get(self, knob: str, default: Any = None) -> Any:
         return self._values.get(knob, default)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()  # many times as fast as Mapping's
 
 
 def spell(value: Value) -> str:
