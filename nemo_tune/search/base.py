@@ -32,6 +32,7 @@ class Search(ABC):
         self._space, self._spec, self._goal = space, space.spec, goal
         self._candidates = space.valid if only is None else only
         self._members = set(self._candidates)
+        self._held: dict[Candidate, bool] = {}
         # Invalid settings that a sampler proposed. The driver stores some, to show their reasons.
         self.refused: list[Settings] = []
 
@@ -163,7 +164,9 @@ class Search(ABC):
 
     def _may_win(self, candidate: Candidate) -> bool:
         """A candidate that the user has since taken out of the space only informs."""
-        return candidate in self._members or self._space.holds(candidate)
+        if candidate not in self._held:
+            self._held[candidate] = candidate in self._members or self._space.holds(candidate)
+        return self._held[candidate]
 
     def _timings_in_space(self, history: History) -> dict[Candidate, Mean]:
         return {c: timing for c, timing in timings_of(history).items() if self._may_win(c)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Goal:
     metrics: tuple[str, ...]
     group_knobs: tuple[str, ...] = ()  # each combination of their values gets a winner
     custom_cost: Foresee | None = None  # from `as_step_time`
-    safety: Callable[[], Safety] = lambda: Safety({})  # it decides between close candidates
+    safety: Callable[[], Safety] = partial(Safety, {})  # it decides between close candidates
 
     @property
     def by_time(self) -> bool:

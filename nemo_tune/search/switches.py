@@ -6,6 +6,7 @@ that no job has tried are flipped together, and one by one only if that job is a
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from math import exp, inf, log
 from statistics import fmean
 
@@ -29,6 +30,8 @@ class Switches:
     def __init__(self, space: Space, sources: Iterable[PastStudy]) -> None:
         self._space = space
         self._known_flips: dict[Candidate, list[Candidate]] = {}
+        self._known_switches: dict[Candidate, set[str]] = {}
+        self._estimates_s: dict[Candidate, float] = {}
         self._past = [{Settings(j.settings): _past_result(j) for j in s.jobs} for s in sources]
 
     def flips_among(self, outsiders: Iterable[Candidate], history: History) -> set[Candidate]:
@@ -50,7 +53,9 @@ class Switches:
         """The untried flips of a timed candidate that may take under `needed_s`, the best first."""
         timings, tried = timings_of(history), {job.candidate for job in history}
         ours = {job.candidate.resolved: inf for job in history if job.outcome in _DEATHS}
-        ours |= {c.resolved: log(timing.value / _estimated_s(c)) for c, timing in timings.items()}
+        ours |= {
+            c.resolved: log(timing.value / self._estimated_s(c)) for c, timing in timings.items()
+        }
         hoped_s, unproved = {}, []
         for flip in (flip for flip in self._flips(base) if flip not in tried):
             alone, together = self._surprises([ours], base, flip)
@@ -61,7 +66,7 @@ class Switches:
                 surprise = fmean(alone)
             elif together and abs(fmean(together)) < margin:
                 surprise = 0.0
-            estimated_s = timings[base].value * _estimated_s(flip) / _estimated_s(base)
+            estimated_s = timings[base].value * self._estimated_s(flip) / self._estimated_s(base)
             if estimated_s * exp(surprise) < needed_s:
                 hoped_s[flip] = estimated_s * exp(surprise)
                 if not (alone or together):
@@ -94,9 +99,18 @@ class Switches:
                 joint = self._space.runnable(Settings(joint.settings, **change)) or joint
         return joint
 
+    def _estimated_s(self, candidate: Candidate) -> float:
+        if candidate not in self._estimates_s:
+            prior = estimate(candidate)
+            self._estimates_s[candidate] = prior.step_time_s if prior else 1.0
+        return self._estimates_s[candidate]
+
     def _switches(self, base: Candidate) -> set[str]:
         """The knobs that its flips change."""
-        return {k for flip in self._flips(base) for k in _changed(base.resolved, flip.resolved)}
+        if base not in self._known_switches:
+            changes = (_changed(base.resolved, flip.resolved) for flip in self._flips(base))
+            self._known_switches[base] = set().union(*changes)
+        return self._known_switches[base]
 
     def _flips(self, candidate: Candidate) -> list[Candidate]:
         if candidate not in self._known_flips:
@@ -106,6 +120,8 @@ class Switches:
 
     def _tidied(self, flip: Candidate, base: Candidate) -> Candidate:
         """A switch that is flipped back is no longer among the settings."""
+        if len(flip.settings) > len(base.settings):
+            return flip
         kept = Settings({k: v for k, v in flip.settings.items() if base.settings.get(k) == v})
         plain = self._space.runnable(kept)
         return plain if plain and plain == flip else flip
@@ -122,16 +138,16 @@ def _pairs(
 
 
 def _changed(one: Settings, other: Settings) -> set[str]:
-    return {knob for knob in {*one, *other} if one.get(knob) != other.get(knob)}
+    return {knob for knob, _ in _items(one) ^ _items(other)}
+
+
+@lru_cache(maxsize=1024)
+def _items(settings: Settings) -> frozenset[tuple[str, object]]:
+    return frozenset(pair for pair in settings.items() if pair[1] is not None)
 
 
 def _past_result(job: PastJob) -> float:
     return log(job.step_time_s / sum(job.estimated_s.values())) if job.step_time_s else inf
-
-
-def _estimated_s(candidate: Candidate) -> float:
-    prior = estimate(candidate)
-    return prior.step_time_s if prior else 1.0
 
 
 def _layout(candidate: Candidate) -> tuple[int, ...]:

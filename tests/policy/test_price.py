@@ -32,7 +32,7 @@ def sweep(tmp_path_factory):
         ["search.early_stop=false"],
         ["search.parallel=4"],
         ["search.sampler=grid"],
-        ["search.sampler=random", "search.budget.trials=10"],
+        ["search.sampler=random", "search.budget.trials=20"],
     ],
     ids=str,
 )
