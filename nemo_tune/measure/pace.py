@@ -17,6 +17,7 @@ _MOST_BLOCKS = 1000
 _BLOCK_ROWS = 20  # unless the log is short or long
 _LEAST_BLOCKS = 3  # of a spell
 _RARE = 0.05  # stalls count once they hit more than this share of a block's steps
+_LEAST_CHANGE = 0.01  # between two spells
 _SURE_ERRORS = 6  # many places are tried for a split, and neighbouring blocks are alike
 
 
@@ -49,13 +50,12 @@ class _Blocks:
         self._smooth = np.median(np.lib.stride_tricks.sliding_window_view(padded, 5), axis=1)
 
     def spells(self) -> list[Spell]:
-        splits = self._splits(0, len(self._levels))
+        splits = self._that_matter(self._splits(0, len(self._levels)))
         blocks = [0, *splits, len(self._levels)]
         rows = [0, *map(self._row_of_change, blocks, splits, blocks[2:]), self._edges[-1]]
         spells = []
         for (low, high), (start, end) in zip(pairwise(blocks), pairwise(rows), strict=True):
-            levels = self._levels[low:high]
-            level = float(np.median(levels))
+            levels, level = self._levels[low:high], self._median(low, high)
             spread = float(np.median(abs(levels / level - 1))) * 1.48  # as a standard deviation
             time_s = Mean(level, spread / sqrt(len(levels)))
             spells.append(Spell(self._number(start), self._number(end - 1), end - start, time_s))
@@ -70,16 +70,29 @@ class _Blocks:
         before, after = levels[:split], levels[split:]
         spread = sqrt((before.var() * len(before) + after.var() * len(after)) / (len(levels) - 2))
         error = spread * sqrt(1 / len(before) + 1 / len(after))
-        if abs(after.mean() - before.mean()) <= max(_SURE_ERRORS * error, 0.002):
+        if abs(after.mean() - before.mean()) <= max(_SURE_ERRORS * error, _LEAST_CHANGE / 10):
             return []
         return [*self._splits(low, low + split), low + split, *self._splits(low + split, high)]
+
+    def _that_matter(self, splits: list[int]) -> list[int]:
+        kept = [0]
+        for split, end in pairwise([*splits, len(self._levels)]):
+            before, after = self._median(kept[-1], split), self._median(split, end)
+            if abs(after / before - 1) > _LEAST_CHANGE:
+                kept.append(split)
+        return kept[1:]
+
+    def _median(self, low: int, high: int) -> float:
+        return float(np.median(self._levels[low:high]))
 
     def _row_of_change(self, before: int, block: int, after: int) -> int:
         """Near the start of this block. The others are where the spells beside it end."""
         start = self._edges[max(block - _LEAST_BLOCKS, (before + block) // 2)]
         end = self._edges[min(block + _LEAST_BLOCKS, (block + after) // 2)]
         times = self._rows(start, end)[:, 1]
-        return start + _best_split(np.clip(times, *np.quantile(times, [0.1, 0.9])), 1)
+        gap_s = abs(self._median(block, after) - self._median(before, block))
+        without_stalls = np.clip(times - np.median(times), -gap_s, gap_s)
+        return start + _best_split(without_stalls, 1)
 
     def _number(self, row: int) -> int:
         return int(self._rows(row, row + 1)[0, 0])

@@ -19,6 +19,7 @@ from nemo_tune.storage import Standing, StoredStudy
 
 _ERRORS = 2  # the noise, in standard errors
 _LASTING_ROWS = 200  # a job's speed wanders by several percent over fewer steps
+_LASTING_SHARE = 0.1  # of the log so far
 _NOTABLE = 0.001  # of the time
 
 
@@ -133,15 +134,15 @@ def verdicts_of(spells: Sequence[Spell], promised: Mean, tolerance: float) -> li
 
 
 def _verdict(spells: Sequence[Spell], promised: Mean, tolerance: float) -> Verdict:
-    """Of the last spell. It is also slower if it is behind the run's own first lasting one."""
+    """Of the last spell. It is also slower if it is behind a lasting one of the run's own."""
 
     def against(time_s: Mean) -> Verdict:
         return verdict_of(gap_between([time_s], [spells[-1].step_time_s]), _ERRORS, tolerance)
 
-    lasting = [spell for spell in spells if spell.rows >= _LASTING_ROWS]
-    if spells[-1] in lasting and against(lasting[0].step_time_s) == Verdict.SLOWER:
-        return Verdict.SLOWER
-    return against(promised)
+    least_rows = max(_LASTING_ROWS, _LASTING_SHARE * sum(spell.rows for spell in spells))
+    own = [against(spell.step_time_s) for spell in spells if spell.rows >= least_rows]
+    has_slowed = spells[-1].rows >= _LASTING_ROWS and Verdict.SLOWER in own
+    return Verdict.SLOWER if has_slowed else against(promised)
 
 
 def _seconds(spell: Spell) -> str:
