@@ -95,6 +95,6 @@ def _children_cpu_s() -> float:
 if __name__ == "__main__":
     series = read_series(Path(sys.argv[1])).values()
     noises = [[time_s for step, time_s in each.items() if step >= 20] for each in series]
-    accuracy(noises[::4])  # each takes a second
+    accuracy(noises[2::4])  # the rule was chosen on the two quarters before these
     with tempfile.TemporaryDirectory() as scratch:
         cost(noises[0], Path(scratch))

@@ -95,7 +95,7 @@ class RecipeFramework(Framework):
             return False
         job = JobSpec(
             action=Action.TRAIN,
-            workload=workload.model_dump(mode="json"),
+            workload=self.spec.public_dump()["workload"],
             settings={},
             nodes=cluster.nodes,
             gpus_per_node=cluster.gpus_per_node,

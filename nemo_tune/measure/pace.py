@@ -9,6 +9,7 @@ from math import sqrt
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nemo_tune.noise import Mean
 
@@ -18,6 +19,7 @@ _BLOCK_ROWS = 20  # unless the log is short or long
 _LEAST_BLOCKS = 3  # of a spell
 _RARE = 0.05  # stalls count once they hit more than this share of a block's steps
 _LEAST_CHANGE = 0.01  # between two spells
+_BURST = 0.2  # a block that is further from its spell counts as this far
 _SURE_ERRORS = 6  # many places are tried for a split, and neighbouring blocks are alike
 
 
@@ -53,11 +55,13 @@ class _Blocks:
         splits = self._that_matter(self._splits(0, len(self._levels)))
         blocks = [0, *splits, len(self._levels)]
         rows = [0, *map(self._row_of_change, blocks, splits, blocks[2:]), self._edges[-1]]
+        levels, sizes = [self._median(*ends) for ends in pairwise(blocks)], np.diff(blocks)
+        # A short spell may be calm by chance, so the noise is that of the whole log.
+        residuals = self._levels / np.repeat(levels, sizes) - 1
+        spread = float(np.clip(residuals, -_BURST, _BURST).std())
         spells = []
-        for (low, high), (start, end) in zip(pairwise(blocks), pairwise(rows), strict=True):
-            levels, level = self._levels[low:high], self._median(low, high)
-            spread = float(np.median(abs(levels / level - 1))) * 1.48  # as a standard deviation
-            time_s = Mean(level, spread / sqrt(len(levels)))
+        for level, size, (start, end) in zip(levels, sizes, pairwise(rows), strict=True):
+            time_s = Mean(level, spread / sqrt(size))
             spells.append(Spell(self._number(start), self._number(end - 1), end - start, time_s))
         return spells
 
@@ -97,17 +101,17 @@ class _Blocks:
     def _number(self, row: int) -> int:
         return int(self._rows(row, row + 1)[0, 0])
 
-    def _rows(self, start: int, end: int) -> np.ndarray:
+    def _rows(self, start: int, end: int) -> NDArray[np.float64]:
         self._file.seek(start * _ROW.size)
         return np.frombuffer(self._file.read((end - start) * _ROW.size)).reshape(-1, 2)
 
 
-def _level(times: np.ndarray) -> float:
+def _level(times: NDArray[np.float64]) -> float:
     """Their mean, with the few slowest cut down to the rest."""
     return float(np.minimum(times, np.quantile(times, 1 - _RARE, method="lower")).mean())
 
 
-def _best_split(values: np.ndarray, least: int) -> int:
+def _best_split(values: NDArray[np.float64], least: int) -> int:
     """Where two means fit them best by least squares, with `least` values on each side."""
     sizes = np.arange(least, len(values) - least + 1)
     sums = np.cumsum(values - values.mean())[sizes - 1]

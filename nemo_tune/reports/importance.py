@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import fdtrc
 
 from nemo_tune.metrics import cost_per_second, is_timed, sign_of
@@ -59,12 +60,12 @@ def importance_of(study: StoredStudy, index: int = 0) -> Importance:
 
 
 class _Fit(NamedTuple):
-    columns: np.ndarray
+    columns: NDArray[np.float64]
     rank: int
     squares: float  # that it leaves unexplained
 
 
-def _shares(knobs: dict[str, list[Any]], values: np.ndarray) -> dict[str, float]:
+def _shares(knobs: dict[str, list[Any]], values: NDArray[np.float64]) -> dict[str, float]:
     """Forward selection by the F-test. Knobs that always changed together share one name."""
     terms = [(knob, columns) for knob, own in knobs.items() for columns in _terms(own)]
     if not terms or np.allclose(values, values[0], atol=0):
@@ -87,7 +88,7 @@ def _shares(knobs: dict[str, list[Any]], values: np.ndarray) -> dict[str, float]
     return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
-def _terms(settings: Sequence[Any]) -> list[np.ndarray]:
+def _terms(settings: Sequence[Any]) -> list[NDArray[np.float64]]:
     """A knob's columns: one for each of its values and, for sizes, a trend that needs less data."""
     words = np.array(list(map(str, settings)))[:, None]
     each = (words == np.unique(words)).astype(float)
@@ -97,7 +98,7 @@ def _terms(settings: Sequence[Any]) -> list[np.ndarray]:
     return [each] if each.shape[1] > 1 else []
 
 
-def _fitted(columns: np.ndarray, values: np.ndarray) -> _Fit:
+def _fitted(columns: NDArray[np.float64], values: NDArray[np.float64]) -> _Fit:
     weights, _, rank, _ = np.linalg.lstsq(columns, values, rcond=1e-9)
     return _Fit(columns, int(rank), float(np.sum((values - columns @ weights) ** 2)))
 

@@ -17,7 +17,7 @@ from nemo_tune.reports.stalls import steady
 from nemo_tune.spec.text import log_pieces
 from nemo_tune.storage import Standing, StoredStudy
 
-_ERRORS = 2  # the noise, in standard errors
+_ERRORS = 3  # the noise, in standard errors. A spell was cut out for being unlike the rest
 _LASTING_ROWS = 200  # a job's speed wanders by several percent over fewer steps
 _LASTING_SHARE = 0.1  # of the log so far
 _NOTABLE = 0.001  # of the time

@@ -25,7 +25,7 @@ class Outlook:
         ended = sum(progress.outcomes.values())
         if ended != self._priced_after:
             price = price_of(self._space, self._study)
-            self._price, self._priced_after = price and price.likely, ended
+            self._price, self._priced_after = price.likely if price else None, ended
         progress = replace(progress, planned_gpu_hours=self._planned_gpu_hours)
         rest = self._price or self._like_the_jobs_so_far(progress.jobs)
         if not rest:
@@ -44,7 +44,7 @@ class Outlook:
     def _planned_gpu_hours(self) -> float | None:
         state = StudyState(**{name: getattr(self._study.state, name) for name in _BEFORE_ANY_JOB})
         price = price_of(self._space, StoredStudy(self._study.name, state, []))
-        return price and price.likely.gpu_hours
+        return price.likely.gpu_hours if price else None
 
     def _like_the_jobs_so_far(self, running: list[JobProgress]) -> Bill | None:
         """For a model of no known shape, which has no estimates: each candidate gets one job."""

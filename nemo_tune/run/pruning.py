@@ -47,11 +47,10 @@ class OwnPruner:
         self._study, self._metric = study, study.state.metrics[0]
         self._candidate_of = evidence.candidate
         self._last_step = study.state.spec["objective"]["steps"][1]
-        direction = "minimize" if sign_of(self._metric) > 0 else "maximize"
         with quiet_optuna():
             self._copy = optuna.create_study(
                 study_name=study.name,
-                direction=direction,
+                direction="minimize" if sign_of(self._metric) > 0 else "maximize",
                 pruner=pruner,
                 sampler=optuna.samplers.RandomSampler(),
             )
