@@ -54,7 +54,9 @@ def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -
         "hardware.sh": "\n".join(
             [f"LOCAL_RANK=0 LOCAL_WORLD_SIZE={job.tasks_per_node}", *hardware]
         ).encode(),
-        **copies.guarded_copies(texts, script.program, folder, site.root, script.walk.way),
+        **copies.guarded_copies(
+            texts, script.program, folder, site.root, script.walk.way, script.walk.route.markers
+        ),
         **(_shipped(script, texts, home) if home == f"{folder}/code" else {}),
         **site.framework.entry_files(spec, job.candidate, {**implied, **variables_in(settings)}),
         "job.json": public.to_json().encode(),  # last: it shows that all are there

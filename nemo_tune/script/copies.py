@@ -19,17 +19,25 @@ def program_pattern(name: str | None) -> str:
 
 
 def guarded_copies(
-    texts: Mapping[str, str], program: str, folder: str, study: str, way: object, more: str = ""
+    texts: Mapping[str, str],
+    program: str,
+    folder: str,
+    study: str,
+    way: object,
+    markers: Sequence[str],
+    more: str = "",
 ) -> dict[str, bytes]:
     """For a job's `folder` in the `study`'s. `texts` are by their paths, the script's own first.
 
-    `way` is the number of the sbatch call that leads to the training. `more` follows the guards.
+    `way` is the number of the sbatch call that leads to the training. `markers` are files that
+    the copy takes to be absent. `more` follows the guards.
     """
     values = {"folder": folder, "study": study, "program": program, "removes": _REMOVES, "way": way}
     guards = [
         "declare -F nemo_tune_run >/dev/null && return",
         *(f"nemo_tune_{name}={quote(str(value))}" for name, value in values.items()),
         f"nemo_tune_originals=({join(texts)})",
+        f"nemo_tune_markers=({join(markers)})",
         Path(__file__).with_name("guards.sh").read_text(),
         more,
         '[ "$BASH_SOURCE" != "$0" ] || nemo_tune_run "$@"\n',
@@ -51,7 +59,8 @@ def job_variables(options: Options, path: str) -> dict[str, str]:
     variables = {"SLURM_JOB_NAME": str(options.get("job-name") or Path(path).name)}
     if first := re.match(r"\d+", str(options.get("array"))):
         variables["SLURM_ARRAY_TASK_ID"] = first[0]
-    return variables
+    pairs = (word.partition("=") for word in str(options.get("export")).split(","))
+    return variables | {name: value for name, is_set, value in pairs if is_set}
 
 
 def allocation_variables(nodes: int, gpus: int, tasks_per_node: int) -> dict[str, str]:

@@ -2,8 +2,8 @@
 #
 # Nothing that exists is written, moved or removed. What the script writes goes to a shadow, under
 # $nemo_tune_folder/files, where its later commands find it. Once the training has ended, so has the
-# script. The lines above these set nemo_tune_folder, _study, _program, _originals and _way.
-# It needs bash 4.2, and assumes nothing of PATH, IFS or the shell's options.
+# script. The lines above these set nemo_tune_folder, _study, _program, _originals, _way and
+# _markers. It needs bash 4.2, and assumes nothing of PATH, IFS or the shell's options.
 
 nemo_tune_entry=$nemo_tune_folder/entry.py
 nemo_tune_guards=$nemo_tune_folder/guards.sh
@@ -13,18 +13,22 @@ nemo_tune_0=${nemo_tune_0:-$0}
 # Commands that only read. Each list is a pattern for a command's name, or for its whole line.
 nemo_tune_readers='^(cat|ls|wc|head|tail|[ef]?grep|[gm]?awk|sed|cut|tr|sort|uniq|paste|seq|expr|bc'
 nemo_tune_readers+='|dirname|basename|realpath|readlink|stat|test|which|date|hostname|whoami|id|jq'
-nemo_tune_readers+='|uname|nproc|printenv|envsubst|getopt|mktemp|shuf|rev|tac|diff|cmp|md5sum|cksum'
+nemo_tune_readers+='|uname|nproc|printenv|envsubst|getopt|pgrep|shuf|rev|tac|diff|cmp|md5sum|cksum'
 nemo_tune_readers+='|sha[0-9]+sum|cd|pushd|pwd|printf|echo|true|false)$'
-nemo_tune_writers='^(rm|unlink|mv|cp|ln|rsync|mkdir|touch|tee|truncate|chmod|sbatch|scontrol|kill)$'
+nemo_tune_writers='^(rm|unlink|mv|cp|ln|rsync|mkdir|touch|tee|truncate|chmod|mktemp|sbatch|scontrol'
+nemo_tune_writers+='|kill)$'
 nemo_tune_skipped='^(scancel|qsub|qdel|salloc|p?kill|killall|crontab|at|mailx?|sendmail|rmdir|shred'
 nemo_tune_skipped+='|dd|chown|chgrp|setfacl|scp|install|gzip|bzip2|xz|zstd|zip|tensorboard|wandb)( |$)'
 nemo_tune_skipped+='|^git .*\b(pull|checkout|switch|clean|reset|restore|stash|commit|tag|push|rm|add)\b'
 nemo_tune_skipped+='|^(aws|gsutil|gcloud|rclone|s5cmd|mc|lfs) .*\b(rm|mv|sync|delete|purge|setstripe)\b'
 nemo_tune_skipped+='|^curl .*(POST|PUT|DELETE| -[dFT] | --data| --json)|^perl -[a-z]*i'
+nemo_tune_skipped+='|^[gm]?awk .*(-i ?inplace|system *\()'
 nemo_tune_skipped+='|^tar (-?[a-z]*c[a-z]* |.*--create|.*--remove-files)'
 # Commands that start another, which is one of their words.
 nemo_tune_carriers='^(srun|mpirun|mpiexec|xargs|find|env|timeout|nice|ionice|sudo|ssh|pdsh|parallel'
 nemo_tune_carriers+='|apptainer|singularity|flock|stdbuf|setsid)$'
+# Commands whose -o names a file that they write.
+nemo_tune_reporters='^(sort|shuf|time|nsys|ncu|rocprof(v.)?|py-spy|strace)$'
 # The site's set-up, which runs as it is.
 nemo_tune_set_up='^/(etc|usr/share)/|/(activate|conda\.sh|mamba\.sh|setvars\.sh|setup-env\.sh|\.bashrc'
 nemo_tune_set_up+='|\.bash_profile|\.profile)$|/(profile\.d|init|lmod)/'
@@ -34,7 +38,7 @@ nemo_tune_run() {
   local nemo_tune_options=${-//[^euxv]/} nemo_tune_words nemo_tune_then=
   set +euxv
   nemo_tune_end_if_over
-  nemo_tune_decide "$@"
+  nemo_tune_decide "$@" || : # so that the script's trap on errors sees none of ours
   set -"${nemo_tune_options:-B}"
   if [ -z "$nemo_tune_then" ]; then "${nemo_tune_words[@]}"; return; fi
   local nemo_tune_status=0
@@ -65,9 +69,10 @@ nemo_tune_refuse() {
 
 # Sets nemo_tune_words to what runs in the command's place.
 nemo_tune_decide() {
-  local IFS=$' \t\n' name kind is_bare=
-  while [[ $1 =~ ^(command|builtin|exec|nohup|/usr/bin/time)$ && $2 != -* && $# -gt 1 ]]; do
+  local IFS=$' \t\n' name kind word is_bare= last=
+  while [[ $1 =~ ^(command|builtin|exec|nohup|/usr/bin/time)$ && $2 =~ ^([^-]|-p$|--$) ]]; do
     [ "$1" != exec ] || nemo_tune_then=exit
+    [[ $2 != -* ]] || shift
     is_bare=1
     shift
   done
@@ -85,9 +90,10 @@ nemo_tune_decide() {
     nemo_tune_words=(nemo_tune_feed_python "$@")
   elif [[ $name =~ $nemo_tune_readers || $kind == builtin ]]; then
     nemo_tune_words=(command "$1")
-    for name in "${@:2}"; do
-      nemo_tune_translate "${name//.py.nemo-tune/.py}"
-      nemo_tune_words+=("$nemo_tune_found")
+    for word in "${@:2}"; do
+      [[ $name =~ $nemo_tune_reporters && $last == -o ]] && word=$(nemo_tune_written "$word")
+      nemo_tune_translate "${word//.py.nemo-tune/.py}"
+      nemo_tune_words+=("$nemo_tune_found") last=$word
       nemo_tune_read "$nemo_tune_found"
     done
   else nemo_tune_launch "$@"
@@ -96,7 +102,11 @@ nemo_tune_decide() {
 
 nemo_tune_which() { type -P "$@" || command -v "$@"; }
 
-nemo_tune_is_program() { [[ ${1##*/} =~ ^($nemo_tune_program)(\.nemo-tune)?$ && $1 != *[=\ ]* ]]; }
+# A word with a space or a sign is code or a setting, unless it is the file's path.
+nemo_tune_is_program() {
+  [[ ${1##*/} =~ ^($nemo_tune_program)(\.nemo-tune)?$ ]] &&
+    [[ $1 != *[=\ ]* || -f ${1%.nemo-tune} ]]
+}
 
 # Whether it is Python, other than the training, that removes or moves files.
 nemo_tune_is_removal() {
@@ -118,6 +128,7 @@ nemo_tune_feed_python() {
 # A command that may start anything: the program, a script, a string of code, or a writer.
 nemo_tune_launch() {
   local word last= words=() shell= first= is_script= is_srun= name=${1##*/} mounts=
+  local outputs='--log.dir|--output-filename'
   while [ $# -gt 0 ]; do
     word=$1
     shift
@@ -140,9 +151,9 @@ nemo_tune_launch() {
     elif [[ $is_srun && $word =~ ^(-[oe]|--output|--error)$ ]]; then shift; continue
     elif [[ $is_srun && $word =~ ^(-[oe].|--output=|--error=) ]]; then continue
     elif [[ $name == find && $word == -delete ]]; then word=-true
-    elif [[ $last =~ ^--log.dir$ || ($name == flock && $word != -* && $word == */*) ]]; then
+    elif [[ $last =~ ^($outputs)$ || ($name == flock && $word != -* && $word == */*) ]]; then
       word=$(nemo_tune_written "$word")
-    elif [[ $word == --log?dir=* ]]; then word=${word%%=*}=$(nemo_tune_written "${word#*=}")
+    elif [[ $word =~ ^($outputs)= ]]; then word=${word%%=*}=$(nemo_tune_written "${word#*=}")
     elif [[ $name =~ $nemo_tune_carriers && $last && ! $last =~ ^(-J|--job-name|-i?name|pip3?)$ ]] &&
       [[ ${word##*/} =~ $nemo_tune_writers || "${word##*/} $*" =~ $nemo_tune_skipped ]]; then
       first=${#words[@]}
@@ -157,8 +168,13 @@ nemo_tune_launch() {
     fi
     [[ $word != -* && ($last != -* || $last == *=*) ]] && is_srun= # its options have ended
     [[ ${word##*/} == srun ]] && is_srun=1
+    [[ ${word##*/} =~ $nemo_tune_reporters ]] && outputs+='|-o|--output'
     words+=("$word") last=$word
   done
+  if [[ $shell && -z $first && " ${words[*]:shell + 1}" =~ ^(\ (-[a-z]*|--login))*\ ?$ ]]; then
+    word='eval "$(nemo_tune_code "$(command -p cat)")"' # the shell's code comes on its input
+    words+=(-c ". $(printf %q "$nemo_tune_guards") || exit; $word") first=$shell is_script=1
+  fi
   nemo_tune_end_if_over
   [ -n "$is_script" ] || nemo_tune_require_entry "${words[*]}"
   nemo_tune_start "$first" "${words[@]}"
@@ -250,9 +266,12 @@ nemo_tune_copy_of() {
 }
 
 nemo_tune_sourced() {
-  set +euxv
+  set +euxv; trap - ERR
   local IFS=$' \t\n' mounts=
-  if nemo_tune_find_script "$1" 1; then nemo_tune_copy_of "$nemo_tune_found" "$1"; else echo "$1"; fi
+  if [ -p "$1" ]; then nemo_tune_copy_of "$1" "$1"
+  elif nemo_tune_find_script "$1" 1; then nemo_tune_copy_of "$nemo_tune_found" "$1"
+  else nemo_tune_set_up_file "$1"
+  fi
 }
 
 nemo_tune_guard_file() {
@@ -267,7 +286,7 @@ nemo_tune_guard_file() {
 # A job has no parser for bash, so this goes word by word. It does not look into $(...), where the
 # functions at the end of this file stand guard.
 nemo_tune_code() {
-  set +euxv
+  set +euxv; trap - ERR
   local IFS=$' \t\n' LC_ALL=C
   local rest=$* done= word last= through= is_first=1 is_data= end= own=" $(compgen -bk) "
   local quoted=$'\\\\.|\'[^\']*\'|"(\\\\.|[^"\\\\])*"|\\$\\(\\([^)]*\\)\\)|\\$\\([^()]*\\)'
@@ -287,8 +306,10 @@ nemo_tune_code() {
         done
         is_first=1 through= ;;
       [';&|{!'] | if | then | elif | else | while | until | do) is_first=1 through= ;;
+      '>&') through=joined ;;
       '>'* | '&>'*) through=written ;;
-      *) if [[ $through && ! ($last == '>&' && $word == [0-9$-]*) ]]; then
+      *) [[ $is_first && $word == \\[a-z]* ]] && word=${word#?} # as in conda's \local
+        if [[ $through && ! ($through == joined && $word =~ ^[0-9-]+$) ]]; then
           word="\"\$(nemo_tune_$through $word)\"" through=
         elif [[ -z $is_first || $is_data || $through ]]; then through=
         elif [[ $word =~ ^[[:alnum:]_]+(\[.*\])?\+?= ]]; then done+=$word last=$word; continue
@@ -310,7 +331,7 @@ nemo_tune_code() {
 
 # nemo_tune_written PATH: prints where to write in its place. A small file's shadow starts as a copy.
 nemo_tune_written() {
-  set +euxv
+  set +euxv; trap - ERR
   local IFS=/ path=${1//.py.nemo-tune/.py} real= part
   if [[ $1 != /dev/shm/* && $1 =~ ^(/dev/|/proc/|$) ]]; then echo "$1"; return; fi
   path=$(command -p realpath -m -- "$path") || return
@@ -320,12 +341,19 @@ nemo_tune_written() {
   done
   [[ $path == "$nemo_tune_files"/* ]] || { echo /dev/null; return; }
   command -p mkdir -p "${path%/*}" "$nemo_tune_files/.names"
+  ! nemo_tune_is_removed "$path" || command -p chmod -t "$path"
   nemo_tune_note_names "$1/${real##*/}"
   if [[ ! -e $path && -f $real ]] && nemo_tune_is_small "$real"; then
     command -p cp -- "$real" "$path" && command -p chmod u+w "$path"
   fi
   echo "$path"
 }
+
+# After >&, which takes a descriptor or a file.
+nemo_tune_joined() { if [[ $1 =~ ^[0-9-]+$ ]]; then echo "$1"; else nemo_tune_written "$1"; fi; }
+
+# A file that the script has removed has an empty shadow with the sticky bit.
+nemo_tune_is_removed() { [[ -f $1 && -k $1 ]]; }
 
 nemo_tune_is_small() { [[ -f $1 && $(command -p stat -L -c %s -- "$1") -lt 1000000 ]]; }
 
@@ -359,16 +387,17 @@ nemo_tune_translate() {
 }
 
 nemo_tune_seen() {
-  set +euxv
+  set +euxv; trap - ERR
   local path=${1//.py.nemo-tune/.py}
   nemo_tune_find_shadow "$path" && path=$nemo_tune_found
+  nemo_tune_is_removed "$path" && path+=.removed
   nemo_tune_read "$path"
   echo "$path"
 }
 
 # A command that writes, moves or removes does so to shadows. Runs in a subshell.
 nemo_tune_change() (
-  set +euxv
+  set +euxv; trap - ERR
   IFS=$' \t\n' name=${1##*/} options=() paths=()
   shift
   case $name in
@@ -380,8 +409,16 @@ nemo_tune_change() (
   done
   case $name in
     rm | unlink) for path in "${paths[@]:0:8}"; do # what is appended next starts from nothing
-        [ ! -f "$(nemo_tune_seen "$path")" ] || : >"$(nemo_tune_written "$path")"
+        [[ -f $(nemo_tune_seen "$path") && ! -L $path ]] || continue
+        path=$(nemo_tune_written "$path")
+        [ -f "$path" ] && : >|"$path" && command -p chmod +t "$path"
       done ;;
+    mktemp) path=$(command -p mktemp -u "$@") || exit
+      [[ ${path%/*} -ef ${TMPDIR:-/tmp} ]] && { command -p mktemp "$@"; exit; }
+      if [[ " ${options[*]}" =~ \ (-[a-z]*d|--directory) ]]; then nemo_tune_mkdir "$path"
+      else : >>"$(nemo_tune_written "$path")"
+      fi
+      echo "$path" ;;
     mkdir) for path in "${paths[@]}"; do nemo_tune_mkdir "$path"; done ;;
     touch) for path in "${paths[@]}"; do : >>"$(nemo_tune_written "$path")"; done ;;
     truncate) : >"$(nemo_tune_written "${paths[@]: -1}")" ;;
@@ -478,9 +515,16 @@ nemo_tune_sbatch() {
   NEMO_TUNE_LOGIN= nemo_tune_logged "$BASH" "$file" "${@:2}" </dev/null
 }
 
-# A walk notes these.
+# A walk has its own.
+nemo_tune_set_up_file() { echo "$1"; }
+nemo_tune_waits() { :; }
 nemo_tune_submitted() { :; }
 nemo_tune_read() { :; }
+
+# The real run's markers, such as a file that says that it runs, would turn a trial away.
+if [[ ${nemo_tune_markers+set} && ! -d $nemo_tune_files/.names ]]; then
+  nemo_tune_change rm "${nemo_tune_markers[@]}"
+fi
 
 # For code that went through nemo_tune_code, and for the site's set-up.
 for nemo_tune_name in rm unlink rmdir mv cp ln rsync mkdir touch tee truncate chmod sed find xargs \

@@ -21,6 +21,7 @@ LIMIT_KB = 256
 _OTHER_SHELL = re.compile(r"#!.*\b(t?csh|zsh|fish|python[\d.]*|perl)\b")
 _ASKS_IF_IN_A_JOB = re.compile(r"-[znv] +\"?\$?\{?SLURM_JOB_?ID|SLURM_JOB_?ID[:+\w}\"-]* +[=!]=? ")
 _USUAL_GPUS = 8
+_MOST_MARKERS = 4
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,19 @@ def text_of(path: str) -> str:
     return decoded(data).removeprefix("\ufeff").replace("\r\n", "\n")
 
 
+def _by_route(script: Script, route: Route) -> Walk:
+    return replace(script, walk=replace(script.walk, route=route)).walked()
+
+
+def _past_markers(script: Script, walked: Walk) -> Walk:
+    """A script may stop at a file that it writes itself, such as one that says that it runs."""
+    for marker in walked.touched[:_MOST_MARKERS] if walked.route.is_lenient else ():
+        strict = _by_route(script, Route(walked.route.is_login, markers=(marker,)))
+        if strict.program:
+            return strict
+    return walked
+
+
 def _best_walk(script: Script) -> Walk:
     """The first that gets to the program, or else the script's as a job."""
     text = script.texts[script.path]
@@ -132,9 +146,12 @@ def _best_walk(script: Script) -> Walk:
     places = [True, False] if starts_outside else [False, True]
     tried: list[Walk] = []
     for route in (Route(place, is_lenient) for is_lenient in (False, True) for place in places):
-        walked = replace(script, walk=replace(script.walk, route=route)).walked()
+        walked = _by_route(script, route)
         if walked.refusal or (walked.program and bool(walked.way) == route.is_login):
+            walked = _past_markers(script, walked)
             return replace(walked, last_words=tried[0].last_words if tried else "")
+        if walked.is_stuck:  # any other route would take as long
+            return walked
         tried.append(walked)
     used = dict.fromkeys(path for walked in tried for path in walked.used)
     first = tried[0] if tried[0].way or not tried[0].route.is_login else tried[1]

@@ -24,7 +24,10 @@ _LEFT_ALONE = re.compile(
     rb"set|shift|return|exit|break|continue|read|mapfile|readarray|echo|printf|let|wait|true|false"
     rb"|:|(un)?alias|shopt|ulimit|umask|getopts|type|hash|popd|jobs|disown|caller|coproc|[{}]|-.*"
 )
-_WRITES = (">", ">>", "&>", "&>>", ">|", ">&")
+# The guard for the file after each operator.
+_WRITES = dict.fromkeys((">", ">>", "&>", "&>>", ">|"), b"written") | {">&": b"joined"}
+_REDIRECTIONS = _WRITES | {"<": b"seen"}
+_WORDS = ("word", "string", "simple_expansion", "expansion", "concatenation")
 _FILE_TESTS = re.compile(rb"-[defrswxLh]")
 _PARSER = Parser(Language(tree_sitter_bash.language()))
 
@@ -51,6 +54,7 @@ def edited(code: bytes, edits: Iterable[Edit]) -> bytes:
 
 def guarded_code(code: bytes, program: str, own_path: bytes = b"BASH_SOURCE") -> bytes:
     """`program` is a regular expression, and `own_path` the variable with the file's path."""
+    code = _parsable(code)
     edits = [edit for node in nodes_in(code) for edit in _edits(node, own_path)]
     named = rf"(?<![\w.-])(?:{program})(?![\w.])".encode()
     return re.sub(named, rb"\g<0>" + MARK.encode(), edited(code, edits))
@@ -71,10 +75,15 @@ def guarded_file(code: bytes, program: str, guards: str, original: str) -> bytes
 
 def unguarded_line(code: bytes) -> int | None:
     """Of a redirection in a stretch that tree-sitter cannot parse."""
-    for node in nodes_in(code):
+    for node in nodes_in(_parsable(code)):
         if node.type in _WRITES and node.parent and node.parent.is_error:
             return node.start_point.row + 1
     return None
+
+
+def _parsable(code: bytes) -> bytes:
+    """tree-sitter lacks <>, with which scripts open a lock."""
+    return re.sub(rb"(\bexec +[\w{}]+ *)<>", rb"\1>>", code)
 
 
 def _edits(node: Node, own_path: bytes) -> Iterator[Edit]:
@@ -83,30 +92,24 @@ def _edits(node: Node, own_path: bytes) -> Iterator[Edit]:
         yield from _command(node)
     elif node.type == "file_redirect" and (file := node.child_by_field_name("destination")):
         operator = next(part.type for part in parts if not part.is_named)
-        is_file = file.type != "process_substitution" and not _is_descriptor(operator, file)
-        if is_file and operator in (*_WRITES, "<"):
-            yield from _through(b"written" if operator in _WRITES else b"seen", file, file)
+        is_descriptor = operator == ">&" and file.type == "number"
+        if operator in _REDIRECTIONS and not (is_descriptor or file.type == "process_substitution"):
+            yield from _through(_REDIRECTIONS[operator], file, file)
+    elif node.type == "while_statement" and re.search(rb"\bsleep\b", node.text or b""):
+        if body := node.child_by_field_name("body"):
+            start = body.start_byte + len(b"do")
+            yield start, start, b" nemo_tune_waits || break;"
     elif node.type == "test_operator" and _FILE_TESTS.fullmatch(node.text or b""):
         file = node.next_sibling
         while file and file.type == "binary_expression":  # as in -f a -a -f b
             file = file.children[0]
-        if file and file.type in (
-            "word",
-            "string",
-            "simple_expansion",
-            "expansion",
-            "concatenation",
-        ):
+        if file and file.type in _WORDS:
             yield from _through(b"seen", file, file)
     elif node.type in ("simple_expansion", "expansion") and parts[1:] and parts[1].text == b"0":
         name = b"nemo_tune_0" if node.type == "expansion" else b"{nemo_tune_0}"
         yield parts[1].start_byte, parts[1].end_byte, name
     elif node.type == "variable_name" and node.text == b"BASH_SOURCE":
         yield node.start_byte, node.end_byte, own_path
-
-
-def _is_descriptor(operator: str, file: Node) -> bool:
-    return operator == ">&" and bool(re.fullmatch(rb"[\d-]+|\"?\$\{?\w+\}?\"?", file.text or b""))
 
 
 def _command(node: Node) -> Iterator[Edit]:

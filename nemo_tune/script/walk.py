@@ -10,9 +10,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from shlex import join, quote
 
@@ -20,6 +20,8 @@ from nemo_tune.script import copies, rewriting, sbatch
 from nemo_tune.script.copies import decoded
 
 _PATIENCE_S = 20
+_MARKER_BYTES = 200
+_READ_ONLY_PYTHON = [sys.executable, "-BIS", str(Path(__file__).with_name("read_only.py"))]
 _NOT_INHERITED = re.compile(r"SLURM_.*|BASH_(FUNC_.*|ENV)|NEMO_TUNE_.*|SHELLOPTS|WORLD_SIZE")
 
 
@@ -29,6 +31,7 @@ class Route:
 
     is_login: bool = False  # the script starts on the login node, and submits the job
     is_lenient: bool = False  # only past an `exit` or an error, such as a folder that is not here
+    markers: tuple[str, ...] = ()  # only without these files, which the real run has left
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Walk:
     program: str | None = None  # its path. None if the walk did not get there
     flags: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    touched: tuple[str, ...] = ()  # the small files that it writes, and that exist
+    is_stuck: bool = False
     refusal: str = ""  # the guards'
     last_words: str = ""
 
@@ -60,10 +65,13 @@ def walk(
         (place / "copies").mkdir()
         more = [
             f"nemo_tune_rewriter=({join([sys.executable, '-P', rewriting.__file__, program])})",
+            f"nemo_tune_python=({join(_READ_ONLY_PYTHON)})",
             f"nemo_tune_lenient={'1' * route.is_lenient} nemo_tune_main={quote(main)}",
             Path(__file__).with_name("walk.sh").read_text(),
         ]
-        files = copies.guarded_copies(texts, program, str(place), name, "any", "\n".join(more))
+        files = copies.guarded_copies(
+            texts, program, str(place), name, "any", route.markers, "\n".join(more)
+        )
         for file, data in files.items():
             (place / file).write_bytes(data)
         given = {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
@@ -72,12 +80,12 @@ def walk(
             given["NEMO_TUNE_LOGIN"] = given.pop("SLURM_JOB_ID")
             del given["SLURM_JOBID"]
         command = ["bash", f"{place}/copies/0.sh", *copies.marked(arguments, program)]
-        _run(command, folder if os.path.isdir(folder) else name, given, place / "job.log")
-        return _findings(place, texts[main], route)
+        ended = _run(command, folder if os.path.isdir(folder) else name, given, place / "job.log")
+        return replace(_findings(place, texts[main], route), is_stuck=not ended)
 
 
-def _run(command: list[str], folder: str, variables: Mapping[str, str], log: Path) -> None:
-    """Nothing that it starts outlives it."""
+def _run(command: list[str], folder: str, variables: Mapping[str, str], log: Path) -> bool:
+    """Whether it ended in time. Nothing that it starts outlives it."""
     with log.open("ab") as output:
         bash = subprocess.Popen(
             command,
@@ -89,12 +97,22 @@ def _run(command: list[str], folder: str, variables: Mapping[str, str], log: Pat
             start_new_session=True,
         )
     try:
-        with suppress(subprocess.TimeoutExpired):
-            bash.wait(_PATIENCE_S)
+        bash.wait(_PATIENCE_S)
+        return True
+    except subprocess.TimeoutExpired:
+        return False
     finally:
         with suppress(ProcessLookupError):
             os.killpg(bash.pid, signal.SIGKILL)
         bash.wait()
+
+
+def _touched(shadows: Path) -> Iterator[str]:
+    for folder, _, names in os.walk(shadows):
+        for name in sorted(names):
+            real = "/" / Path(folder, name).relative_to(shadows)
+            if os.path.isfile(real) and os.path.getsize(real) < _MARKER_BYTES:
+                yield str(real)
 
 
 def _findings(place: Path, script: str, route: Route) -> Walk:
@@ -122,6 +140,7 @@ def _findings(place: Path, script: str, route: Route) -> Walk:
         program=program and os.path.join(folder or "", program),
         flags=tuple(flag.replace(str(place), "") for flag in flags),
         variables=dict(pair.partition("=")[::2] for pair in words("variables")),
+        touched=tuple(_touched(place / "files")),
         refusal=refusal[1] if refusal else "",
         last_words=own_lines[-1][:300] if own_lines else "",
     )

@@ -1,19 +1,21 @@
 # Follows guards.sh in a walk, which runs on the user's own machine. Only commands that read are
 # started. Launchers and containers are stepped over, and the entry point notes what it would get.
-# The lines above set nemo_tune_rewriter, and nemo_tune_lenient to go on past `exit` and errors.
+# The lines above set nemo_tune_rewriter and _python, and _lenient to go on past `exit` and errors.
 
 nemo_tune_code() { "${nemo_tune_rewriter[@]}" <<<"$*"; }
 
 nemo_tune_guard_file() {
-  printf '%s\0' "$(command -p realpath -s -- "$1")" >>"$nemo_tune_folder/used"
+  [ -p "$1" ] || printf '%s\0' "$(command -p realpath -s -- "$1")" >>"$nemo_tune_folder/used"
   command -p head -c 2000000 -- "$1" | command -p tr -d '\r' |
     "${nemo_tune_rewriter[@]}" "$nemo_tune_guards" "$2"
 }
 
-nemo_tune_sourced() {
-  set +euxv
-  local mounts=
-  if nemo_tune_find_script "$1" 1; then nemo_tune_copy_of "$nemo_tune_found" "$1"; else echo /dev/null; fi
+nemo_tune_set_up_file() { echo /dev/null; }
+
+# Begins each round of a loop that sleeps. Nothing that it waits for will come, so a strict walk
+# ends there, and a lenient one goes on behind the loop.
+nemo_tune_waits() {
+  ((++nemo_tune_rounds % 10)) || { [ -n "$nemo_tune_lenient" ] && return 1; exit 1; }
 }
 
 # A template of a job, or a list of flags, is a part of the script.
@@ -35,8 +37,10 @@ nemo_tune_start() {
   if [ -n "$first" ]; then
     printf '%s\0' "${@:1:first}" >>"$nemo_tune_folder/launchers"
     nemo_tune_words=(nemo_tune_step_over "$first" "$@")
-  elif [[ ${1##*/} == python* && $2 == -c && ! ${3//import math/} =~ import|open|exec|eval ]]; then
-    nemo_tune_words=("${nemo_tune_rewriter[0]}" -I "${@:2}") # a sum, such as a count of steps
+  elif [[ ${1##*/} == python* && -p /dev/stdout ]]; then # it works out a value
+    nemo_tune_words=("${nemo_tune_python[@]}" "${@:2}")
+  elif [[ ${1##*/} == nvidia-smi && $* == *--query-gpu=count* ]]; then
+    nemo_tune_words=(echo "$SLURM_GPUS_ON_NODE")
   elif [[ ${1##*/} == xargs && $# == 1 ]]; then nemo_tune_words=(command -p xargs)
   elif [[ ${1##*/} == nvidia-smi && $2 =~ ^(-L|--list-gpus|--query-gpu) ]]; then
     nemo_tune_words=(command -p seq "$SLURM_GPUS_ON_NODE")
@@ -44,6 +48,7 @@ nemo_tune_start() {
 }
 
 nemo_tune_step_over() (
+  set +eu; trap - ERR
   for word in "${@:2:$1}"; do
     word=${word#--env=}
     [[ ! $word =~ ^[A-Z_][A-Z0-9_]*= ]] || export "${word?}"
@@ -52,7 +57,7 @@ nemo_tune_step_over() (
   [[ $2 == "$nemo_tune_guards" ]] && exit 0
   [[ $1 == ". "* ]] && set -- bash -c "$1" # what ssh would run
   if [[ ${1##*/} == bash ]]; then # with no profile read
-    while [[ $2 =~ ^(-[li]|--login)$ ]]; do set -- "$1" "${@:3}"; done
+    while [[ $2 =~ ^(-[li]+|--login)$ ]]; do set -- "$1" "${@:3}"; done
     [[ ! $2 =~ ^-[a-z]*c$ ]] || set -- "$1" -c "${@:3}"
     exec "$BASH" "${@:2}"
   fi
