@@ -8,6 +8,7 @@ from pathlib import Path
 from shlex import join, quote
 
 from nemo_tune.frameworks.worker.job import JobSpec
+from nemo_tune.launch.host import Host, SshHost
 from nemo_tune.launch.job import Job
 from nemo_tune.launch.site import Site
 from nemo_tune.script import copies, sbatch
@@ -20,10 +21,20 @@ _ONE_TASK = """\
 [ "${RANK:-0}" = 0 ] || exit 0
 unset RANK LOCAL_RANK GROUP_RANK NODE_RANK"""
 _LOGIN = "export NEMO_TUNE_LOGIN=$SLURM_JOB_ID; unset SLURM_JOB_ID SLURM_JOBID"
-# What the script wrote may hold secrets, such as a dump of its environment.
+# What the script wrote or printed may hold secrets, as with `env` or `set -x`. The log keeps its
+# length, since the driver reads it by offsets.
+_TIDY = """\
+tidy() {
+  rm -rf "$own/files"
+  [ -n "$secrets" ] || return
+  for name in $secrets; do
+    value=${!name}
+    [ ${#value} -lt 8 ] || echo "s/${value//[^[:alnum:]]/.}/${value//?/*}/g"
+  done | sed -f - "$own/job.log" 1<>"$own/job.log"
+}
+trap tidy EXIT"""
 _RUN = """\
 mkdir -m 700 -p "$own/files" && chmod +x "$own"/entry.py "$own"/copies/* || exit
-trap 'rm -rf "$own/files"' EXIT
 mkdir "$own/files/.node-${{SLURMD_NODENAME:-$HOSTNAME}}" && bash "$own/hardware.sh"
 SLURM_SUBMIT_DIR=$PWD NEMO_TUNE_BATCH=1 {command}
 status=$?
@@ -49,6 +60,7 @@ def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -
     implied = job.variables
     if implied is None:
         implied = site.framework_variables(settings) if settings else {}
+    _keep_private(site, job)
     return {
         "task.sh": copies.encoded(_task_script(site, job, home)),
         "hardware.sh": "\n".join(
@@ -63,6 +75,15 @@ def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -
     }
 
 
+def _keep_private(site: Site, job: Job) -> None:
+    """The copies may be of files that only their owner reads, with secrets that we cannot tell."""
+    places = {str(site.spec.output_folder / job.folder): Host()}
+    if isinstance(site.host, SshHost):
+        places[site.folder(job)] = site.host
+    for folder, host in places.items():
+        host.run(f"mkdir -p {quote(folder)} && chmod go-rwx {quote(folder)}")
+
+
 def _task_script(site: Site, job: Job, home: str) -> str:
     script, folder = site.spec.script, site.folder(job)
     shebang = re.match(r"#!.*sh((?: +-[\w-]+)*)", script.texts[script.path])
@@ -73,11 +94,12 @@ def _task_script(site: Site, job: Job, home: str) -> str:
         *([_ONE_TASK, *_allocation(site, job)] if site.spec.cluster.executor == "local" else []),
         *_exports(copies.job_variables(script.options, script.path) | _environment(site)),
         *([_LOGIN] if script.walk.route.is_login else []),
-        f"own={quote(folder)}",
+        f"own={quote(folder)} secrets={quote(' '.join(site.spec.cluster.secret_env()))}",
+        _TIDY,
         f"cd {quote(home)} || exit",
         _RUN.format(command=join([*command, *copies.marked(script.arguments, script.program)])),
     ]
-    return "\n".join([*lines, ""])
+    return without_secrets("\n".join([*lines, ""]), script)
 
 
 def _home(site: Site, job: Job) -> str:

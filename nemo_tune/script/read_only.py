@@ -1,4 +1,4 @@
-"""Runs a script's Python in a walk, for as long as it only reads: read_only.py [-c CODE | FILE] ARG...
+"""Stands for Python in a walk, and runs the code for as long as it only reads.
 
 It has the standard library alone. Code that needs more, or would change anything, ends in silence.
 """

@@ -5,11 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nemo_tune.script.editing import spans_of
 from nemo_tune.script.reading import Script, read_script
 from nemo_tune.spec.cluster import Cluster, slurm_word
 from nemo_tune.spec.secrets import secrets_in
 from nemo_tune.spec.values import parse_duration_s
 from nemo_tune.spec.workload import Workload
+
+_LITERAL = re.compile(r"[^$`\\(){}<>|&]{8,}")
 
 
 def script_of(workload: Workload, cluster: Cluster, study_folder: Path) -> Script:
@@ -41,14 +44,17 @@ def cluster_of(script: Script, given: dict[str, Any]) -> dict[str, Any]:
 def without_secrets(text: str, script: Script) -> str:
     """With variables in their place, which a job gets as it does the study's other secrets."""
     for value, name in _secrets(script).items():
-        text = text.replace(f"'{value}'", f'"{value}"').replace(value, f"${{{name}}}")
+        variable = f"${{{name}}}"
+        for start, end in reversed(list(spans_of(text, "raw_string"))):
+            quoted = text[start:end].replace(value, f"'\"{variable}\"'")
+            text = text[:start] + quoted + text[end:]
+        text = text.replace(f"'{value}'", f'"{value}"').replace(value, variable)
     return text
 
 
 def _secrets(script: Script) -> dict[str, str]:
     """Each one's value, and the variable that carries it."""
     text = re.sub(r"\$\{(\w+):?[-=]([^}]*)\}", r" \1=\2 ", "\n".join(script.texts.values()))
-    values = (
-        value for value in secrets_in(text.split()) if re.fullmatch(r"[\w+/=.@:-]{8,}", value)
-    )
+    found = (value.partition(",")[0] for value in secrets_in(text.split()))  # as in --export
+    values = dict.fromkeys(value for value in found if _LITERAL.fullmatch(value))
     return {value: f"NEMO_TUNE_SECRET_{number}" for number, value in enumerate(values, 1)}

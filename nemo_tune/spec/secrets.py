@@ -29,9 +29,12 @@ _LAST_WORD = re.compile(r"(TOKEN|KEY)(_\d+)?$", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"-?[\d.]{1,6}|[a-z_]{1,12}\d{0,2}|True|False")
 _SURE_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|\b(hf_|gh[pos]_|glpat-|nvapi-|sk-)[\w-]{20,}")
 _RANDOM_VALUE = re.compile(r"\$\{|(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
-# In a command: a URL's password, a header's token, or a token that shows its service.
+# In a command: a URL's password, a header's token, a login's key, a webhook's, or a token that
+# shows its service.
 _BARE_SECRET = re.compile(
     r"://[^/\s:@]*:([^/\s@${]{4,})@|\bBearer ([\w.~+/=-]{8,})"
+    r"|\bwandb login (?:--\S+ )*['\"]?([\w-]{32,})"
+    r"|(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{16,})"
     r"|\b(?:hf_|gh[pos]_|glpat-|nvapi-|sk-)(?=[\w-]*[A-Za-z\d]{16})[\w-]{20,}"
 )
 _NAMED_VALUE = re.compile(

@@ -21,9 +21,10 @@ def script_batch(site: Site, job: Job, time: str, has_gres: bool, setup: str) ->
     if "container-image" in options:  # the script itself runs in it
         mounts = [options.get("container-mounts"), f"{site.root}:{site.root}"]
         options["container-mounts"] = ",".join(map(str, filter(None, mounts)))
-    exported = str(options.get("export", "ALL")).split(",")
-    if "ALL" not in exported and cluster.secret_env():
-        options["export"] = ",".join([*{*exported} - {"NONE"}, *cluster.secret_env()])
+    if "export" in options:  # task.sh gives the values, which may be secrets
+        names = [word.partition("=")[0] for word in str(options["export"]).split(",")]
+        names = [name for name in names if name != "NONE"] + list(cluster.secret_env())
+        options["export"] = ",".join(names) or "NONE"
     own = {
         "account": cluster.account or options.get("account"),
         "partition": cluster.partition or options.get("partition"),
