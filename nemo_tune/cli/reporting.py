@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from nemo_tune.cli import DONE
 from nemo_tune.spec import read
+from nemo_tune.spec.reading import read_for_results
 from nemo_tune.storage import read_study
 
 
@@ -12,7 +13,7 @@ def report(arguments: Namespace) -> int:
     from nemo_tune.reports.bill import priced
     from nemo_tune.reports.page import write_report
 
-    spec = read(arguments.study, arguments.set)
+    spec = read_for_results(arguments.study, arguments.set)
     write_report(priced(read_study(spec), spec), path := spec.output_folder / "report.html")
     print(path)
     return DONE
@@ -30,5 +31,5 @@ def export(arguments: Namespace) -> int:
 def dashboard(arguments: Namespace) -> int:
     from nemo_tune.reports.dashboard import serve
 
-    serve(read(arguments.study, arguments.set), arguments.port)
+    serve(read_for_results(arguments.study, arguments.set), arguments.port)
     return DONE

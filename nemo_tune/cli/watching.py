@@ -31,6 +31,7 @@ from nemo_tune.run.outlook import Outlook
 from nemo_tune.run.progress import Progress, load_jobs, progress_of
 from nemo_tune.run.trials import trial_folder
 from nemo_tune.spec import Spec, read
+from nemo_tune.spec.reading import read_for_results
 from nemo_tune.storage import StoredStudy, read_study
 from nemo_tune.storage.lease import is_live
 from nemo_tune.tasks.chains import chain_paces
@@ -44,14 +45,15 @@ _ABANDONED = (
 
 
 def status(arguments: Namespace) -> int:
-    spec, console = read(arguments.study, arguments.set), new_console()
+    spec, console = read_for_results(arguments.study, arguments.set), new_console()
     study = priced(read_study(spec), spec)
     progress, state, said = progress_of(spec, study, []), "ended", ""
     if (lease := study.state.lease) and is_live(lease):
         state, said = "running", f"is running, as process {lease['pid']} on {lease['host']}."
         progress = progress_of(spec, study, load_jobs(driver_file(spec, "progress")))
         with suppress(InputError):  # its file has been edited since, or its probe has not run
-            space = build_space(study.resumed(spec), description=study.state.description)
+            whole = study.resumed(read(arguments.study, arguments.set))
+            space = build_space(whole, description=study.state.description)
             progress = Outlook(space, study).added_to(progress)
     elif progress.jobs or not study.state.ending:
         state, said = "abandoned", _ABANDONED

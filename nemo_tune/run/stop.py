@@ -27,7 +27,9 @@ _DRIVER_PATIENCE_S = 150
 def stop_study(spec: Spec) -> StoredStudy:
     """`spec` only says where the study is. Its jobs are reached as they were launched."""
     _stop_driver(spec)
-    knows_secrets = spec.workload.command != LOCATED_ONLY  # else they cannot be masked
+    lacks_script = spec.workload.script and not spec.has_script
+    # Else they cannot be masked.
+    knows_secrets = spec.workload.command != LOCATED_ONLY and not lacks_script
     retry = Retry()
     with locked(spec, patience_s=10):
         store = retry.until_done(lambda: Store.find(spec, connect(spec)))

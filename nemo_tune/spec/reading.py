@@ -39,6 +39,13 @@ def read(source: str | os.PathLike[str] | Mapping[str, Any], changes: Iterable[s
     return _spec_of(_read_mapping(path), path.absolute().parent, path.stem, changes)
 
 
+def read_for_results(path: Path, changes: Iterable[str] = ()) -> Spec:
+    """For what only shows a study's results: its script is neither read nor walked."""
+    path = path.expanduser()
+    document = _read_mapping(path)
+    return _spec_of(document, path.absolute().parent, path.stem, changes, with_script=False)
+
+
 def read_stored(data: Mapping[str, Any]) -> Spec:
     """From the sections that a study keeps. Its script is not looked at: it may be another's."""
     return _spec_of(Document("study", copy.deepcopy(dict(data))), Path.cwd(), "study", (), False)
@@ -90,7 +97,7 @@ def _spec_of(
 
     cluster = document.data.get("cluster")
     remote = isinstance(cluster, dict) and bool(cluster.get("ssh"))
-    script = _take_script(document, folder) if with_script else None
+    script = _take_script(document, folder, with_script)
     cluster = document.data.get("cluster")
     if cluster_folder:  # its paths start at its own folder
         context = {"folder": cluster_folder, "remote": remote}
@@ -102,10 +109,13 @@ def _spec_of(
     return spec
 
 
-def _take_script(document: Document, folder: Path) -> Script | str | None:
+def _take_script(document: Document, folder: Path, is_wanted: bool) -> Script | str | None:
     """Fills in the cluster from the script. Returns it, or why it cannot be read."""
     section, cluster = document.data.get("workload"), document.data.get("cluster") or {}
     if not (isinstance(section, dict) and section.get("script") and isinstance(cluster, dict)):
+        return None
+    document.data["cluster"] = cluster | {"executor": cluster.get("executor") or "slurm"}
+    if not is_wanted:
         return None
     context = {"folder": folder}
     workload = _validate(Workload, section, context, document, ("workload",))
@@ -114,7 +124,6 @@ def _take_script(document: Document, folder: Path) -> Script | str | None:
     try:
         script = script_of(workload, known, folder)
     except ValueError as error:
-        document.data["cluster"] = cluster | {"executor": cluster.get("executor") or "slurm"}
         return str(error)
     document.data["cluster"] = cluster_of(script, cluster)
     return script
