@@ -95,8 +95,8 @@ class SlurmLauncher(Launcher):
             )
         options = _directives(script)
         if job.avoid:
-            excluded = filter(None, [self.site.spec.cluster.sbatch.get("exclude"), *job.avoid])
-            options.append(f"--exclude={','.join(map(str, excluded))}")
+            own = [word.partition("=")[2] for word in options if word.startswith("--exclude=")]
+            options.append(f"--exclude={','.join([*own[-1:], *job.avoid])}")
         if job.after:
             options.append(f"--dependency=afterany:{job.after}")
         submit = _SUBMIT.format(options=join(options), script=self._script_path(job))
