@@ -9,7 +9,6 @@ from nemo_tune.frameworks.megatron_lm.base import (
     DESCRIBING,
     Megatron,
     entry_point,
-    needed_variables,
     with_settings,
 )
 from nemo_tune.frameworks.megatron_lm.command_line import CommandLine, parse, refuse_shell_variables
@@ -60,6 +59,10 @@ class MegatronLm(Megatron):
         refuse_shell_variables(words)
         return Flags(line.flags)
 
+    @property
+    def own_variables(self) -> Mapping[str, str]:
+        return self._line.variables
+
     def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
         notes = super().notes(choices, scenario)
         if self._line.srun[1:]:
@@ -85,7 +88,7 @@ class MegatronLm(Megatron):
         return [*folder, "bash", "-c", _UNASKED, "describe", *probe]
 
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
-        return self._line.variables | needed_variables(settings, gpu, self._line.variables)
+        return self._line.variables | super().environment(settings, gpu)
 
     def export_overrides(self, job: JobSpec, description: Description | None) -> str:
         line = parse(job.workload["command"] or ())  # as the study ran it

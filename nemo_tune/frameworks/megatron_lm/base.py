@@ -63,6 +63,14 @@ class Megatron(Framework):
     def own_flags(self, description: Description | None) -> Flags:
         """Raises ValueError, with the fix."""
 
+    @property
+    @abstractmethod
+    def own_variables(self) -> Mapping[str, str]:
+        """Those that the job gives its program."""
+
+    def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
+        return needed_variables(settings, gpu, self.own_variables)
+
     def scenario(self, description: Description | None = None) -> Scenario:
         description = description or self.remembered
         known = description or {}
@@ -119,7 +127,9 @@ class Megatron(Framework):
         space = usual_space(scenario)
         if Arguments.of(own_flags_in(scenario))["transformer_impl"] == "local":
             space.pop("cp", None)  # which needs Transformer Engine
-        if self.spec.cluster.env.get(CONNECTIONS) == "1":  # which FSDP refuses
+        if {**self.own_variables, **self.spec.cluster.env}.get(
+            CONNECTIONS
+        ) == "1":  # which FSDP refuses
             space.pop("fsdp", None)
         return {knob: values for knob, values in space.items() if scenario.release.has(knob, True)}
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from nemo_tune.digest import digest
 from nemo_tune.errors import StudyError
@@ -19,7 +18,6 @@ from nemo_tune.frameworks.megatron_lm.base import (
     DESCRIBING,
     Megatron,
     entry_point,
-    needed_variables,
     own_flags_in,
     with_settings,
 )
@@ -37,7 +35,6 @@ from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.choices import Choices
 from nemo_tune.space.scenario import Scenario
 from nemo_tune.space.settings import variables_in
-from nemo_tune.spec import Gpu
 
 # A script may work these out from its job's size, so trials and the export state them all.
 _KNOB_FLAGS = [f"--{place.path.replace('_', '-')}" for place in places_in("flag").values()]
@@ -70,6 +67,12 @@ class MegatronScript(Megatron):
             return Flags(description["flags"])
         self._require_entry()
         return Flags(self._walk.flags if _states_a_model(Flags(self._walk.flags)) else ())
+
+    @property
+    def own_variables(self) -> Mapping[str, str]:
+        """Where no walk tells, the one that nearly every script sets."""
+        is_known = self.spec.has_script and self._walk.program
+        return self._walk.variables if is_known else {CONNECTIONS: "1"}
 
     @cached_property
     def _walk(self) -> Walk:
@@ -156,10 +159,6 @@ class MegatronScript(Megatron):
     def command(self, job: JobSpec, candidate: Candidate | None, python: str) -> list[str]:
         return ["bash", f"{job.folder}/copies/0.sh"]
 
-    def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
-        own = self._walk.variables if self._walk.program else {CONNECTIONS: "1"}
-        return needed_variables(settings, gpu, own)
-
     def entry_files(
         self,
         job: JobSpec,
@@ -205,7 +204,11 @@ class MegatronScript(Megatron):
         stated = {flag: dict(flags).get(flag) for flag in (*_changed(own, flags), *_KNOB_FLAGS)}
         given = self.spec.cluster.public_env
         size = (job.nodes, job.gpus_per_node)
+        walked = dict(Flags(self._walk.flags))
+        unseen = [f for f, values in stated.items() if dict(own).get(f) != values == walked.get(f)]
         try:
+            if unseen and self._walk.program:  # the export would leave it as it is
+                raise ValueError(f"it gives {unseen[0]} otherwise in a job than on this machine")
             return tuned_script(
                 self.spec.script, stated, _new_variables(job, description), given, size
             )
