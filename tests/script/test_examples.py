@@ -27,7 +27,9 @@ def tune_and_export(site, name, cluster):
     assert len([line for line in diff if line.startswith("+ ")]) == 2
     site.put({"tuned.sbatch": (text := export(study, spec, "script"))})
     assert "nemo" not in text.lower()
-    return expected["arguments"], expected["flags"] | WINNER
+    # A run that resumes keeps its padded vocabulary at another tp.
+    padding = {"make-vocab-size-divisible-by": "64"} if "load" in expected["flags"] else {}
+    return expected["arguments"], expected["flags"] | WINNER | padding
 
 
 @pytest.mark.slow

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from nemo_tune.cli import main
 from nemo_tune.errors import InputError
-from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.run import run_study
 from tests.script.sites import FLAGS, HEADER
 
@@ -126,10 +127,21 @@ def test_a_login_script_gets_to_the_one_job_that_trains(site):
 
 def test_a_secret_reaches_the_job_and_no_file(site):
     key = "00000000fa4e00000000fa4e00000000fa4e0000"
-    body = f"export WANDB_API_KEY='{key}'\nenv > env.txt\n[ ${{#WANDB_API_KEY}} = 40 ] && "
-    run(site, f"{body}{TRAIN} --hf-token $WANDB_API_KEY")
-    found = subprocess.run(["grep", "-rl", key, site.output], capture_output=True, text=True)
-    assert not found.stdout
+    body = f"""#SBATCH --export=ALL,HF_TOKEN=hf_1{key},SEED=5
+set -x
+export WANDB_API_KEY='{key}' proxy='http://me:2!{key}@proxy'
+wandb login 3{key[::-1]}
+env > env.txt; env
+[[ ${{#WANDB_API_KEY}}/${{#proxy}}/${{#HF_TOKEN}} == 40/58/44 ]] &&
+"""
+    call = run(site, f"{body}{TRAIN} --hf-token $WANDB_API_KEY --seed $SEED")
+    assert (call["flags"]["hf-token"], call["flags"]["seed"]) == (key, "5")
+    assert main(["report", str(site.study)]) == 0
+    main(["optimize", str(site.study), "--dry-run", "--set=cluster.executor=slurm", "--set=name=b"])
+    search = ["grep", "-rlE", f"{key}|{key[::-1]}", site.output]
+    assert not subprocess.run(search, capture_output=True, text=True).stdout
+    jobs = [file.parent for file in site.output.rglob("task.sh")]
+    assert any(site.output.rglob("*.sbatch")) and {job.stat().st_mode & 0o77 for job in jobs} == {0}
 
 
 def test_a_container_is_given_the_studys_folder(site):
@@ -157,6 +169,23 @@ def test_a_script_that_could_pass_the_entry_point_by_is_refused_before_any_job(s
     with pytest.raises(InputError, match=said):
         run_study(site.write_study())
     assert not site.output.exists()
+
+
+@pytest.mark.parametrize("line", ["", "export CUDA_DEVICE_MAX_CONNECTIONS=1\n"])
+@pytest.mark.parametrize("key", ["script", "command"])
+def test_the_usual_space_has_no_fsdp_where_the_job_sets_one_connection(site, key, line):
+    site.put({"train.sbatch": f"{HEADER}{line}{TRAIN}"})
+    command = {"script": None, "framework": "megatron", "command": f"{line[7:-1]} {TRAIN}"}
+    spec = site.write_study(workload=command if key == "command" else {}, space=None)
+    framework = framework_of(spec)
+    assert ("fsdp" in framework.default_space(framework.scenario())) == (not line)
+
+
+def test_python_that_works_out_a_value_changes_nothing_when_the_study_is_read(site):
+    codes = ["open('new', 'w')", "import os; os.mkdir('new')", "import os; os.system('date >new')"]
+    body = "".join(f'x=$(python3 -c "{code}")\n' for code in codes)
+    site.put({"train.sbatch": HEADER + body + TRAIN})
+    assert site.write_study().script.walk.program and not (site.folder / "new").exists()
 
 
 def test_a_program_of_another_name(site):

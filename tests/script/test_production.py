@@ -5,10 +5,11 @@ import subprocess
 import pytest
 
 from nemo_tune.cli import main
-from nemo_tune.report.export import export
+from nemo_tune.reports.export import export
 from nemo_tune.run import run_study
 from nemo_tune.spec import read
 from tests.script.sites import FLAGS, HEADER
+from tests.servers import rare
 
 REAL_RUN = {
     **{f"run/ckpt/iter_{step}/model.pt": "weights" for step in (1, 2, 3)},
@@ -126,7 +127,10 @@ CHANGES = ["cluster.executor=local", "cluster.gpu=h100", "objective.steps=3-6"]
 CHANGES += ["space={switches: recipe, micro_batch_size: 4}", "search={baseline: false, confirm: 0}"]
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+USUAL = ("mpirun", "markers", "conda")
+
+
+@pytest.mark.parametrize("name", [name if name in USUAL else rare(name) for name in SCRIPTS])
 def test_it_is_tuned_and_exported_and_its_run_is_left_alone(site, monkeypatch, name):
     program = (site.folder / "pretrain_gpt.py").read_text()
     site.put({f"../stand-ins/{tool}": f"#!/bin/bash\n{code}\n" for tool, code in SITE.items()})
