@@ -128,7 +128,7 @@ def main(words: Sequence[str] | None = None) -> None:
         "With faults: runs with a doubt": f"{fmean(f.has_doubt for f in faulty):.1%}",
         "With faults: cost ÷ the undisturbed run's": f"{_dearer(faulty, calm):.2f}",
         "No faults: runs with a doubt": f"{fmean(c.has_doubt for c in calm):.1%}",
-        "No faults: the doubts": str(dict(Counter(kind for c in calm for kind in c.doubts))),
+        "No faults: the doubts": str(dict(Counter(str(kind) for c in calm for kind in c.doubts))),
         "No faults: runs of the best row": f"{geometric_mean(runs):.2f}",
     }
     print("## A cluster with faults\n\n| | |\n| --- | --- |")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,17 @@ Group = tuple[Any, ...]
 _STEP_TIMES_S = np.geomspace(1e-4, 1e5, 200)
 
 
+def plain_safety() -> Safety:
+    """For a search that knows neither the user's own job nor the GPU's memory."""
+    return Safety({})
+
+
 @dataclass(frozen=True)
 class Goal:
     metrics: tuple[str, ...]
     group_knobs: tuple[str, ...] = ()  # each combination of their values gets a winner
     custom_cost: Foresee | None = None  # from `as_step_time`
-    safety: Callable[[], Safety] = partial(Safety, {})  # it decides between close candidates
+    safety: Callable[[], Safety] = plain_safety  # it decides between close candidates
 
     @property
     def by_time(self) -> bool:

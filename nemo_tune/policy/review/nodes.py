@@ -7,6 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import hypot, sqrt
 from statistics import median
 from typing import Any
 
@@ -15,12 +16,12 @@ from nemo_tune.noise import Gap, gap_between
 from nemo_tune.outcomes import Role
 from nemo_tune.policy.costs import Costs
 from nemo_tune.policy.review.result import Review, numbers
-from nemo_tune.search.steps import first_steps, screen_of
 from nemo_tune.storage import Record
 from nemo_tune.storage.ranking import by_settings
 
 # As shares. Two healthy runs of one job differ by some 3%.
 _SLOW, _DRIFT = 0.1, 0.05
+_LEAST_ERROR = 0.015  # of a gap between two screens
 # As factors. A loser is suspect if the estimates put it at most so far behind the leader, and it
 # came out so much further behind than they said. A throttled GPU explains no more than _SLOWEST.
 _HOPEFUL, _SURPRISE, _SLOWEST = 1.1, 1.15, 2.0
@@ -118,12 +119,16 @@ def unchecked_losers(
     def estimated_cost(run: Record) -> float:
         return costs.per_second(run) * (run.estimated_step_time_s or 0)
 
-    leader = min(race, key=cost)
+    # A candidate is ranked by its whole windows, if it has any, and not by its screen.
+    measured = {run.resolved for run in race if run.step_time_s}
+    ranking = [run for run in race if run.step_time_s or run.resolved not in measured]
+    rechecked = {run.resolved for run in race if run.role == Role.RECHECK}
+    leader = min(ranking, key=cost)
     cleared = _cleared(pairs).union(leader.nodes)  # its nodes cannot have been unfair to a rival
     suspects, close = [], []
-    for group in by_settings(race):
+    for group in by_settings(ranking):
         shared = _shared_nodes(group) - cleared
-        if not shared or any(run.role == Role.RECHECK for run in group):
+        if not shared or group[0].resolved in rechecked:
             continue
         best = min(group, key=cost)
         behind = cost(best) / cost(leader)
@@ -136,8 +141,7 @@ def unchecked_losers(
         elif expected <= 1 and behind < _USUAL_SLOWNESS:
             close.append((expected / behind, best))
     unchecked, runners_up = (_likeliest_first(each) for each in (suspects, close))
-    is_checked = not found and any(run.role == Role.RECHECK for run in race)
-    if is_checked:  # nothing came of it, so only a near loser keeps a doubt alive
+    if rechecked and not found:  # nothing came of it, so only a near loser keeps a doubt alive
         doubted = [run for run in unchecked if cost(run) < _USUAL_SLOWNESS * cost(leader)]
     else:
         doubted = unchecked
@@ -152,12 +156,16 @@ def _likeliest_first(ranked: Sequence[tuple[float, Record]]) -> list[Record]:
 
 
 def _gap(run: Record, other: Record, costs: Costs) -> Gap:
-    """Over the steps that both have."""
+    """A screen is held against the same steps of the other run, so that warm-up cancels."""
     if run.step_time_s and other.step_time_s:
         return gap_between([costs.calm(run)], [costs.calm(other)])
-    last = min(max(each.step_times, default=0) for each in (run, other))
-    ours, theirs = (screen_of(first_steps(each.step_times, last)) for each in (run, other))
-    return gap_between([ours], [theirs]) if ours and theirs else Gap(size=0, error=1)
+    steps = sorted(run.step_times.keys() & other.step_times.keys())[1:]
+    ratios = [run.step_times[s] / other.step_times[s] for s in steps if other.step_times[s] > 0]
+    if len(ratios) < 2:
+        return Gap(size=0, error=1)
+    usual = median(ratios)
+    scatter = median(abs(ratio - usual) for ratio in ratios)
+    return Gap(size=usual - 1, error=hypot(_LEAST_ERROR, 2 * scatter / sqrt(len(ratios))))
 
 
 def _cleared(pairs: Sequence[Pair]) -> set[str]:
