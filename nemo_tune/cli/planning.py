@@ -23,6 +23,7 @@ from nemo_tune.tasks.plan import (
     learned_notes,
     one_of_each_kind,
     ranked_candidates,
+    stand_in_notes,
     study_price,
 )
 
@@ -145,6 +146,7 @@ def _remarks(space: Space, ranked: list[Planned]) -> list[str]:
         *_long_run(space, ranked[0]),
         *_starts(space),
         *learned_notes(spec),
+        *stand_in_notes(spec),
         *study_notes(space),
     ]
 

@@ -48,6 +48,17 @@ class Framework(ABC):
         """Keep what `check --job` found, for `plan`. Returns it in words, if it is kept."""
         return None
 
+    def recall(self) -> Description | None:
+        """What a job of this workload found in this image, if a study may start from that."""
+        return None
+
+    def stand_in_notes(self) -> list[str]:
+        """What `plan` and a dry run rest on, while the study has no description."""
+        return []
+
+    def check_data(self, start: bytes, is_whole: bool) -> None:  # noqa: B027
+        """Raise InputError if a job would refuse `data.source`, which begins with these bytes."""
+
     def code_digest(self) -> str:
         """Of the code that the user's job runs. When it changes, earlier results are set aside."""
         words = self.spec.workload.command or ()
@@ -105,6 +116,10 @@ class Framework(ABC):
     def environment(self, settings: Mapping[str, Any], gpu: Gpu | None) -> dict[str, str]:
         """The variables that these settings imply. The study's own win over them."""
         return {}
+
+    def variables(self, candidate: Candidate) -> dict[str, str]:
+        """Those that a candidate's job gets."""
+        return self.environment(candidate.resolved, self.spec.cluster.gpu)
 
     # What is prepared once, before the trials
 

@@ -1,20 +1,28 @@
 """What NeMo and Megatron-Bridge share: a recipe, which our worker builds and edits in the job."""
 
 import dataclasses
+import os
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, ClassVar
 
 from nemo_tune.digest import digest
+from nemo_tune.errors import StudyError
 from nemo_tune.frameworks.archive import worker_command, worker_files
 from nemo_tune.frameworks.base import Description, Framework
+from nemo_tune.frameworks.kept import keep, kept
 from nemo_tune.frameworks.megatron.defaults import usual_space
 from nemo_tune.frameworks.megatron.environment import job_environment
 from nemo_tune.frameworks.megatron.rules import RULES
 from nemo_tune.frameworks.megatron.scenario import scenario_of
 from nemo_tune.frameworks.overrides import knobs_in_overrides, recipe_paths
 from nemo_tune.frameworks.worker.job import Action, JobSpec
+from nemo_tune.frameworks.worker.messages import SetupError
 from nemo_tune.frameworks.worker.recipe_job import RecipeJob
+from nemo_tune.frameworks.worker.sft_data import NO_CHATS, first_examples, splits_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Release, Scenario
 from nemo_tune.spec import Gpu
@@ -30,6 +38,49 @@ class RecipeFramework(Framework):
     as_recipe: ClassVar[Callable[[Any], str]]  # the worker's two exports of a job
     as_overrides: ClassVar[Callable[[Any], str]]
     refused_paths: ClassVar[Mapping[str, str]]  # that no override may set, and why
+    catalogue_title: ClassVar[str]  # the release that the catalogue is of
+    takes_chats: ClassVar[bool] = False
+
+    def remember(self, description: Description) -> None:
+        keep(self._kept_by, description)
+
+    def recall(self) -> Description | None:
+        return None if self.spec.cluster.table else kept(self._kept_by)
+
+    @property
+    def _kept_by(self) -> list[Any]:
+        """An image may change under its name, so the first trial still checks what is kept."""
+        spec, cluster = self.spec, self.spec.cluster
+        python = cluster.python or sys.executable
+        is_relative = "/" in python and not (cluster.image or cluster.ssh)
+        image = [cluster.image, str(spec.folder / python) if is_relative else python]
+        site = [cluster.ssh and cluster.ssh.host, cluster.gpu and cluster.gpu.name]
+        parts = {"framework", "recipe", "arguments", "task", "model", "overrides"}
+        code = ""
+        with suppress(OSError):
+            code = Path(spec.workload.recipe_file or os.devnull).read_bytes().hex()
+        workload = spec.workload.model_dump(mode="json", include=parts)
+        paths = sorted(name for name in spec.space or () if "." in name)
+        return [image, site, cluster.public_env, workload, code, paths]
+
+    def stand_in_notes(self) -> list[str]:
+        if self.spec.cluster.table or self.recall():
+            return []
+        return [
+            f"A catalogue of {self.catalogue_title} stands in for the study's own, "
+            "until the first job has asked that."
+        ]
+
+    def check_data(self, start: bytes, is_whole: bool) -> None:
+        source = str(self.spec.workload.data.source)
+        try:
+            examples = first_examples(source, start, is_whole)
+            if is_whole:
+                splits_of(examples, source)
+            if examples and "messages" in examples[0] and not self.takes_chats:
+                raise SetupError(f"{source} {NO_CHATS}")
+        except SetupError as error:
+            raise self.spec.error(("workload", "data", "source"), str(error)) from None
 
     def scenario_from(
         self, known: Description, release: Release | None, model: str | None = None
@@ -108,9 +159,12 @@ class RecipeFramework(Framework):
         return not job.description["data"]["is_mock"]
 
     def _described(self, job: JobSpec, description: Description | None) -> RecipeJob:
-        known = description or type(self).description_of(
-            job.workload["recipe"], job.workload["task"]
-        )
+        """A study that an earlier release stored may have no description."""
+        recipe = job.workload["recipe"]
+        known = description or type(self).description_of(recipe, job.workload["task"])
+        known = known or self.recall()
+        if not known:
+            raise StudyError(f"Only a job can describe {recipe}. Run `nemo-tune check --job`.")
         return self.job_class.of(dataclasses.asdict(job) | {"description": known})
 
     @abstractmethod

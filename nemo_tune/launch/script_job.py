@@ -59,7 +59,7 @@ def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -
     settings = job.candidate.resolved if job.candidate else {}
     implied = job.variables
     if implied is None:
-        implied = site.framework_variables(settings) if settings else {}
+        implied = site.framework_variables(job.candidate) if job.candidate else {}
     _keep_private(site, job)
     return {
         "task.sh": copies.encoded(_task_script(site, job, home)),

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from nemo_tune.errors import Unavailable
 from nemo_tune.frameworks import framework_of
 from nemo_tune.launch.host import Host, SshHost
 from nemo_tune.launch.image import Image
 from nemo_tune.launch.job import LOG, Job
+from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 
 _CACHE_VARIABLES = ("NEMO_HOME", "NEMO_DATASETS_CACHE", "HF_HOME")
@@ -56,10 +56,10 @@ class Site:
         is_users = (workload.command or workload.recipe_file) and not self.spec.cluster.ssh
         return str(self.spec.folder) if is_users else f"{self.folder(job)}/code"
 
-    def framework_variables(self, settings: Mapping[str, Any]) -> dict[str, str]:
-        """Those that the settings imply, with the values of `cluster.env` where it has them."""
-        cluster = self.spec.cluster
-        implied = self.framework.environment(settings, cluster.gpu)
+    def framework_variables(self, candidate: Candidate | None) -> dict[str, str]:
+        """Those that its settings imply, with the values of `cluster.env` where it has them."""
+        cluster, framework = self.spec.cluster, self.framework
+        implied = framework.variables(candidate) if candidate else framework.environment({}, cluster.gpu)
         return {name: cluster.public_env.get(name, value) for name, value in implied.items()}
 
     def is_written(self, job: Job) -> bool:

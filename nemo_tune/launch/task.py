@@ -77,6 +77,7 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         nodes=job.nodes,
         gpus_per_node=job.tasks_per_node,
         cpu=spec.cluster.is_cpu,
+        gpu=spec.cluster.gpu.name if spec.cluster.gpu else "",
         steps=job.steps or spec.objective.steps[1] + 1,
         seed=job.seed,
         folder=site.folder(job),
@@ -164,7 +165,7 @@ def _environment(site: Site, job: Job) -> dict[str, str]:
         own["OMP_NUM_THREADS"] = "1"  # as torchrun does
     if cluster.offline:
         own |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
-    implied = site.framework_variables(settings) if job.variables is None else job.variables
+    implied = site.framework_variables(job.candidate) if job.variables is None else job.variables
     return {**own, **implied, **cluster.public_env, **site.caches, **variables_in(settings)}
 
 

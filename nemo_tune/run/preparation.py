@@ -10,6 +10,7 @@ from typing import Any
 
 from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.launch import LOG, Job, Site
+from nemo_tune.launch.host import PIECE_BYTES
 from nemo_tune.outcomes import Blame
 from nemo_tune.run.monitor import Monitor, Watch
 from nemo_tune.run.result import failure_of, fault_of
@@ -48,6 +49,9 @@ def require_inputs(site: Site) -> None:
     paths = {path: key for path, key in named if path and path.startswith("/")}
     if missing := site.missing(list(paths)):
         raise spec.error(paths[missing[0]], f"{missing[0]} does not exist. Check the path.")
+    if workload.data.source in paths:
+        start = site.host.read(workload.data.source)
+        site.framework.check_data(start, is_whole=len(start) < PIECE_BYTES)
 
 
 def is_whole(site: Site, folder: str) -> bool:
@@ -76,6 +80,7 @@ class Preparation:
         if self._monitor.launcher.is_simulated:
             return
         self.import_image()
+        study.set_description(study.state.description or site.framework.recall())
         if site.framework.needs_probe and not study.state.description:
             watch = self._run(
                 "describe",
@@ -83,6 +88,8 @@ class Preparation:
                 size=site.framework.probe_size,
             )
             study.set_description(watch.log.notes["result"])
+            if Action.DESCRIBE in site.framework.actions:
+                site.framework.remember(watch.log.notes["result"])
         study.set_prepared(self._monitor.retry.until_done(site.prepared_folders))
         for kind, action in _JOBS.items():
             if folder := study.state.prepared.get(kind):

@@ -20,6 +20,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.policy import reruns
 from nemo_tune.policy.scheduler import Scheduler
 from nemo_tune.run.callbacks import Callback
+from nemo_tune.run.describing import Redescribed
 from nemo_tune.run.fingerprint import changes, fingerprint_of, refuse_to_mix, retry_key
 from nemo_tune.run.heartbeat import Heartbeat
 from nemo_tune.run.interrupt import Interrupt, Stopped
@@ -102,16 +103,21 @@ def run_study(
             if on_start:
                 on_start()
             trials.preparation.run()
-            if study.state.description:
-                space = build_space(spec, constraints, study.state.description)
-                space.require_candidates()
-            _introduce(space)
-            trials.adopt(space)
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
             queues_jobs = trials.monitor.launcher.queues_jobs
-            scheduler = Scheduler(space, study, queues_jobs, foresee, sampler=sampler)
             study.set_own_sampler(type(sampler).__name__ if sampler else "")
-            Loop(space, store, scheduler, trials, heartbeat, pruner, callbacks).run(on_progress)
+            while True:
+                if study.state.description:
+                    space = build_space(spec, constraints, study.state.description)
+                    space.require_candidates()
+                if not trials.describing.space:
+                    _introduce(space)
+                trials.adopt(space)
+                scheduler = Scheduler(space, study, queues_jobs, foresee, sampler=sampler)
+                loop = Loop(space, store, scheduler, trials, heartbeat, pruner, callbacks)
+                with suppress(Redescribed):
+                    loop.run(on_progress)
+                    break
             study.allow_retry(reruns.setup_failures(study))
     if retry.interrupt.by_ctrl_c:
         raise Interrupted(store.study)

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nemo_tune.launch import Job, Site, launcher_for
 from nemo_tune.outcomes import Blame, Outcome, Role
 from nemo_tune.policy.blame import HANGS, weighed
 from nemo_tune.policy.scheduler import Launch
-from nemo_tune.run.monitor import Judge, Monitor, Watch
+from nemo_tune.run.describing import STALE, Describing, Redescribed
+from nemo_tune.run.monitor import CancelKind, Cancellation, Judge, Monitor, Watch
 from nemo_tune.run.preparation import Preparation
 from nemo_tune.run.result import concluded, planned
 from nemo_tune.run.retry import Retry
@@ -48,6 +50,8 @@ class Trials:
         holder = self.study.state.uid if isinstance(ledger, Store) else None
         self.monitor = Monitor(site.spec, launcher_for(site, space, holder), retry)
         self.preparation = Preparation(site, self.monitor, self.study)
+        self.describing = Describing(space, site, self.study)
+        self._stale: set[int] = set()
         self.running: dict[int, Watch] = {}
         self._ledger, self._folder = ledger, folder
         self._score, self._on_update = score, on_update
@@ -61,6 +65,7 @@ class Trials:
         for _ in range(self.site.spec.cluster.max_retries + 1):
             record = self._ledger.add(self._planned(candidate, Role.SEARCH, time_limit_s), {})
             watch = self.monitor.run(self._trial_job(record, candidate), adopt=True, judge=judge)
+            self.monitor.retry.until_done(partial(self.describing.hear, watch))
             record = self._conclude(record, watch)
             if record.blame != Blame.CLUSTER:
                 break
@@ -79,6 +84,7 @@ class Trials:
 
     def adopt(self, space: Space) -> None:
         """Watch the trials that an earlier driver left running, each as its record has it."""
+        self.describing.assume(space)
         for record in self.study.records:
             if record.outcome == Outcome.RUNNING and record.number not in self.running:
                 logger.info(f"Trial {record.number} adopted: {record.settings}")
@@ -100,7 +106,10 @@ class Trials:
         self.running[record.number] = self.monitor.add(job)
 
     def submit(self) -> bool:
-        """Whether every trial now has a job."""
+        """Whether every trial now has a job. Raises Redescribed."""
+        self._hear()
+        if self.describing.space:
+            raise Redescribed
         self.monitor.submit()
         for number, watch in self.running.items():
             record = self.study.records[number]
@@ -108,7 +117,18 @@ class Trials:
                 self._ledger.update(replace(record, job_id=watch.job_id))
         return all(watch.job_id for watch in self.running.values())
 
+    def _hear(self) -> None:
+        with self.monitor.retry.skipping_outages():
+            for watch in self.running.values():
+                self.describing.hear(watch)
+        for number, watch in self.running.items():
+            if self.describing.is_stale(self.study.records[number]):
+                self._stale.add(number)
+                if watch in self.monitor.watches:
+                    self.monitor.cancel(watch, Cancellation(CancelKind.CANCELLED, STALE))
+
     def finish(self, ended: list[Watch]) -> None:
+        self._hear()
         for number in [number for number, watch in self.running.items() if watch in ended]:
             record = self._conclude(self.study.records[number], self.running[number])
             del self.running[number]
@@ -118,12 +138,16 @@ class Trials:
                 self._on_update(self.study)
 
     def _planned(self, candidate: Candidate, role: Role, time_limit_s: int | None) -> Record:
-        variables = self.site.framework_variables(candidate.resolved)
+        variables = self.site.framework_variables(candidate)
         return replace(planned(candidate, role, time_limit_s), variables=variables)
 
     def _conclude(self, record: Record, watch: Watch) -> Record:
-        record = self._score(concluded(record, watch, self.site.spec))
-        record = weighed(record, self.study.records)
+        ended = concluded(record, watch, self.site.spec)
+        if record.number in self._stale:
+            paid = {name: getattr(ended, name) for name in ("job_id", "log", "gpu_hours")}
+            record = replace(record, outcome=Outcome.CANCELLED, reason=STALE, **paid)
+        else:
+            record = weighed(self._score(ended), self.study.records)
         self._ledger.update(record)
         return record
 

@@ -192,6 +192,8 @@ def _add_variables(
     for job in (job for job in jobs if job["outcome"] != "invalid"):
         resolved = job["details"]["resolved"]
         variables = framework.environment(resolved, spec.cluster.gpu)
+        if spec.workload.framework == "bridge":  # whose benchmarks have their own
+            variables = framework.variables(candidate_of(Settings(resolved), framework.scenario()))
         if is_first_release:  # it set only what the overlap of TP's and CP's traffic needs
             is_split = resolved.get("tp", 1) * resolved.get("cp", 1) > 1
             needed = {"CUDA_DEVICE_MAX_CONNECTIONS"} if is_split else set()

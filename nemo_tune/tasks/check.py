@@ -140,7 +140,7 @@ def _jobs(space: Space, site: Site) -> Iterator[Check]:
         )
     if watch.status.exit_code != 0 or watch.status.cause:
         raise failure_of("The test job", watch, spec)
-    description = watch.log.notes.get("result") if site.framework.needs_probe else None
+    description = watch.log.notes.get("result")
     if description:
         space = build_space(spec, description=description)
         if found := site.framework.remember(description):

@@ -157,7 +157,12 @@ def dry_run_notes(spec: Spec) -> list[str]:
             "The settings are provisional: what your recipe or its arguments, such as "
             "performance_mode, set is known only after the short job that `optimize` starts with."
         )
-    return notes
+    return [*notes, *stand_in_notes(spec)]
+
+
+def stand_in_notes(spec: Spec) -> list[str]:
+    study = study_if_any(spec)
+    return [] if study and study.state.description else framework_of(spec).stand_in_notes()
 
 
 def _planned(space: Space) -> list[Planned]:

@@ -1,6 +1,6 @@
-"""Write catalogue.json again, with a Python that has Bridge:
+"""Write catalogue.json again, with a Python that has the Bridge of the newest image:
 
-python -m nemo_tune.frameworks.bridge.write_catalogue .venv-bridge/bin/python
+python -m nemo_tune.frameworks.bridge.write_catalogue PYTHON [FOLDER_OF_PACKAGES]
 """
 
 import os
@@ -24,6 +24,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         ((name, archive),) = worker_files("bridge").items()
         Path(folder, name).write_bytes(archive)
-        variables = os.environ | {"PYTHONPATH": f"{folder}/{name}", "HF_HUB_OFFLINE": "1"}
+        paths = os.pathsep.join([f"{folder}/{name}", *sys.argv[2:]])
+        variables = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
         file = Path(__file__).with_name("catalogue.json")
         subprocess.run([sys.argv[1], "-c", _CODE, file], env=variables, check=True)

@@ -31,6 +31,7 @@ _UNBALANCED_ROUTER = (
 class Nemo(RecipeFramework):
     title = "NeMo"
     package = "nemo"
+    catalogue_title = "NeMo 2.7"
     job_class = NemoJob
     description_of, as_recipe, as_overrides = description_of, as_recipe, as_overrides
     keeps_own_data = staticmethod(keeps_own_data)
@@ -52,6 +53,7 @@ class Nemo(RecipeFramework):
         return bool(self.spec.workload.recipe_file or self.spec.workload.arguments)
 
     def scenario(self, description: Description | None = None) -> Scenario:
+        description = description or self.recall()
         known = description or catalogued(self.spec, self._is_own_recipe) or {}
         probed = (description or {}).get("release")
         release = None if self.spec.cluster.table else release_of(self.spec, probed)

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, TypeVar
 
 _Self = TypeVar("_Self", bound="JobSpec")
 
+DESCRIPTION_FILE = "description.json"  # a trial leaves it, as other ranks could cut into a line
 EXPORTED_FILE = "exported.py"  # in the folder of a job that verifies a recipe
 
 
@@ -84,6 +85,7 @@ class JobSpec:
     nodes: int = 1
     gpus_per_node: int = 1
     cpu: bool = False
+    gpu: str = ""  # its name in the table
     steps: int = 101
     seed: int = 0
     blackwell: bool = False  # the GPU's generation, for which NVIDIA tunes TP's overlap apart

@@ -12,7 +12,7 @@ Translation = tuple[str, Callable[[Any], Any]]  # a knob, and the way from a pat
 
 def at(owner: Any, path: str) -> Any:
     """The value at a dotted path, and None where this release or model has none."""
-    for name in path.split("."):
+    for name in filter(None, path.split(".")):
         owner = getattr(owner, name, None)
     return owner
 
@@ -51,6 +51,11 @@ class Paths:
             elif place.read:
                 found[place.path] = knob, place.read
         return found
+
+    def of_knobs(self, has_experts: bool) -> list[str]:
+        """All that hold a knob of such a model."""
+        places = (p for p, knob in self._all.items() if has_experts or not ROWS[knob].for_experts)
+        return [path for place in places for path in (place.switch, place.path) if path]
 
     @property
     def _all(self) -> dict[Place, str]:

@@ -1,12 +1,15 @@
 """A job, with the description of its recipe."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ...knobs import OPTIONAL
 from .edits import Change, with_dtypes
-from .job import JobSpec
+from .fields import before, field_changes
+from .job import DESCRIPTION_FILE, JobSpec
 from .paths import Paths
 
 
@@ -34,6 +37,17 @@ class RecipeJob(JobSpec):
     @property
     def dotted_knobs(self) -> dict[str, Any]:
         return {k: v for k, v in self.settings.items() if "." in k and not k.startswith("env.")}
+
+    def has(self, feature: str) -> bool:
+        """Whether the job's release has this knob, or this one of the features that it is asked."""
+        return feature not in self.description.get("release", {}).get("lacks", ())
+
+    def leave_description(self) -> None:
+        Path(self.folder, DESCRIPTION_FILE).write_text(json.dumps(self.description))
+
+    def restated(self, changes: Sequence[Change]) -> list[Change]:
+        """With each knob that they leave alone as it was timed, whatever a later release has."""
+        return before(field_changes(self.description.get("fields", {})), changes)
 
     def knob(self, name: str) -> Any:
         """A knob's value: the settings', else the recipe's."""

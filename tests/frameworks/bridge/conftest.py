@@ -6,8 +6,10 @@ from .jobs import bridge_server, run_job, tiny_job
 
 
 @pytest.fixture(scope="session")
-def bridge(bridge_python, tmp_path_factory):
-    with bridge_server(tmp_path_factory.mktemp("bridge"), bridge_python) as server:
+def bridge(bridge_python, bridge_release, tmp_path_factory):
+    """The catalogue's release. Whole studies run on the Python's own, which is later."""
+    folder = tmp_path_factory.mktemp("bridge")
+    with bridge_server(folder, bridge_python, bridge_release("0.6")) as server:
         yield server
 
 

@@ -56,6 +56,23 @@ def benchmark_specs():
             yield spec_on(found[3], int(found[2]), {"recipe": name, "task": task})
 
 
+def benchmark_names():
+    return [spec.workload.recipe.rpartition(".")[2] for spec in benchmark_specs()]
+
+
+def for_each(server, function, calls, folder):
+    """What a function of live.py returns for each list of arguments."""
+    (folder / "calls.json").write_text(json.dumps(calls, default=str))
+    return server.value("live:each", function, folder / "calls.json")
+
+
+def different(ours, theirs):
+    """Each process has its functions at other addresses, and Hydra makes tuples lists."""
+    paths = (path for path in ours.keys() | theirs.keys() if " at 0x" not in ours.get(path, ""))
+    pairs = {path: (ours.get(path), theirs.get(path)) for path in paths}
+    return {path: (a, b) for path, (a, b) in pairs.items() if a != b and (a, b) != ("()", "[]")}
+
+
 def tiny_job(settings=None, ranks=1, workload=None, **more):
     """With no parallelism but what the settings say: the recipes' own would need more ranks."""
     flat = {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "micro_batch_size": 1}

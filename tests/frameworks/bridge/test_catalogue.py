@@ -9,7 +9,6 @@ from nemo_tune.frameworks.bridge.worker.models import CONFIGS, HUB_NAMES
 from nemo_tune.frameworks.nemo import catalogue as nemos
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.settings import Settings
-from nemo_tune.spec.gpus import Gpu
 from nemo_tune.spec.hugging_face import sizes_of
 
 from .jobs import TINY_MOE_CONFIG, spec_on
@@ -55,6 +54,7 @@ def test_nemos_short_names_are_bridges():
         ({"recipe": f"megatron.bridge.perf_recipes.llama.{BENCHMARK}"}, False),
         ({"recipe": "llama3_8b", "task": "lora", "arguments": {"peft_scheme": "dora"}}, True),
         ({"recipe": "kimi_k2"}, True),
+        ({"recipe": BENCHMARK.replace("64", "65")}, True),
         ({"recipe": "my_package.recipes.Large"}, True),
         ({"model": {"config": TINY_MOE_CONFIG}}, True),
     ],
@@ -85,7 +85,7 @@ def test_a_config_alone_can_be_planned_before_any_job():
         ({"model": {"layers": 2, "hidden": 64, "heads": 4}}, "has nothing to run"),
         ({"recipe": "lama3_8b"}, "not a Bridge recipe. Did you mean llama3_8b?"),
         ({"recipe": "mixtral_8x7b"}, "give its config.json as workload.model"),
-        ({"recipe": BENCHMARK.replace("64", "65")}, "another release, give its module too"),
+        ({"recipe": BENCHMARK.replace("pretrain", "pretrian")}, "Did you mean"),
         ({"recipe": BENCHMARK, "task": "lora"}, "Set task to pretrain"),
         ({"recipe": "gpt3_175b", "task": "sft"}, "no recipe for sft"),
         ({"recipe": "llama3_8b", "overrides": {"mixed_precision": "x"}}, "is set by knobs"),
@@ -111,12 +111,13 @@ def test_an_override_of_a_knobs_path_is_its_default():
 
 def variables(gpu, recipe, **settings):
     bridge = framework(gpu, recipe=recipe)
-    resolved = candidate_of(Settings(settings), bridge.scenario()).resolved
-    return bridge.environment(resolved, Gpu.model_validate(gpu))
+    candidate = candidate_of(Settings(settings), bridge.scenario())
+    return bridge.variables(candidate)
 
 
 def test_a_benchmark_keeps_its_own_variables_until_its_layout_changes():
-    assert variables("h100", BENCHMARK, micro_batch_size=2) == {}
+    own = description_of(BENCHMARK, "pretrain")["parts"]["variables"]
+    assert own and variables("h100", BENCHMARK, micro_batch_size=2) == own
     assert variables("h100", BENCHMARK, tp=2)["CUDA_DEVICE_MAX_CONNECTIONS"] == "1"
 
 

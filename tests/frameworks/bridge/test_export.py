@@ -9,7 +9,7 @@ from nemo_tune.frameworks.worker.job import JobSpec
 from tests.frameworks.nemo.worker.jobs import spec_of
 from tests.frameworks.whole_configs import other_differences
 
-from .jobs import LEARNS, TINY, job_of, losses_in, spec_on
+from .jobs import LEARNS, TINY, different, job_of, losses_in, spec_on
 
 AWKWARD = 'it\'s "x", ${y} \\ {z}: 1\\'
 PACKED = {"source": "/examples.jsonl", "packed": True}
@@ -45,13 +45,6 @@ CASES = {
         {},
     ),
 }
-
-
-def different(ours, theirs):
-    """Each process has its functions at other addresses, and Hydra makes tuples lists."""
-    paths = (path for path in ours.keys() | theirs.keys() if " at 0x" not in ours.get(path, ""))
-    pairs = {path: (ours.get(path), theirs.get(path)) for path in paths}
-    return {path: (a, b) for path, (a, b) in pairs.items() if a != b and (a, b) != ("()", "[]")}
 
 
 @pytest.mark.parametrize("case", CASES)

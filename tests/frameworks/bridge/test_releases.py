@@ -1,67 +1,167 @@
-"""The worker on the oldest Bridge that it supports, which is laid over the tests' own."""
+"""The worker on the releases around the catalogue's: the oldest image's, and a later one."""
 
 import functools
-import subprocess
+import json
+import random
+import re
 
 import pytest
 
-from .jobs import LEARNS, TINY_MOE, bridge_server, run_job, tiny_job
+from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.frameworks.worker.job import JobSpec
+from tests.frameworks.nemo.worker.jobs import spec_of
 
-pytestmark = pytest.mark.exhaustive
+from .jobs import (
+    LEARNS,
+    TINY,
+    TINY_MOE,
+    benchmark_specs,
+    bridge_server,
+    different,
+    for_each,
+    job_of,
+    losses_in,
+    run_job,
+    spec_on,
+    tiny_job,
+)
 
-BRIDGE_0_6 = [
-    *("megatron-bridge==0.6.2", "megatron-core==0.19.2", "transformers==5.12.1"),
-    *("huggingface-hub==1.33.0", "tokenizers==0.22.2", "diffusers==0.38.0"),
-    *("httpx==0.29.0", "httpcore==1.0.9"),
-]
+exhaustive = pytest.mark.exhaustive
+# What a timing run has of its own: its length, no files or validation, mock data, an even router.
+OF_A_TIMING_RUN = re.compile(
+    r"train\.(train_iters|eval_iters|exit_)|validation|logger|checkpoint\.(save|load|async|pretr)"
+    r"|model\.moe_router_force_load_balancing|dataset|tokenizer"
+)
 
 
 @pytest.fixture(scope="module")
-def run_old(bridge_python, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bridge-0.6")
-    install = ["-m", "pip", "install", "-q", "--no-deps", "--target", folder / "packages"]
-    subprocess.run([bridge_python, *install, *BRIDGE_0_6], check=True)
-    with bridge_server(folder, bridge_python, folder / "packages") as server:
-        yield functools.partial(run_job, server, parent=folder)
+def later(bridge_python, tmp_path_factory):
+    with bridge_server(tmp_path_factory.mktemp("later"), bridge_python) as server:
+        yield server
 
 
+@pytest.fixture(scope="module")
+def oldest(bridge_python, bridge_release, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("oldest")
+    with bridge_server(folder, bridge_python, bridge_release("0.3")) as server:
+        yield server
+
+
+@pytest.fixture
+def run_old(oldest, tmp_path):
+    return functools.partial(run_job, oldest, parent=tmp_path)
+
+
+def exported(spec, job, description, file):
+    file.write_text(framework_of(spec).export_recipe(JobSpec.of(job), description))
+    return file
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(None, marks=exhaustive)])
+@pytest.mark.parametrize("release", ["bridge", "later"])
+def test_a_benchmarks_export_builds_what_its_trial_did(request, tmp_path, release, count):
+    server, specs = request.getfixturevalue(release), list(benchmark_specs())
+    specs = random.Random(0).sample(specs, count or len(specs))
+    told = for_each(server, "description_if_any", [[job_of(s, {})] for s in specs], tmp_path)
+    cases = [(s, job_of(s, {}, d), d) for s, d in zip(specs, told, strict=True) if d]
+    assert len(cases) > len(specs) / 2
+    files = [[exported(*case, tmp_path / f"{n}.py")] for n, case in enumerate(cases)]
+    exports = for_each(server, "exported", files, tmp_path)
+    trials = for_each(server, "built", [[job] for _, job, _ in cases], tmp_path)
+    for (spec, _, _), trial, export in zip(cases, trials, exports, strict=True):
+        paths = [path for path in different(trial, export) if not OF_A_TIMING_RUN.match(path)]
+        assert paths == [], spec.workload.recipe
+
+
+def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later, tmp_path):
+    spec = spec_on("b200", 256, {"recipe": "deepseek_v3_pretrain_256gpu_b200_bf16_config"})
+    job = job_of(spec, {})
+    timed, other = (server.value("live:description", job) for server in (bridge, later))
+    assert timed["fields"] != other["fields"]
+    built = later.value("live:exported", exported(spec, job, timed, tmp_path / "winner.py"))
+    assert built == built | {path: repr(value) for path, value in timed["fields"].items()} | {
+        path: built[path] for path in ("model.expert_tensor_parallel_size", "model.overlap_p2p_comm")
+    }
+
+
+@exhaustive
 @pytest.mark.parametrize(
     ("task", "packed", "ranks", "settings"),
     [
         ("sft", False, 2, {"tp": 2, "sequence_parallel": True}),
-        ("sft", False, 2, {"pp": 2, "vp": 2, "pipeline_layout": "Et|t|t|tL"}),
         ("lora", True, 1, {"recompute": "full"}),
     ],
     ids=str,
 )
-def test_both_releases_fine_tune_alike(run, run_old, fine_tuning, task, packed, ranks, settings):
+def test_the_oldest_prepares_data_and_fine_tunes_alike(
+    run, run_old, fine_tuning, tmp_path, task, packed, ranks, settings
+):
     job = fine_tuning(task, packed, settings, ranks, {"overrides": LEARNS}, steps=4)
-    old = run_old(job)
-    assert old.said("environment")["bridge"] == "0.6.2"
-    assert old.losses == pytest.approx(run(job).losses, abs=0.03)
+    prepared = run_old(job | {"action": "prepare_data", "output": tmp_path / "data"})
+    assert prepared.status == 0, prepared.log
+    old = run_old(job | {"prepared": {"data": tmp_path / "data"}})
+    assert old.said("environment")["bridge"] == "0.3.1"
+    assert old.losses == pytest.approx(run(job).losses, abs=0.15)
 
 
+@exhaustive
 @pytest.mark.parametrize(
     ("ranks", "settings", "workload"),
-    [
-        (2, {"ep": 2}, TINY_MOE),
-        (1, {}, {"task": "lora"}),
-        (1, {}, {"recipe": "llama3_70b_pretrain_64gpu_h100_fp8cs_config"}),
-    ],
-    ids=["a config", "random weights", "a benchmark"],
+    [(2, {"ep": 2}, TINY_MOE), (1, {}, {"task": "lora"}), (2, {"pp": 2, "env.A": "1"}, {})],
+    ids=["a config", "random weights", "a pipeline"],
 )
-def test_the_old_release_times_each_kind_of_recipe(run_old, ranks, settings, workload):
+def test_the_oldest_times_each_kind_of_recipe(run_old, ranks, settings, workload):
     assert len(run_old(tiny_job(settings, ranks, workload)).losses) == 3
 
 
-def test_the_old_release_prepares_data(run_old, fine_tuning, tmp_path):
-    ran = run_old(fine_tuning(packed=True, action="prepare_data", output=tmp_path / "data"))
-    assert ran.status == 0, ran.log
-    assert list(tmp_path.glob("data/packed/*/training_64*"))
+@exhaustive
+def test_the_oldests_export_trains_on_files_as_its_trial_did(oldest, run_old, sample, tmp_path):
+    overrides = LEARNS | {"train.train_iters": 3, "train.eval_iters": 0, "checkpoint.save": None}
+    data = {"files": sample("megatron_files"), "index_folder": str(tmp_path / "index")}
+    spec = spec_of(TINY | {"overrides": overrides | {"logger.log_interval": 1}, "data": data})
+    job = job_of(spec, {"cp": 1, "micro_batch_size": 4, "env.A": "1"})
+    trial = run_old(job)
+    description = json.loads((trial.folder / "description.json").read_text())
+    ended = oldest.run("live:run_script", exported(spec, job, description, tmp_path / "winner.py"))
+    assert losses_in(ended.log) == trial.by_step, ended.log
 
 
-def test_the_old_release_goes_on_from_its_checkpoint(run_old, tmp_path):
-    train = {"steps": 4, "steps_per_job": 2, "checkpoint_folder": tmp_path}
-    workload = {"overrides": {"logger.log_interval": 1, "validation.eval_iters": 0}}
+@exhaustive
+@pytest.mark.parametrize(
+    ("recipe", "gpu", "gpus"), [("llama3_8b", "gb200", 8), ("qwen3_30b_a3b", "h100", 16)]
+)
+def test_the_oldest_finalises_a_default_studys_candidates(oldest, tmp_path, recipe, gpu, gpus):
+    spec = spec_on(gpu, gpus, {"recipe": recipe, "global_batch_size": 256})
+    description = oldest.value("live:description", job_of(spec, {}))
+    listed = build_space(spec, description=description).valid
+    jobs = [job_of(spec, c.settings, description) for c in random.Random(0).sample(listed, 40)]
+    (tmp_path / "jobs.json").write_text(json.dumps(jobs))
+    answers = oldest.value("live:finalised", tmp_path / "jobs.json")
+    assert [answer for answer in answers if isinstance(answer, str)] == []
+
+
+@exhaustive
+def test_the_oldest_goes_on_from_its_checkpoint(run_old, tmp_path):
+    train = {"steps": 4, "steps_per_job": 2, "checkpoint_folder": tmp_path / "checkpoints"}
+    workload = {"overrides": {"logger.log_interval": 1, "train.eval_iters": 0}}
     job = tiny_job(workload=workload, action="train", train=train)
     assert [list(run_old(job).by_step) for _ in range(2)] == [[1, 2], [3, 4]]
+
+
+@exhaustive
+@pytest.mark.parametrize("release", ["0.3", "0.6"])
+def test_a_study_reaches_a_winner(new_study, bridge_python, bridge_release, tmp_path, release):
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/bash\nPYTHONPATH={bridge_release(release)} exec {bridge_python} "$@"\n'
+    )
+    python.chmod(0o755)
+    study = new_study(
+        workload=TINY,
+        cluster={"gpu": "cpu", "gpus_per_node": 1, "python": str(python), "offline": True},
+        space={"cp": 1, "micro_batch_size": 4},
+        objective={"steps": [3, 6]},
+        search={"baseline": False, "confirm": 0},
+    )
+    done = study.run()
+    assert done.winner and done.state.preparation_jobs == 0
+    assert done.state.description["release"]["name"] == f"Megatron-Bridge {release}"

@@ -38,6 +38,11 @@ def keep_to_job(cfg: Any) -> None:
     cfg.logger.log_interval = 1
 
 
+def validation_of(cfg: Any) -> Any:
+    """Bridge 0.3 has these fields among those of training."""
+    return getattr(cfg, "validation", cfg.train)
+
+
 def adapt(cfg: Any, job: BridgeJob) -> None:
     keep_to_job(cfg)
     train = cfg.train
@@ -51,8 +56,9 @@ def adapt(cfg: Any, job: BridgeJob) -> None:
     train.num_epochs = train.eval_iters = train.rampup_batch_size = None
     if at(train, "step_batch_size_schedule"):
         train.step_batch_size_schedule = None
-    cfg.validation.eval_iters = 0
-    cfg.validation.eval_global_batch_size = cfg.validation.eval_micro_batch_size = None
+    validation = validation_of(cfg)
+    validation.eval_iters = 0
+    validation.eval_global_batch_size = validation.eval_micro_batch_size = None
     cfg.checkpoint.async_save = False
 
     if job.profile:  # Bridge's log counts from 1, and its profiler from 0, up to the end

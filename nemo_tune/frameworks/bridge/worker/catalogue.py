@@ -12,7 +12,7 @@ from megatron.bridge import AutoBridge
 from ...worker.messages import SetupError
 from .describe import describe
 from .models import HUB_NAMES
-from .names import TASKS, function_name, model_and_task
+from .names import BENCHMARKS, TASKS, function_name, model_and_task
 from .recipes import base_recipe, benchmarks, library
 
 Description = dict[str, Any]
@@ -47,29 +47,42 @@ def descriptions() -> Iterator[tuple[str, Description | None]]:
         workload = {"recipe": recipe, "task": task, "arguments": {}, "model": {"config": None}}
         try:
             with mock.patch.object(AutoBridge, "from_hf_pretrained", side_effect=LookupError):
-                yield key, describe(*base_recipe(workload))
+                yield key, _as_run(describe(*base_recipe(workload)))
         except SetupError:
             yield key, None
 
 
+def _as_run(description: Description) -> Description:
+    """Only a benchmark's variables concern the driver."""
+    if not description["parts"]["source"].startswith(BENCHMARKS):
+        description["parts"]["variables"] = {}
+    return description
+
+
 def write(file: str) -> None:
-    """JSON, a line for each recipe. One that is `like` its model's first has only what differs."""
-    firsts: dict[str, tuple[str, Description]] = {}
+    """JSON, a line for each recipe. One that is `like` an earlier one has only what differs."""
+    earlier: dict[str, Description] = {}
     lines = []
     for key, entry in descriptions():
-        if entry and (model := entry["parts"]["model"]):
-            like, first = firsts.setdefault(model, (key, entry))
-            if like != key and first["defaults"].keys() <= entry["defaults"].keys():
-                entry = {"like": like, **_differences(entry, first)}
-        lines.append(f'"{key}":{json.dumps(entry, separators=(",", ":"))}')
+        forms = [entry]
+        if entry:
+            alike = (name for name, other in earlier.items() if other["shape"] == entry["shape"])
+            for like in [*alike, *list(earlier)[-1:]]:
+                forms.append({"like": like, **_differences(entry, earlier[like])})
+            earlier[key] = entry
+        shortest = min((json.dumps(form, separators=(",", ":")) for form in forms), key=len)
+        lines.append(f'"{key}":{shortest}')
     Path(file).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    architectures = json.dumps(AutoBridge.list_supported_models(), indent=0)
+    Path(file).with_name("architectures.json").write_text(f"{architectures}\n")
 
 
 def _differences(entry: Description, first: Description) -> Description:
-    """An option that only the first has is null here."""
-    entry = entry | {"options": dict.fromkeys(first["options"]) | entry["options"]}
+    """`without` lists the keys of each part that only the first has."""
+    without = {part: [k for k in first[part] if k not in entry[part]] for part in first}
     parts = {
         part: {k: v for k, v in values.items() if k not in first[part] or first[part][k] != v}
         for part, values in entry.items()
     }
+    parts["without"] = {part: keys for part, keys in without.items() if keys}
     return {part: values for part, values in parts.items() if values}

@@ -18,14 +18,16 @@ def _names_in(owner: Any) -> list[str]:
 EDITOR = Editor(lambda maker, **arguments: maker(**arguments), _names_in)
 
 
-def lines_of(value: Any, path: str = "cfg") -> Iterator[str]:
-    """A `path = value` line for everything in the container."""
-    if is_dataclass(value) and not isinstance(value, type):
-        for field in fields(value):
-            inner = path if field.name == "transformer" else f"{path}.{field.name}"
-            yield from lines_of(getattr(value, field.name, None), inner)
-    elif isinstance(value, dict) and value:
-        for name, item in value.items():
-            yield from lines_of(item, f"{path}.{name}")
-    else:
-        yield line_of(path, value)
+def values_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each path in the container, with its value. TP's buffers count as one."""
+    inner: dict[str, Any] = value if isinstance(value, dict) else {}
+    if is_dataclass(value) and not isinstance(value, type) and not path.endswith("overlap_cfg"):
+        inner = {field.name: getattr(value, field.name, None) for field in fields(value)}
+    if not inner:
+        yield path, value
+    for name, item in inner.items():
+        yield from values_in(item, path if name == "transformer" else f"{path}.{name}".lstrip("."))
+
+
+def lines_of(cfg: Any) -> Iterator[str]:
+    return (line_of(path, value) for path, value in values_in(cfg, "cfg"))

@@ -1,13 +1,16 @@
 """Describe a recipe as plain data: all that the rules, the knobs and an export need of it."""
 
 import functools
+import importlib
+import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from megatron.bridge.training.config import GPTDatasetConfig
 from megatron.bridge.training.mixed_precision import get_mixed_precision_config
 from megatron.bridge.training.utils.checkpoint_utils import checkpoint_exists
-from megatron.bridge.utils.cuda_graph import is_full_iteration_cuda_graph
+from megatron.core import __version__ as core_version
 from megatron.core.transformer.pipeline_parallel_layer_layout import PipelineParallelLayerLayout
 
 from ...megatron.worker.describe import (
@@ -18,12 +21,23 @@ from ...megatron.worker.describe import (
     remarkable,
     without_unset,
 )
+from ...megatron.worker.environment import version_of
 from ...megatron.worker.shape import shape_of
+from ...worker.fields import fields_at
 from ...worker.paths import at
 from .container import EDITOR
 from .paths import BRIDGE, DEPENDENT_OPTIONS
+from .release import FEATURES
 
 _GPT2_VOCAB = 50257  # for a GPT that leaves its vocabulary to the tokenizer
+_PACKING_FIELDS = ("offline_packing", "packed_sequence")  # from Bridge 0.6, and before it
+# What else tells the value of a knob that takes more than one field.
+_BESIDE_KNOBS = (
+    *("mixed_precision", "mixed_precision.fp8", "mixed_precision.fp4", "comm_overlap"),
+    *("model.recompute_method", "model.cuda_graph_scope", "model.cuda_graph_modules"),
+    *("model.apply_rope_fusion", "dist.enable_megatron_core_experimental"),
+    "dist.use_megatron_fsdp",
+)
 
 
 def describe(cfg: Any, origin: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,8 +47,34 @@ def describe(cfg: Any, origin: Mapping[str, Any]) -> dict[str, Any]:
         "data": _data(cfg.dataset),
         "defaults": _defaults(cfg, field),
         "options": _options(cfg),
+        "fields": fields_at(knob_paths(cfg), functools.partial(at, cfg), EDITOR),
+        "release": _release(cfg),
         "parts": dict(origin) | _parts(cfg, field),
     }
+
+
+def knob_paths(cfg: Any) -> list[str]:
+    return [*BRIDGE.of_knobs(has_experts=bool(at(cfg, "model.num_moe_experts"))), *_BESIDE_KNOBS]
+
+
+def _release(cfg: Any) -> dict[str, Any]:
+    """The fields of the space's `Release`."""
+    names = set(EDITOR.names_in(cfg.model))
+    fields = {knob: place.path.partition(".") for knob, place in BRIDGE.places.items()}
+    lacks = [k for k, (owner, _, name) in fields.items() if owner == "model" and name not in names]
+    minor = ".".join(str(version_of("megatron-bridge")).split(".")[:2])
+    return {
+        "name": f"Megatron-Bridge {minor}",
+        "core": [int(number) for number in core_version.split(".")[:2]],
+        "lacks": [*lacks, *(feature for feature, at in FEATURES.items() if not _has(*at))],
+    }
+
+
+def _has(module: str, path: str) -> bool:
+    with suppress(ImportError, AttributeError):
+        operator.attrgetter(path)(importlib.import_module(f"megatron.bridge.{module}"))
+        return True
+    return False
 
 
 def _options(cfg: Any) -> dict[str, Any]:
@@ -62,7 +102,7 @@ def _data(dataset: Any) -> dict[str, Any]:
         "seq_length": dataset.seq_length,
         "is_mock": is_pretraining and not has_files,
         "is_fine_tuning": not is_pretraining,
-        "is_packed": bool(at(dataset, "offline_packing_specs")),
+        "is_packed": any(at(dataset, f"{name}_specs") for name in _PACKING_FIELDS),
     }
 
 
@@ -72,9 +112,9 @@ def _parts(cfg: Any, field: Callable[[str], Any]) -> dict[str, Any]:
         "has_precision_object": not isinstance(cfg.mixed_precision, str | None),
         "has_overlap_object": cfg.comm_overlap is not None,
         "has_weights": bool(cfg.checkpoint.pretrained_checkpoint),
-        "graphs_whole_steps": is_full_iteration_cuda_graph(cfg.model),
         "sets_vocab": field("vocab_size") is not None,
         "balances_router": bool(field("moe_router_force_load_balancing")),
+        "variables": {name: str(value) for name, value in (at(cfg, "env_vars") or {}).items()},
         "per_layer": patterns_in(field),
         "dependent_options": [
             path for path in plain if at(cfg, path) not in (None, EDITOR.real(plain[path]))

@@ -19,7 +19,10 @@ from ...worker.source import Source, docstring
 from .job import BridgeJob
 from .models import CONFIGS
 from .names import STANDALONE
-from .workload import has_random_weights, keeps_own_data, tuning_changes
+from .release import VARIABLES
+from .workload import has_random_weights, hf_weights_of, keeps_own_data, tuning_changes
+
+_HF_WEIGHTS = ".bridge.worker.hf_weights.start_from_hf_weights"
 
 
 def as_recipe(job: BridgeJob) -> str:
@@ -28,11 +31,14 @@ def as_recipe(job: BridgeJob) -> str:
     config = job.workload["model"]["config"] or CONFIGS.get(job.parts["model"])
     body = [*_call(job, source, bool(config))]
     for change in tuning_changes(job):
-        body += _statement(change, source)
-    if has_random_weights(job) and job.workload["task"] == "lora":
+        body += _statement(change, source, job)
+    if folder := hf_weights_of(job):
+        body.append(f"{source.name(_HF_WEIGHTS)}(cfg, {source.value(folder)})")
+    has_checkpoint = not (folder or has_random_weights(job))
+    if not has_checkpoint and job.workload["task"] == "lora":
         body.append(f"{source.name(f'{STANDALONE}.adapt_random_weights')}(cfg)")
     # `finetune` is `pretrain`, but refuses to start without a checkpoint.
-    needs_weights = job.workload["task"] != "pretrain" and not has_random_weights(job)
+    needs_weights = job.workload["task"] != "pretrain" and has_checkpoint
     train = "finetune" if needs_weights else "pretrain"
     source.name(f"megatron.bridge.training.{train}.{train}")
     source.name("megatron.bridge.training.gpt_step.forward_step")
@@ -49,8 +55,11 @@ def as_recipe(job: BridgeJob) -> str:
 
 def as_overrides(job: BridgeJob) -> str:
     """One line of words for a shell, in the syntax of Hydra."""
-    changes = tuning_changes(replace(job, action=Action.OVERRIDES))
-    return shlex.join(word for item in _merged(changes).items() for word in _words(*item)) + "\n"
+    values = _merged(tuning_changes(replace(job, action=Action.OVERRIDES)))
+    unheld = [path for path in values if path.startswith(VARIABLES) and not job.has("env_vars")]
+    variables = [f"{path.removeprefix(VARIABLES)}={values.pop(path)}" for path in unheld]
+    line = shlex.join(word for item in values.items() for word in _words(*item)) + "\n"
+    return line + (f"# With these variables: {shlex.join(variables)}\n" if variables else "")
 
 
 def _docstring(job: BridgeJob) -> str:
@@ -79,7 +88,11 @@ def _call(job: BridgeJob, source: Source, has_config: bool) -> Iterator[str]:
     yield "    " * has_config + call
 
 
-def _statement(change: Change, source: Source) -> Iterator[str]:
+def _statement(change: Change, source: Source, job: BridgeJob) -> Iterator[str]:
+    if change.path.startswith(VARIABLES) and not job.has("env_vars"):
+        words = map(source.value, (change.path.removeprefix(VARIABLES), str(change.value)))
+        yield f"{source.name('os.environ')}.setdefault({', '.join(words)})"
+        return
     for line in source.statement(change):
         yield re.sub(r"^cfg\.env_vars\.(\w+)", r'cfg.env_vars["\1"]', line)
 

@@ -11,7 +11,6 @@ from ...worker.job import Action
 from ...worker.messages import is_first_rank, say
 from .checkpoints import is_finished
 from .job import BridgeJob
-from .names import BENCHMARKS
 
 _PACKAGES = {"bridge": "megatron-bridge", "megatron_core": "megatron-core"}
 
@@ -22,11 +21,10 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def load_bridge(cpu: bool) -> None:
-    fix = "Use NeMo's image 26.08 or later, or set cluster.python."
-    with importing("Megatron-Bridge 0.6 or later", fix):
+    fix = "Use NeMo's image 26.02 or later, or set cluster.python."
+    with importing("Megatron-Bridge 0.3 or later", fix):
         if cpu:
             importlib.import_module(".cpu_shim", __package__).install()
-        importlib.import_module(BENCHMARKS)  # which came with 0.6
         importlib.import_module(".preparing", __package__)
 
 
@@ -36,15 +34,17 @@ def _do(job: BridgeJob, started: float) -> None:
         return
     load_bridge(job.cpu)
 
-    from megatron.bridge.training.config import apply_environment_variables
-
     from . import preparing, running
 
-    if job.action in (Action.BENCHMARK, Action.TRAIN, Action.VERIFY):
-        cfg, job, changed = running.job_recipe(job)
-        apply_environment_variables(cfg)  # CUDA reads some of them once, when it is first asked
-    if is_first_rank():
-        say("environment", environment(job.cpu, _PACKAGES))
+    try:
+        if job.action in (Action.BENCHMARK, Action.TRAIN, Action.VERIFY):
+            cfg, job, changed = running.job_recipe(job)
+            running.set_variables(cfg)  # CUDA reads some of them once, when it is first asked
+    finally:  # settings that rest on a stand-in may fail, and the description then tells why
+        if is_first_rank():
+            say("environment", environment(job.cpu, _PACKAGES))
+        if is_first_rank() and job.action == Action.BENCHMARK:
+            running.with_benchmarks(job).leave_description()
     if job.action == Action.DESCRIBE:
         say("result", running.checked_description(job))
     elif job.action == Action.IMPORT_CHECKPOINT:

@@ -4,14 +4,18 @@ import json
 from pathlib import Path
 
 import huggingface_hub
-from megatron.bridge.data.builders import GPTSFTDatasetBuilder
+from megatron.bridge.data.utils import get_dataset_provider
 from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
 
+from ...megatron.worker.workload import packing_multiple
 from ...worker.folders import whole
 from ...worker.hub import hub_errors
+from ...worker.messages import SetupError
+from ...worker.paths import at
 from ...worker.sft_data import examples_of, splits_of
 from .container import EDITOR
 from .job import BridgeJob
+from .release import old_sft_config
 from .running import described
 from .workload import fine_tuning_data, tokenizer_of
 
@@ -36,9 +40,19 @@ def prepare_data(job: BridgeJob) -> None:
     wanted = EDITOR.real(tokenizer_of(job))
     with hub_errors(wanted.tokenizer_model):
         tokenizer = build_tokenizer(wanted)
+    templates = (at(tokenizer, f"{'_tokenizer.' * depth}chat_template") for depth in range(3))
+    if job.parts.get("has_chats") and not any(templates):
+        raise SetupError(
+            f"{source} holds chats, and the tokenizer {wanted.tokenizer_model} has no chat "
+            "template. Give that of an instruction-tuned model as workload.tokenizer."
+        )
+    is_packed = job.workload["data"]["packed"]
     with whole(Path(job.output)) as output:
         for name, examples in splits.items():
             lines = "".join(f"{json.dumps(example)}\n" for example in examples)
             (output / f"{name}.jsonl").write_text(lines)
         # This packs the examples and writes their index, for which trials would otherwise race.
-        GPTSFTDatasetBuilder(EDITOR.real(fine_tuning_data(job, str(output))), tokenizer).build()
+        for multiple in {1, packing_multiple(job.seq_length) if is_packed else 1}:
+            made = fine_tuning_data(job, str(output), multiple)
+            config = EDITOR.real(made if job.has("sft_config") else old_sft_config(made))
+            get_dataset_provider(config)([0, 0, 0], config, tokenizer)

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,27 @@ from megatron.bridge.training.utils import checkpoint_utils
 from ...megatron.worker.environment import require_gpus
 from ...megatron.worker.workload import require_files
 from ...worker.diff import diff
+from ...worker.edits import Change
 from ...worker.folders import one_job_at_a_time
 from ...worker.functions import exported_recipe
 from ...worker.hub import hub_errors
 from ...worker.job import Action
 from ...worker.messages import SetupError, is_first_rank
-from . import benchmark, training, verifying
+from ...worker.sft_data import holds_chats
+from . import benchmark, nvidia, training, verifying
 from .container import EDITOR, lines_of
 from .describe import describe
+from .hf_weights import start_from_hf_weights
 from .job import BridgeJob
 from .knobs import knob_changes
+from .names import BENCHMARKS
 from .readback import CheckSettings, ProveTraining
 from .recipes import base_recipe
+from .release import for_release
 from .standalone import adapt_random_weights
-from .workload import checkpoint_of, has_random_weights, tuning_changes
+from .workload import checkpoint_of, has_random_weights, hf_weights_of, tuning_changes
 
+_WEIGHTS = (".safetensors", ".bin")
 # The sizes that a checkpoint must share with the model, as its config.json names them.
 _CHECKED_SIZES = {
     "layers": "num_hidden_layers",
@@ -44,7 +51,26 @@ _CHECKED_SIZES = {
 def described(job: BridgeJob) -> tuple[Any, BridgeJob]:
     """The base recipe, and the job with that recipe's description."""
     cfg, origin = base_recipe(job.workload)
+    if holds_chats(job.workload["data"]["source"]):
+        origin["has_chats"] = True
+    if is_hf_folder(checkpoint_of(job)):
+        origin["has_hf_weights"] = True
     return cfg, dataclasses.replace(job, description=describe(cfg, origin))
+
+
+def is_hf_folder(folder: str | None) -> bool:
+    return bool(folder and Path(folder, "config.json").exists())
+
+
+def _with(job: BridgeJob, benchmarks: Mapping[str, Any]) -> BridgeJob:
+    return dataclasses.replace(job, description={**job.description, "benchmarks": benchmarks})
+
+
+def with_benchmarks(job: BridgeJob) -> BridgeJob:
+    """The job, with the whole of the description that the driver keeps."""
+    cfg, job = described(job)
+    is_benchmark = job.parts["source"].startswith(BENCHMARKS)
+    return _with(job, {} if is_benchmark else nvidia.all_for(job, cfg))
 
 
 def checked_description(job: BridgeJob) -> Mapping[str, Any]:
@@ -52,19 +78,32 @@ def checked_description(job: BridgeJob) -> Mapping[str, Any]:
     cfg, job = described(job)
     # The study's data may replace the recipe's dataset with one that has other fields.
     stated = [change for change in job.stated_changes() if not change.path.startswith("dataset.")]
-    EDITOR.apply(cfg, [*knob_changes(job), *stated])
-    return job.description
+    _apply(cfg, job, for_release(job, [*knob_changes(job), *stated]))
+    return with_benchmarks(job).description
+
+
+def _apply(cfg: Any, job: BridgeJob, changes: Iterable[Change]) -> None:
+    if not job.has("env_vars"):
+        cfg.env_vars = {}
+    EDITOR.apply(cfg, changes)
+
+
+def set_variables(cfg: Any) -> None:
+    """The recipe's fill in what the job leaves unset."""
+    for name, value in getattr(cfg, "env_vars", {}).items():
+        os.environ.setdefault(name, str(value))
 
 
 def job_recipe(job: BridgeJob) -> tuple[Any, BridgeJob, str]:
     """The recipe that the job runs, the described job, and the diff from the base recipe."""
     cfg, job = described(job)
+    job = _with(job, nvidia.chosen_by(job, cfg))
     base = list(lines_of(cfg))
     if job.stretch:
         cfg = exported_recipe(job)
         verifying.adapt(cfg, job, job.stretch)
     else:
-        EDITOR.apply(cfg, tuning_changes(job))
+        _apply(cfg, job, tuning_changes(job))
         (benchmark if job.action == Action.BENCHMARK else training).adapt(cfg, job)
     return cfg, job, diff(base, list(lines_of(cfg)))
 
@@ -77,6 +116,10 @@ def run(cfg: Any, job: BridgeJob, started: float) -> None:
         require_gpus(job.gpus_per_node)
     if not (cfg.checkpoint.pretrained_checkpoint or job.stretch):
         _start_without_weights(cfg, job)
+    elif not job.stretch and (folder := hf_weights_of(job)):
+        start_from_hf_weights(cfg, folder)
+        if cfg.peft:
+            adapt_random_weights(cfg)
 
     callbacks = [CheckSettings(job)]
     if job.action == Action.BENCHMARK:
@@ -121,7 +164,7 @@ def _start_without_weights(cfg: Any, job: BridgeJob) -> None:
 def _check_checkpoint(folder: str, job: BridgeJob) -> None:
     if checkpoint_utils.checkpoint_exists(folder):
         return
-    if not checkpoint_utils.is_hf_checkpoint_dir(folder):
+    if not (is_hf_folder(folder) and any(f.suffix in _WEIGHTS for f in Path(folder).iterdir())):
         raise SetupError(
             f"the job finds no weights in {folder}. Give the folder of a Hugging Face or "
             "Megatron checkpoint, and check the mounts."

@@ -54,6 +54,8 @@ def _start(checkpoint: Any, job: BridgeJob) -> None:
 def callbacks(job: BridgeJob, started: float) -> list[Callback]:
     train = job.train
     wanted = [EndJob(Share(train, started), train.save_at_end)]
+    if train.start_step and not job.has("data_callback"):
+        raise SetupError("train.start_step needs Bridge 0.5. Remove it, or use the image 26.06.")
     if (train.start_step or train.weights_only) and latest_step(job) is None:
         wanted.append(StartAtStep(train.start_step))
     return wanted

@@ -43,4 +43,5 @@ class ValidateAtEnd(Callback):
     def on_train_step_end(self, context: Any) -> None:
         cfg, done = context.state.cfg, context.state.train_state.step + 1
         if done == cfg.train.exit_interval:
-            cfg.validation.eval_interval, cfg.validation.start_eval_at_iter = done, None
+            validation = benchmark.validation_of(cfg)
+            validation.eval_interval, validation.start_eval_at_iter = done, None

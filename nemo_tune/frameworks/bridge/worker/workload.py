@@ -5,25 +5,32 @@ from typing import Any
 
 from ...megatron.worker.knobs import balances_router
 from ...megatron.worker.shape import padded, shape_changes
-from ...megatron.worker.workload import blend_of, sequence_changes
+from ...megatron.worker.workload import blend_of, packing_multiple, packing_need, sequence_changes
 from ...worker.edits import Change, New
+from ...worker.fields import before
 from ...worker.job import Action
+from .carried import carried_changes
 from .job import BridgeJob
 from .knobs import knob_changes, leaving
+from .release import SFT_CONFIG, for_release
 
 _CONFIGS = "megatron.bridge.training.config"
 _PACKING = "megatron.bridge.data.packing.PackedSequenceSpecs"
+_CHAT = "megatron.bridge.data.sft_processing.ChatSFTPreprocessingConfig"
 _VOCAB_MULTIPLE = 128  # for each rank, as Megatron pads it
 
 
 def tuning_changes(job: BridgeJob) -> list[Change]:
-    """In order: the workload, the table's knobs, the overrides, the dotted knobs, the variables."""
+    """In order: the knobs as they are, the benchmark, the workload, the table's knobs, the
+    overrides, the dotted knobs, the variables."""
     variables = [
         Change(f"env_vars.{knob.removeprefix('env.')}", value)
         for knob, value in job.settings.items()
         if knob.startswith("env.") and value is not None
     ]
-    return [*workload_changes(job), *knob_changes(job), *job.stated_changes(), *variables]
+    knobs = knob_changes(job.on_benchmark())
+    own = for_release(job, [*workload_changes(job), *knobs, *job.stated_changes(), *variables])
+    return job.restated(before(carried_changes(job), list(own)))
 
 
 def workload_changes(job: BridgeJob) -> Iterator[Change]:
@@ -50,6 +57,12 @@ def workload_changes(job: BridgeJob) -> Iterator[Change]:
 def checkpoint_of(job: BridgeJob) -> str | None:
     """The folder of the weights that the study names."""
     return job.prepared.get("checkpoint") or job.workload["checkpoint"]
+
+
+def hf_weights_of(job: BridgeJob) -> str | None:
+    """That folder, if it is Hugging Face's and the job's Bridge cannot load it by itself."""
+    needs_help = job.parts.get("has_hf_weights") and not job.has("hf_checkpoints")
+    return checkpoint_of(job) if needs_help else None
 
 
 def keeps_own_data(job: BridgeJob) -> bool:
@@ -82,17 +95,25 @@ def tokenizer_of(job: BridgeJob) -> New:
     return New(f"{_CONFIGS}.TokenizerConfig", arguments)
 
 
-def fine_tuning_data(job: BridgeJob, root: str) -> New:
+def fine_tuning_data(job: BridgeJob, root: str, multiple: int) -> New:
+    """Packed examples are padded to a `multiple` of tokens."""
     arguments: dict[str, Any] = {"dataset_root": root, "seq_length": job.seq_length}
     if packed := job.workload["data"]["packed"]:
         # Bridge names the packed files after the tokenizer's path, which a job may see elsewhere.
         specs = {"packed_sequence_size": job.seq_length, "tokenizer_model_name": "study"}
+        specs |= {"pad_seq_to_mult": multiple} if multiple > 1 else {}
         specs |= {"num_tokenizer_workers": 1} if job.cpu else {}
         specs |= {"pad_cu_seqlens": True} if job.knob("cuda_graphs") else {}
         arguments |= {"enable_offline_packing": True, "offline_packing_specs": New(_PACKING, specs)}
     if packed or _needs_fixed_length(job):
         arguments["dataset_kwargs"] = {"pad_to_max_length": True}
-    return New("megatron.bridge.data.builders.GPTSFTDatasetConfig", arguments)
+    if job.parts.get("has_chats"):
+        arguments["preprocessing"] = New(_CHAT)
+    return New(SFT_CONFIG, arguments)
+
+
+def _packing_need(job: BridgeJob) -> int:
+    return packing_need(job.knob("tp"), job.knob("cp"), job.knob("sequence_parallel"))
 
 
 def _needs_fixed_length(job: BridgeJob) -> bool:
@@ -127,7 +148,8 @@ def _vocabulary(job: BridgeJob) -> Iterator[Change]:
 def _data(job: BridgeJob) -> Iterator[Change]:
     data, own = job.workload["data"], job.description["data"]
     if data["source"]:
-        yield Change("dataset", fine_tuning_data(job, job.prepared["data"]))
+        multiple = packing_multiple(job.seq_length) if _packing_need(job) > 1 else 1
+        yield Change("dataset", fine_tuning_data(job, job.prepared["data"], multiple))
         return
     if not own["is_mock"]:
         switches = ("reset_position_ids", "reset_attention_mask", "eod_mask_loss")
@@ -146,9 +168,8 @@ def _own_packing(job: BridgeJob) -> Iterator[Change]:
     specs = "dataset.offline_packing_specs"
     if job.seq_length != job.description["data"]["seq_length"]:
         yield Change(f"{specs}.packed_sequence_size", job.seq_length)
-    if job.changes("cp") and job.knob("cp") > 1:
-        splits = job.knob("tp") if job.knob("sequence_parallel") else 1
-        yield Change(f"{specs}.pad_seq_to_mult", job.knob("cp") * max(2, splits))
+    if job.changes("tp", "cp", "sequence_parallel") and _packing_need(job) > 1:
+        yield Change(f"{specs}.pad_seq_to_mult", _packing_need(job))
     if job.changes("cuda_graphs") and job.knob("cuda_graphs"):
         yield Change(f"{specs}.pad_cu_seqlens", True)
 

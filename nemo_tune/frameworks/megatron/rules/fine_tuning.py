@@ -1,5 +1,7 @@
 """Rules on packed sequences and LoRA."""
 
+from nemo_tune.frameworks.megatron.recommended import BridgeRelease
+from nemo_tune.frameworks.megatron.worker.workload import packing_multiple, packing_need
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.rule import Rules
 
@@ -13,10 +15,19 @@ def packed_micro_batch(c: Candidate) -> str | None:
     return None
 
 
-@RULES.add(upto="cp", ours=True)
+@RULES.add(ours=True)
 def packed_cp(c: Candidate) -> str | None:
-    if c.scenario.packed and c.cp > 1:
-        return f"cp {c.cp} would cut through packed sequences, which need cp 1"
+    """Only Bridge pads each example, so that every rank gets an equal part of it."""
+    scenario = c.scenario
+    if not scenario.packed:
+        return None
+    if not isinstance(scenario.release, BridgeRelease):
+        problem = f"cp {c.cp} would cut through packed sequences, which need cp 1"
+        return problem if c.cp > 1 else None
+    need = packing_need(c.tp, c.cp, bool(c.resolved.get("sequence_parallel")))
+    multiple = packing_multiple(scenario.seq_length or need)
+    if multiple % need:
+        return f"packed examples are padded to {multiple} tokens, and this split needs {need}"
     return None
 
 

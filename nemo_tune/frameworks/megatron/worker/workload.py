@@ -1,11 +1,40 @@
 """What a workload's data asks alike of NeMo and of Bridge. Nothing here needs Megatron."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ...worker.edits import Change
 from ...worker.messages import SetupError
 from ...worker.recipe_job import RecipeJob
+
+# The GPU whose settings serve where NVIDIA has none: the same chip, with no more memory.
+_LIKE = {"h200": "h100", "h800": "h100", "b300": "b200", "gb300": "gb200"}
+
+
+def served_by(gpu: str) -> list[str]:
+    return [name for name in (gpu, _LIKE.get(gpu)) if name]
+
+
+def is_same_model(size: Callable[[str], Any], other: Callable[[str], Any]) -> bool:
+    """A model is known by its sizes, so that any recipe or config of it is."""
+    is_same = all((size(k) or 0) == (other(k) or 0) for k in ("layers", "hidden", "experts"))
+    return is_same and math.isclose(size("vocab") or 0, other("vocab") or 0, rel_tol=0.02)
+
+
+def packing_need(tp: int, cp: int, sequence_parallel: bool) -> int:
+    """What each packed example's length must be a multiple of, to be split so."""
+    return math.lcm(2 * cp if cp > 1 else 1, cp * tp if sequence_parallel else 1)
+
+
+def packing_multiple(seq_length: int) -> int:
+    """The one that serves all such layouts of a study, so that its data is packed beforehand.
+
+    It leaves each rank 256 tokens of a long sequence.
+    """
+    ranks = 2 ** int(math.log2(max(16, seq_length // 256)))
+    return math.gcd(seq_length, min(ranks, 128))
 
 
 def sequence_changes(job: RecipeJob, keeps_own_data: bool) -> Iterator[Change]:

@@ -16,8 +16,10 @@ from ...megatron.worker.describe import (
     without_unset,
 )
 from ...megatron.worker.shape import shape_of
+from ...worker.fields import fields_at
 from .callbacks import CLASSES, described_values
 from .paths import MODEL, NEMO, PLUGIN, STRATEGY
+from .recipe_edits import EDITOR
 from .release import installed_release
 from .workload import MOCK_DATA
 
@@ -61,9 +63,17 @@ def describe(recipe: Any, needed_arguments: Mapping[str, Any]) -> dict[str, Any]
         "data": _data(recipe),
         "defaults": _defaults(recipe),
         "options": _options(recipe),
+        "fields": _fields(recipe),
         "release": installed_release(),
         "parts": _parts(recipe) | {"arguments": dict(needed_arguments)},
     }
+
+
+def _fields(recipe: Any) -> dict[str, Any]:
+    """Where a list of plugins or an adapter holds a knob, NeMo's command line cannot state it."""
+    paths = NEMO.of_knobs(has_experts=bool(_at(recipe, f"{MODEL}.num_moe_experts")))
+    paths = [path for path in (*paths, f"{MODEL}.recompute_method") if not path.startswith("peft.")]
+    return fields_at(paths, lambda path: _at(recipe, path), EDITOR)
 
 
 def _options(recipe: Any) -> dict[str, Any]:

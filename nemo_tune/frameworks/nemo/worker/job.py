@@ -19,10 +19,6 @@ class NemoJob(RecipeJob):
     def located(self, path: str) -> str:
         return path.replace(PLUGIN, self.parts["plugin"] or PLUGIN)
 
-    def has(self, feature: str) -> bool:
-        """Whether the recipe's NeMo has this one of those that release.py asks for."""
-        return feature not in self.description.get("release", {}).get("lacks", ())
-
     def require(self, feature: str) -> None:
         """A trial is void without it. Other candidates may still run."""
         if not self.has(feature):

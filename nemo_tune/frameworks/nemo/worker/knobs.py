@@ -24,7 +24,7 @@ _APART = (
 
 def tuning_changes(job: NemoJob) -> list[Change]:
     """In order: the workload, the table's knobs, the overrides, then the dotted knobs."""
-    changes = [*workload_changes(job), *knob_changes(job), *job.stated_changes()]
+    changes = job.restated([*workload_changes(job), *knob_changes(job), *job.stated_changes()])
     if not job.parts["has_ddp_config"] and any(c.path.startswith(f"{DDP}.") for c in changes):
         changes.insert(0, Change(DDP, _DDP_CONFIG, why="what NeMo's default stands for"))
     return changes

@@ -11,7 +11,7 @@ from ...megatron.worker.shape import SHAPE_FIELDS
 from ...worker.folders import whole
 from ...worker.hub import hub_errors
 from ...worker.messages import SetupError
-from ...worker.sft_data import examples_of, splits_of
+from ...worker.sft_data import NO_CHATS, examples_of, splits_of
 from .job import NemoJob
 from .recipe_edits import EDITOR
 from .running import described
@@ -55,6 +55,8 @@ def prepare_data(job: NemoJob) -> None:
     job = described(job)[1]
     source = job.workload["data"]["source"]
     splits = splits_of(examples_of(source), source)
+    if "messages" in splits["training"][0]:
+        raise SetupError(f"{source} {NO_CHATS}")
     wanted = tokenizer_of(job)
     with hub_errors(next(iter(wanted.arguments.values()))):
         tokenizer = fiddle.build(EDITOR.real(wanted))

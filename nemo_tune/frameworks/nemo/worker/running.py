@@ -51,6 +51,8 @@ def job_recipe(job: NemoJob) -> tuple[Any, NemoJob, str]:
 
 
 def run(job: NemoJob, started: float) -> None:
+    if is_first_rank():
+        described(job)[1].leave_description()
     recipe, job, changed = job_recipe(job)
     if is_first_rank():
         Path(job.folder, "config.diff").write_text(changed, "utf-8")

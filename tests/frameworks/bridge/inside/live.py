@@ -81,14 +81,46 @@ def built(job):
 
 def tuned(job):
     """The same before it is made a timing run or a job of a chain, as an export should have it."""
-    from nemo_tune_worker.frameworks.bridge.worker.container import EDITOR
-    from nemo_tune_worker.frameworks.bridge.worker.job import BridgeJob
-    from nemo_tune_worker.frameworks.bridge.worker.running import described
-    from nemo_tune_worker.frameworks.bridge.worker.workload import tuning_changes
+    from nemo_tune_worker.frameworks.bridge.worker import training
 
-    cfg, job = described(BridgeJob.of(job))
-    EDITOR.apply(cfg, tuning_changes(job))
-    return lines(cfg)
+    with mock.patch.object(training, "adapt"):
+        return built(job)
+
+
+def each(function, file):
+    """For each list of arguments in the file. One process does them all."""
+    return [globals()[function](*arguments) for arguments in json.loads(Path(file).read_text())]
+
+
+def description(job):
+    from nemo_tune_worker.frameworks.bridge.worker.job import BridgeJob
+    from nemo_tune_worker.frameworks.bridge.worker.running import with_benchmarks
+
+    return with_benchmarks(BridgeJob.of(job)).description
+
+
+def description_if_any(job):
+    """None where this release has no such recipe."""
+    from nemo_tune_worker.frameworks.worker.messages import SetupError
+
+    with contextlib.suppress(SetupError):
+        return description(job)
+
+
+def beside_benchmark(job, name):
+    """The job's recipe, and the benchmark as NVIDIA's launcher runs it. Bridge finalises both."""
+    from megatron.bridge.training.config import runtime_config_update
+    from nemo_tune_worker.frameworks.bridge.worker.recipes import base_recipe, benchmarks
+
+    _pretend_transformer_engine()
+    os.environ["WORLD_SIZE"] = str(job["nodes"] * job["gpus_per_node"])
+    module = next(module.__name__ for module in benchmarks() if hasattr(module, name))
+    theirs = base_recipe(job["workload"] | {"recipe": f"{module}.{name}"})[0]
+    theirs.optimizer.use_precision_aware_optimizer |= "_bf16_" in name
+    both = [_built(job), theirs]
+    for cfg in both:
+        runtime_config_update(cfg)
+    return [lines(cfg) for cfg in both]
 
 
 def exported(file):

@@ -45,6 +45,7 @@ def job_of(spec, settings, description=None, **more):
         "nodes": candidate.nodes,
         "gpus_per_node": spec.cluster.gpus_per_node,
         "cpu": spec.cluster.gpu.is_cpu,
+        "gpu": spec.cluster.gpu.name,
         "steps": 3,
         "seed": 0,
         "blackwell": spec.cluster.gpu.mxfp8,

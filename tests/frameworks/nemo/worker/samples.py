@@ -73,6 +73,8 @@ def hf_checkpoint(folder):
     path = Path(folder, "tiny-llama")
     LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(path)
     AutoTokenizer.from_pretrained(hf_tokenizer(folder)).save_pretrained(path)
+    named = path / "tokenizer_config.json"  # after a class that Transformers 4 has too
+    named.write_text(named.read_text().replace("TokenizersBackend", "PreTrainedTokenizerFast"))
     return path
 
 
