@@ -59,7 +59,9 @@ class Site:
     def framework_variables(self, candidate: Candidate | None) -> dict[str, str]:
         """Those that its settings imply, with the values of `cluster.env` where it has them."""
         cluster, framework = self.spec.cluster, self.framework
-        implied = framework.variables(candidate) if candidate else framework.environment({}, cluster.gpu)
+        implied = (
+            framework.variables(candidate) if candidate else framework.environment({}, cluster.gpu)
+        )
         return {name: cluster.public_env.get(name, value) for name, value in implied.items()}
 
     def is_written(self, job: Job) -> bool:

@@ -36,7 +36,9 @@ class Describing:
             return
         told = None
         with suppress(ValueError):  # it is not there yet, or not whole
-            told = json.loads(self._site.host.read(f"{self._site.folder(watch.job)}/{DESCRIPTION_FILE}"))
+            told = json.loads(
+                self._site.host.read(f"{self._site.folder(watch.job)}/{DESCRIPTION_FILE}")
+            )
         if not told:
             return
         self._is_due = False
@@ -53,4 +55,6 @@ class Describing:
         variables = self._site.framework_variables
         if assumed != true or variables(assumed) != variables(true) or self.space.rejection(true):
             return True
-        return bool(true.value("benchmark")) and self._assumed.holds(assumed) > self.space.holds(true)
+        return bool(true.value("benchmark")) and self._assumed.holds(assumed) > self.space.holds(
+            true
+        )

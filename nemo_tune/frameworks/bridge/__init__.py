@@ -16,6 +16,7 @@ from nemo_tune.frameworks.bridge.catalogue import (
 from nemo_tune.frameworks.bridge.worker.export import as_overrides, as_recipe
 from nemo_tune.frameworks.bridge.worker.job import BridgeJob
 from nemo_tune.frameworks.bridge.worker.names import BENCHMARKS, model_and_task
+from nemo_tune.frameworks.bridge.worker.workload import keeps_own_data
 from nemo_tune.frameworks.megatron.recommended import Benchmark, BridgeRelease
 from nemo_tune.frameworks.megatron.scenario import BALANCED_ROUTER
 from nemo_tune.frameworks.nemo.releases import tag_of
@@ -35,6 +36,7 @@ class Bridge(RecipeFramework):
     package = "megatron.bridge"
     catalogue_title = "Megatron-Bridge 0.6"
     takes_chats = True
+    keeps_own_data = staticmethod(keeps_own_data)
     job_class = BridgeJob
     description_of, as_recipe, as_overrides = description_of, as_recipe, as_overrides
     refused_paths = dict.fromkeys(
@@ -58,7 +60,9 @@ class Bridge(RecipeFramework):
         told = description or self.recall()
         known = told or catalogued(self.spec, tag == CATALOGUED) or {}
         parts = model_and_task((self.spec.workload.recipe or "").rpartition(".")[2])
-        return self.scenario_from(known, _release(known, bool(told)), model=parts[0] if parts else None)
+        return self.scenario_from(
+            known, _release(known, bool(told)), model=parts[0] if parts else None
+        )
 
     def notes(self, choices: Choices, scenario: Scenario) -> list[str]:
         is_described = cast(BridgeRelease, scenario.release).is_described

@@ -128,7 +128,9 @@ def start_of(model, gpu, gpus, **workload):
 
 
 def test_it_is_of_the_nearest_size_and_scaled_to_the_study():
-    small, large = (start_of("qwen3_235b_a22b", "gb200", n, global_batch_size=8192) for n in (64, 512))
+    small, large = (
+        start_of("qwen3_235b_a22b", "gb200", n, global_batch_size=8192) for n in (64, 512)
+    )
     assert "_64gpu_gb200_fp8mx" in small.settings.benchmark
     assert "_256gpu_gb200_fp8mx" in large.settings.benchmark and large.gpus == 512
     assert "_h100_" in start_of("llama3_8b", "h200", 8).settings.benchmark

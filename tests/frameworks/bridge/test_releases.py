@@ -80,7 +80,8 @@ def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later,
     assert timed["fields"] != other["fields"]
     built = later.value("live:exported", exported(spec, job, timed, tmp_path / "winner.py"))
     assert built == built | {path: repr(value) for path, value in timed["fields"].items()} | {
-        path: built[path] for path in ("model.expert_tensor_parallel_size", "model.overlap_p2p_comm")
+        path: built[path]
+        for path in ("model.expert_tensor_parallel_size", "model.overlap_p2p_comm")
     }
 
 

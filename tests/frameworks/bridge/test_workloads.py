@@ -35,7 +35,11 @@ def test_a_timing_run_logs_each_step_and_its_memory_and_leaves_only_its_diff_and
     assert (ran.status, log.steps_run, log.fault) == (0, 5, None), ran.log
     assert log.peak_memory_gb > 0.1
     assert ran.said("environment")["bridge"]
-    assert sorted(path.name for path in ran.folder.iterdir()) == ["config.diff", "description.json", "job.json"]
+    assert sorted(path.name for path in ran.folder.iterdir()) == [
+        "config.diff",
+        "description.json",
+        "job.json",
+    ]
     assert "+cfg.train.micro_batch_size = 4" in (ran.folder / "config.diff").read_text()
 
 

@@ -82,7 +82,9 @@ def chosen_by(job: BridgeJob, base: Any) -> dict[str, Any]:
 
 def built(each: Listed, job: BridgeJob) -> Any:
     """As NVIDIA's launcher runs it. The hub is asked for no model but the job's own."""
-    with models_from(lambda name: CONFIGS.get(name) if name == job.parts["model"] else CONFIGS[name]):
+    with models_from(
+        lambda name: CONFIGS.get(name) if name == job.parts["model"] else CONFIGS[name]
+    ):
         cfg = each.make()
     cfg.mixed_precision = get_mixed_precision_config(cfg.mixed_precision)
     if "_bf16_" in each.name and cfg.optimizer.optimizer == "adam":

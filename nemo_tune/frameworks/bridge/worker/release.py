@@ -32,7 +32,9 @@ def for_release(job: BridgeJob, changes: Iterable[Change]) -> Iterator[Change]:
             continue
         if path == "model.cuda_graph_modules" and not job.has("graph_modules"):
             is_whole_step = job.knob("cuda_graph_scope") == "step"
-            change = Change("model.cuda_graph_scope", ["full_iteration"] if is_whole_step else value)
+            change = Change(
+                "model.cuda_graph_scope", ["full_iteration"] if is_whole_step else value
+            )
         elif (path, value) == ("model.cuda_graph_impl", "full_iteration"):
             change = change if job.has("graph_modules") else Change(path, "local")
         elif path == "dataset.data_path" and not job.has("data_path"):

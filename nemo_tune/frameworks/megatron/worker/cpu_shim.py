@@ -7,6 +7,7 @@ Each framework's own `cpu_shim.py` calls `patch_torch()` before `megatron` is im
 import contextlib
 import copy
 import functools
+import itertools
 import logging
 import os
 import resource
@@ -225,16 +226,26 @@ def _patch_layers(fields: Mapping[str, Any]) -> None:
     WrappedTorchNorm.__new__ = norm
 
 
+def packed_part(ends: torch.Tensor, tokens: int, size: int, rank: int) -> torch.Tensor:
+    """The places of a pack that a CP rank holds: two chunks of each of its sequences."""
+    places = []
+    for start, end in itertools.pairwise(ends.tolist()):
+        chunks = torch.arange(start, end).tensor_split(2 * size)
+        places += [chunks[rank], chunks[-1 - rank]]
+    return torch.cat(places)
+
+
 def _patch_attention() -> None:
     """Only Transformer Engine's attention knows CP and packing. Stand in for it with masks."""
     from megatron.core import parallel_state, tensor_parallel
     from megatron.core.transformer.dot_product_attention import DotProductAttention
 
     init, forward = DotProductAttention.__init__, DotProductAttention.forward
+    gathered = tensor_parallel.gather_from_sequence_parallel_region
 
     def whole_sequence(part: torch.Tensor, group: Any) -> torch.Tensor:
-        gathered = tensor_parallel.gather_from_sequence_parallel_region(part, group=group)
-        chunks = gathered.chunk(2 * group.size())  # rank r holds chunk r and the r-th from the end
+        # Rank r holds chunk r and the r-th from the end.
+        chunks = gathered(part, group=group).chunk(2 * group.size())
         return torch.cat(chunks[0::2] + chunks[1::2][::-1])
 
     DotProductAttention.__init__ = lambda self, config, *a, **k: init(
@@ -246,12 +257,16 @@ def _patch_attention() -> None:
     ) -> Any:
         group = parallel_state.get_context_parallel_group()
         if (packing := kwargs.pop("packed_seq_params", None)) is not None:
-            if group.size() > 1:
-                raise NotImplementedError("cpu_shim has no CP for packed sequences")
             # Packed tokens have no batch dimension, and see only earlier ones of their sequence.
-            places = torch.arange(len(query))
-            sequence = torch.bucketize(places, packing.cu_seqlens_q.long(), right=True)
-            mask = ((sequence[:, None] != sequence) | (places[:, None] < places))[None, None]
+            padded = packing.cu_seqlens_q_padded
+            ends = (packing.cu_seqlens_q if padded is None else padded).long()
+            own = places = torch.arange(len(query))
+            if (size := group.size()) > 1:
+                parts = [packed_part(ends, len(query) * size, size, rank) for rank in range(size)]
+                own, places = parts[group.rank()], torch.cat(parts)
+                key, value = gathered(key, group=group), gathered(value, group=group)
+            asking, asked = (torch.bucketize(each, ends, right=True) for each in (own, places))
+            mask = ((asking[:, None] != asked) | (own[:, None] < places))[None, None]
             query, key, value = (tensor.unsqueeze(1) for tensor in (query, key, value))
         elif group.size() > 1:
             key, value = whole_sequence(key, group), whole_sequence(value, group)
