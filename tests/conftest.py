@@ -1,5 +1,4 @@
 import os
-import secrets
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +8,7 @@ from hypothesis import settings
 
 from tests import servers
 from tests.environments.apptainer_image import apptainer  # noqa: F401
-from tests.environments.bridge_python import bridge_python, bridge_release  # noqa: F401
+from tests.environments.bridge_python import bridge_python  # noqa: F401
 from tests.studies import ROOT, Study, lacking, until
 
 settings.register_profile(
@@ -27,13 +26,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES & set(item.fixturenames) or item.get_closest_marker("nemo"):
             item.add_marker(pytest.mark.slow)
-
-
-@pytest.fixture(autouse=True)
-def keeps_no_descriptions(tmp_path_factory, monkeypatch):
-    """Else a test would start from what the jobs of an earlier one found."""
-    cache = tmp_path_factory.getbasetemp() / f"cache-{secrets.token_hex(8)}"
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,8 @@ for i in $(seq 0 100); do echo "global_step: $i | train_step_timing in s: 3.0"; 
 
 
 @pytest.fixture
-def study_of(new_study, tmp_path):
+def study_of(new_study, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (python := tmp_path / "python").write_text(PYTHON.format(folder=tmp_path))
     python.chmod(0o755)
 

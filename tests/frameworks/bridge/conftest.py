@@ -2,11 +2,13 @@ import functools
 
 import pytest
 
+from tests.environments.bridge_python import bridge_release  # noqa: F401
+
 from .jobs import bridge_server, run_job, tiny_job
 
 
 @pytest.fixture(scope="session")
-def bridge(bridge_python, bridge_release, tmp_path_factory):
+def bridge(bridge_python, bridge_release, tmp_path_factory):  # noqa: F811
     """The catalogue's release. Whole studies run on the Python's own, which is later."""
     folder = tmp_path_factory.mktemp("bridge")
     with bridge_server(folder, bridge_python, bridge_release("0.6")) as server:

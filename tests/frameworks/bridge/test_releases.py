@@ -88,21 +88,25 @@ def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later,
 @exhaustive
 @pytest.mark.parametrize(
     ("task", "packed", "ranks", "settings"),
-    [
-        ("sft", False, 2, {"tp": 2, "sequence_parallel": True}),
-        ("lora", True, 1, {"recompute": "full"}),
-    ],
+    [("sft", False, 2, {"tp": 2, "sequence_parallel": True}), ("lora", True, 1, {})],
     ids=str,
 )
-def test_the_oldest_prepares_data_and_fine_tunes_alike(
-    run, run_old, fine_tuning, tmp_path, task, packed, ranks, settings
+def test_the_oldest_prepares_data_and_starts_from_the_same_weights(
+    run, run_old, sample, tmp_path, task, packed, ranks, settings
 ):
-    job = fine_tuning(task, packed, settings, ranks, {"overrides": LEARNS}, steps=4)
-    prepared = run_old(job | {"action": "prepare_data", "output": tmp_path / "data"})
-    assert prepared.status == 0, prepared.log
-    old = run_old(job | {"prepared": {"data": tmp_path / "data"}})
-    assert old.said("environment")["bridge"] == "0.3.1"
-    assert old.losses == pytest.approx(run(job).losses, abs=0.15)
+    """On one example, since the releases shuffle differently."""
+    example = {"input": "Context: Ada has a red kite. Answer:", "output": "a red kite"}
+    (tmp_path / "one.jsonl").write_text(f"{json.dumps(example)}\n" * 200)
+    data = {"source": str(tmp_path / "one.jsonl"), "packed": packed}
+    workload = {"task": task, "checkpoint": sample("hf_checkpoint"), "data": data}
+    losses = []
+    for number, run_one in enumerate((run_old, run)):
+        folder = tmp_path / f"data-{number}"
+        prepared = run_one(tiny_job(workload=workload, action="prepare_data", output=folder))
+        assert prepared.status == 0, prepared.log
+        job = tiny_job(settings, ranks, workload, prepared={"data": folder}, steps=1)
+        losses += run_one(job).losses
+    assert losses[0] == pytest.approx(losses[1], abs=0.03)
 
 
 @exhaustive

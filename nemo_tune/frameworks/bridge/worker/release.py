@@ -55,8 +55,9 @@ def _blend(words: list[str]) -> tuple[list[str], list[float] | None]:
 def old_sft_config(config: New) -> New:
     arguments = dict(config.arguments)
     if arguments.pop("enable_offline_packing", False):
-        specs = arguments.pop("offline_packing_specs")
-        arguments["packed_sequence_specs"] = New(_OLD_PACKING, specs.arguments)
+        specs = dict(arguments.pop("offline_packing_specs").arguments)
+        specs.pop("num_tokenizer_workers", None)
+        arguments["packed_sequence_specs"] = New(_OLD_PACKING, specs)
     if arguments.pop("preprocessing", None):
         chat = {"chat": True, "use_hf_tokenizer_chat_template": True}
         arguments["dataset_kwargs"] = arguments.get("dataset_kwargs", {}) | chat
