@@ -18,12 +18,13 @@ nemo_tune_readers+='|sha[0-9]+sum|cd|pushd|pwd|printf|echo|true|false)$'
 nemo_tune_writers='^(rm|unlink|mv|cp|ln|rsync|mkdir|touch|tee|truncate|chmod|mktemp|sbatch|scontrol'
 nemo_tune_writers+='|kill)$'
 nemo_tune_skipped='^(scancel|qsub|qdel|salloc|p?kill|killall|crontab|at|mailx?|sendmail|rmdir|shred'
-nemo_tune_skipped+='|dd|chown|chgrp|setfacl|scp|install|gzip|bzip2|xz|zstd|zip|tensorboard|wandb)( |$)'
+nemo_tune_skipped+='|dd|chown|chgrp|setfacl|scp|install|gzip|bzip2|xz|zstd|zip|tensorboard|wandb'
+nemo_tune_skipped+='|pigz|logrotate|savelog)( |$)'
 nemo_tune_skipped+='|^git .*\b(pull|checkout|switch|clean|reset|restore|stash|commit|tag|push|rm|add)\b'
 nemo_tune_skipped+='|^(aws|gsutil|gcloud|rclone|s5cmd|mc|lfs) .*\b(rm|mv|sync|delete|purge|setstripe)\b'
 nemo_tune_skipped+='|^curl .*(POST|PUT|DELETE| -[dFT] | --data| --json)|^perl -[a-z]*i'
 nemo_tune_skipped+='|^[gm]?awk .*(-i ?inplace|system *\()'
-nemo_tune_skipped+='|^tar (-?[a-z]*c[a-z]* |.*--create|.*--remove-files)'
+nemo_tune_skipped+='|^tar ([a-z]*c[a-z]* |(.* )?(-[a-z]*c[a-z]* |--create|--remove-files))'
 # Commands that start another, which is one of their words.
 nemo_tune_carriers='^(srun|mpirun|mpiexec|xargs|find|env|timeout|nice|ionice|sudo|ssh|pdsh|parallel'
 nemo_tune_carriers+='|apptainer|singularity|flock|stdbuf|setsid)$'
@@ -151,8 +152,9 @@ nemo_tune_launch() {
     elif [[ $is_srun && $word =~ ^(-[oe]|--output|--error)$ ]]; then shift; continue
     elif [[ $is_srun && $word =~ ^(-[oe].|--output=|--error=) ]]; then continue
     elif [[ $name == find && $word == -delete ]]; then word=-true
-    elif [[ $last =~ ^($outputs)$ || ($name == flock && $word != -* && $word == */*) ]]; then
-      word=$(nemo_tune_written "$word")
+    elif [[ $last =~ ^($outputs)$ ]]; then word=$(nemo_tune_written "$word")
+    elif [[ ${words[*]} =~ flock(\ (-[^\ ]*|[0-9.]+))*$ && ! $word =~ ^(-|[0-9.]+$) ]]; then
+      word=$(nemo_tune_written "$word") # the lock's file
     elif [[ $word =~ ^($outputs)= ]]; then word=${word%%=*}=$(nemo_tune_written "${word#*=}")
     elif [[ $name =~ $nemo_tune_carriers && $last && ! $last =~ ^(-J|--job-name|-i?name|pip3?)$ ]] &&
       [[ ${word##*/} =~ $nemo_tune_writers || "${word##*/} $*" =~ $nemo_tune_skipped ]]; then

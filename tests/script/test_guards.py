@@ -27,6 +27,8 @@ mv $CKPT $CKPT.old; cp conf.txt $LOG; cp -r logs $CKPT/; rsync -a --delete logs/
 ln -sfn $CKPT/iter_0001 latest; echo x > latest/model.pt; mkdir -p runs/$(date +%s)
 echo start > $LOG; echo more >> $LOG; : >| $LOG; date &> $LOG; { date; } 2> $LOG; date | tee $LOG
 truncate -s 0 $LOG; touch $CKPT/running; sed -i s/1/2/ conf.txt; dd if=/dev/zero of=$LOG count=1
+date >& $LOG; echo "rm -r $CKPT" | sh; command -p rm -r $CKPT; sort -o $LOG conf.txt
+tar -C . -czf old.tgz logs; flock -n lock /usr/bin/env true; mktemp -p logs
 cat > conf.txt <<END
 b=2
 END
@@ -72,6 +74,7 @@ WAYS = {
         f"P=$(which python3)\nexport PATH=/usr/bin:/bin\nrm -r ckpt\n$P {TRAIN[8:]}",
         {},
     ),
+    "under a lock": (f"flock -w 5 logs/lock $(which python3) {TRAIN[8:]}", {}),
     "eval": (f'cmd="{TRAIN} 2>&1 | tee logs/train.log"\neval $cmd', {}),
     "variables filled in by the task": (
         f"export LAUNCHER='torchrun --nproc_per_node 2' CMD='{TRAIN[8:]}'\n"
@@ -174,8 +177,9 @@ def test_a_script_that_could_pass_the_entry_point_by_is_refused_before_any_job(s
 @pytest.mark.parametrize("line", ["", "export CUDA_DEVICE_MAX_CONNECTIONS=1\n"])
 @pytest.mark.parametrize("key", ["script", "command"])
 def test_the_usual_space_has_no_fsdp_where_the_job_sets_one_connection(site, key, line):
-    site.put({"train.sbatch": f"{HEADER}{line}{TRAIN}"})
-    command = {"script": None, "framework": "megatron", "command": f"{line[7:-1]} {TRAIN}"}
+    train = f"python3 pretrain_gpt.py {FLAGS}"
+    site.put({"train.sbatch": f"{HEADER}{line}{train}"})
+    command = {"script": None, "framework": "megatron", "command": f"{line[7:-1]} {train}"}
     spec = site.write_study(workload=command if key == "command" else {}, space=None)
     framework = framework_of(spec)
     assert ("fsdp" in framework.default_space(framework.scenario())) == (not line)
