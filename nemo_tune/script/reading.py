@@ -55,6 +55,11 @@ class Script:
             return min(ranks * tasks, asked or ranks)
         return asked or (tasks if tasks > 1 else None)
 
+    def options_for(self, nodes: int, gpus: int) -> sbatch.Options:
+        """Those of a job of this size. Its GPUs are written as they were, if it has as many."""
+        has_as_many = self.gpus_per_node in (None, gpus)
+        return sbatch.resized(self.options, nodes, None if has_as_many else gpus)
+
     def walk_value(self, option: str, walked: Walk | None = None) -> int | None:
         """The number that a launcher's option has, by a regular expression for its name."""
         words = " ".join((walked or self.walk).launchers)

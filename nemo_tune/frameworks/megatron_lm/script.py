@@ -108,17 +108,14 @@ class MegatronScript(Megatron):
         if (nodes, gpus) == (script.nodes, script.gpus_per_node or gpus):
             return
         walked = script.walked(nodes=nodes, gpus=gpus)
-        sizes = {"nnodes|nodes|N|num.nodes": (nodes,), "nproc.per.node": (gpus,)}
-        sizes |= {"ntasks|np?": (nodes, nodes * gpus)}  # type: ignore[dict-item]
+        tasks = [nodes, nodes * gpus]  # one for each node, or for each GPU
+        sizes = {"nnodes|nodes|N|num.nodes": [nodes], "nproc.per.node": [gpus], "ntasks|np?": tasks}
         fixed = [
             rf"(?<!\S)--?({option})\b"
             for option, right in sizes.items()
             if script.walk_value(option, walked) not in (None, *right)
         ]
-        if walked.variables.get("WORLD_SIZE", str(nodes * gpus)) not in (
-            str(nodes * gpus),
-            str(nodes),
-        ):
+        if walked.variables.get("WORLD_SIZE") not in (None, *map(str, tasks)):
             fixed.append("WORLD_SIZE")
         for place, word in script.lines_with(fixed[0]) if fixed else ():
             raise self.spec.error(

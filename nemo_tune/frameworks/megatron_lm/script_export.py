@@ -41,8 +41,7 @@ def tuned_script(
 
 
 def _resized(script: Script, nodes: int, gpus: int) -> Script:
-    other_gpus = gpus if gpus != (script.gpus_per_node or gpus) else None
-    options = sbatch.resized(script.options, nodes, other_gpus)
+    options = script.options_for(nodes, gpus)
     before = {"nodes": str(script.nodes)} | script.options
     changed = {name: value for name, value in options.items() if before.get(name) != value}
     if not changed:

@@ -12,8 +12,7 @@ def script_batch(site: Site, job: Job, time: str, has_gres: bool, setup: str) ->
     """`setup` is bash that runs first."""
     script, cluster, folder = site.spec.script, site.spec.cluster, site.folder(job)
     gpus = cluster.gpus_per_node
-    other_gpus = gpus if gpus != (script.gpus_per_node or gpus) else None
-    options = sbatch.for_trials(sbatch.resized(script.options, job.nodes, other_gpus))
+    options = sbatch.for_trials(script.options_for(job.nodes, gpus))
     if any(name == "gres" or name.startswith("gpus") for name in cluster.sbatch):
         options = {k: v for k, v in options.items() if k != "gres" and not k.startswith("gpus")}
     elif not script.options and has_gres and not cluster.is_cpu:
