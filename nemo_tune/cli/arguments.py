@@ -45,10 +45,12 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument(
         "recipe",
         nargs="?",
-        metavar="RECIPE|CONFIG",
-        help="a recipe (default: llama3_8b), or a Hugging Face config.json or its folder",
+        metavar="MODEL",
+        help="a recipe (default: llama3_8b), a config.json, its folder, or a name on the hub",
     )
     init.add_argument("--framework", metavar="F", type=str.lower, help="nemo or bridge")
+    init.add_argument("--gpu", metavar="G", help="such as h100 (default: what Slurm has)")
+    init.add_argument("--nodes", metavar="N", type=int, help="default: the fewest that should fit")
     init.add_argument(
         "--from-cloudai", nargs="+", type=Path, metavar="FILE", help="convert CloudAI's TOML files"
     )

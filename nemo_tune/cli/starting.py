@@ -16,7 +16,7 @@ def init(arguments: Namespace) -> int:
     sources = (arguments.recipe, arguments.from_cloudai, arguments.from_script)
     if sum(map(bool, sources)) > 1:
         raise InputError(
-            "Each names the whole workload. Give one of RECIPE, --from-cloudai and --from-script."
+            "Each names the whole workload. Give one of MODEL, --from-cloudai and --from-script."
         )
     if arguments.from_script and arguments.framework not in (None, "megatron"):
         raise InputError("--from-script reads a Megatron-LM script. Leave --framework out.")
@@ -24,12 +24,14 @@ def init(arguments: Namespace) -> int:
         raise InputError("--log is a log of your script. Give --from-script too.")
     if arguments.from_cloudai and arguments.framework:
         raise InputError("CloudAI's files name the framework. Leave --framework out.")
+    if (arguments.gpu or arguments.nodes is not None) and any(sources[1:]):
+        raise InputError("Those files give the cluster. Leave --gpu and --nodes out.")
     if arguments.from_cloudai:
         lines = convert_cloudai(arguments.from_cloudai, arguments.output)
     elif arguments.from_script:
         lines = write_script_study(arguments.from_script, arguments.log, arguments.output)
     else:
-        lines = write_study(arguments.recipe, arguments.output, arguments.framework)
+        lines = write_study(arguments.recipe, arguments.output, arguments.framework, arguments.gpu, arguments.nodes)
     print(plain("\n".join(lines)))
     return DONE
 

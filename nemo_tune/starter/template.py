@@ -5,20 +5,31 @@ import re
 from pathlib import Path
 from typing import Any
 
+from nemo_tune.errors import InputError, suggestion
 from nemo_tune.estimate import MemoryParts, estimate
 from nemo_tune.frameworks import build_space, framework_of
+from nemo_tune.frameworks.bridge.architectures import stand_in_notes
 from nemo_tune.launch.host import Host
 from nemo_tune.launch.runtimes import installed
 from nemo_tune.search.experience import studies_beside
 from nemo_tune.space.settings import Settings, spell
 from nemo_tune.spec import Spec, read
-from nemo_tune.spec.gpus import vendor_of
+from nemo_tune.spec.gpus import GPU_NAMES, Gpu, table_name, vendor_of
 from nemo_tune.starter.files import gpu_to_write, next_step, save_study
 from nemo_tune.starter.sinfo import Partition, gpu_partition
-from nemo_tune.starter.workload import IMAGES, as_seen_from, name_of, workload_of
+from nemo_tune.starter.workload import (
+    IMAGES,
+    StepSizes,
+    as_seen_from,
+    first_sizes,
+    name_of,
+    workload_of,
+)
 
 _MOST_NODES = 1024
+_MOST_GIVEN_NODES = 100_000
 _REMARKS = {"etp": "null is the same as tp", "recompute_layers": "under full recompute"}
+_SIZE_KEYS = ("seq_length", "global_batch_size")
 _RESIZE = "  # model: {layers: 8}  # changes the recipe's shape\n"
 
 _TEMPLATE = """\
@@ -26,9 +37,7 @@ name: {name}
 workload:
 {source}
   task: {task}  # pretrain, lora or sft
-  # seq_length: {seq_length}
-  # global_batch_size: {global_batch_size}
-  # tokens: 2T  # the long run's length, for its days and cost
+{sizes}  # tokens: 2T  # the long run's length, for its days and cost
 {resize}  # Jobs use mock data and random weights. To fine-tune real ones, with task lora or sft:
   # checkpoint: ORG/MODEL  # a Hugging Face name or folder
   # data: {{source: squad, packed: true}}
@@ -55,16 +64,30 @@ search:
 {learn_from}"""
 
 
-def write_study(source: str | None, output: Path, framework: str | None = None) -> list[str]:
-    """`source` is a recipe, or a config.json or its folder. Returns the lines to print."""
+def write_study(
+    source: str | None,
+    output: Path,
+    framework: str | None = None,
+    given_gpu: str | None = None,
+    nodes: int | None = None,
+) -> list[str]:
+    """`source` is a recipe, a config.json, its folder or a hub name. Returns the lines to print."""
+    if given_gpu and not table_name(given_gpu):
+        fix = suggestion(given_gpu, GPU_NAMES)
+        raise InputError(f"--gpu: {given_gpu} is not a known GPU. {fix}")
+    if nodes is not None and not 1 <= nodes <= _MOST_GIVEN_NODES:
+        raise InputError(f"--nodes: must be from 1 to {_MOST_GIVEN_NODES:,}, not {nodes}.")
     workload = workload_of(source, framework)
     found = gpu_partition()
-    gpus_per_node = found.gpus_per_node if found else 8
-    gpu_name = found.slurm_name if found else ""
+    if found and given_gpu and found.slurm_name and found.gpu != table_name(given_gpu):
+        found = None  # the study is for other nodes than those
+    gpu_name = given_gpu or (found.slurm_name if found else "")
     gpu, about_gpu = gpu_to_write(gpu_name)
+    gpus_per_node = found.gpus_per_node if found else Gpu.model_validate(gpu).usual_per_node
     cluster = {"executor": "slurm", "gpus_per_node": gpus_per_node, "gpu": gpu}
-    nodes = _fewest_nodes(workload, cluster)
-    tuned = framework_of(_study(workload, cluster, nodes))
+    nodes = nodes or _fewest_nodes(workload, cluster)
+    spec, sizes = _study(workload, cluster, nodes)
+    tuned = framework_of(spec)
     scenario = tuned.scenario()
     runtimes = installed(Host()) if found else []
     why_no_image = None
@@ -80,8 +103,7 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
         name=_scalar(name_of(workload)),
         source="\n".join(f"  {key}: {_scalar(value)}" for key, value in source_keys.items()),
         task=task,
-        seq_length=scenario.seq_length or 4096,
-        global_batch_size=scenario.defaults.get("global_batch_size") or 128,
+        sizes=_size_lines(sizes),
         resize="" if "model" in workload else _RESIZE,
         partition=f"partition: {_scalar(found.name)}" if found else "# partition: batch",
         nodes=nodes,
@@ -93,7 +115,14 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
         space="\n".join(map(_knob_line, space, space.values())),
         learn_from=f"  learn_from: [{', '.join(map(_scalar, earlier))}]\n" if earlier else "",
     )
-    lines = [save_study(text, output), *_about_cluster(found, nodes)]
+    lines = [save_study(text, output), *_about_cluster(found, nodes, given_gpu)]
+    if sizes:
+        lines.append(
+            f"A step has {sizes.global_batch_size} sequences of {sizes.seq_length:,} tokens: "
+            f"{sizes.why}. Set those of your run."
+        )
+    if "model" in workload and workload.get("framework") == "bridge":
+        lines += stand_in_notes(spec)
     if found:
         lines += about_gpu
     if why_no_image:
@@ -105,8 +134,21 @@ def write_study(source: str | None, output: Path, framework: str | None = None) 
     return [*lines, next_step(output)]
 
 
-def _study(workload: dict[str, str], cluster: dict[str, Any], nodes: int) -> Spec:
-    return read({"workload": workload, "cluster": cluster | {"nodes": nodes}, "space": {}})
+def _study(
+    workload: dict[str, str], cluster: dict[str, Any], nodes: int
+) -> tuple[Spec, StepSizes | None]:
+    study: dict[str, Any] = {"cluster": cluster | {"nodes": nodes}, "space": {}}
+    scenario = framework_of(read(study | {"workload": workload})).scenario()
+    sizes = first_sizes(workload.get("recipe", ""), scenario)
+    stated = {key: getattr(sizes, key) for key in _SIZE_KEYS if sizes}
+    return read(study | {"workload": workload | stated}), sizes
+
+
+def _size_lines(sizes: StepSizes | None) -> str:
+    if not sizes:
+        return "  # seq_length: 4096\n  # global_batch_size: 128\n"
+    lines = [f"# These two are {sizes.why}.", *(f"{k}: {getattr(sizes, k)}" for k in _SIZE_KEYS)]
+    return "".join(f"  {line}\n" for line in lines)
 
 
 def _gpu_line(gpu: str | None, slurm_name: str) -> str:
@@ -126,7 +168,7 @@ def _fewest_nodes(workload: dict[str, str], cluster: dict[str, Any]) -> int:
     """Where the recipe's own settings should fit; else where they are at least valid."""
     valid = []
     for nodes in (1 << power for power in range(_MOST_NODES.bit_length())):
-        space = build_space(_study(workload, cluster, nodes))
+        space = build_space(_study(workload, cluster, nodes)[0])
         if not space.scenario.shape:
             break
         if "model" in workload:  # no settings are its own: its state may take half of the memory
@@ -145,7 +187,9 @@ def _state_gb(memory: MemoryParts) -> float:
     return memory.weights + memory.gradients + memory.optimizer
 
 
-def _about_cluster(found: Partition | None, nodes: int) -> list[str]:
+def _about_cluster(found: Partition | None, nodes: int, given_gpu: str | None) -> list[str]:
+    if not found and given_gpu:
+        return [f"No partition of {given_gpu} was chosen. Set yours, and check gpus_per_node."]
     if not found:
         return ["sinfo showed no GPUs here, so set the partition and the GPUs under cluster."]
     gpus = f"{found.gpus_per_node} {found.gpu or found.slurm_name}".strip()

@@ -1,19 +1,26 @@
 """What `init` was given → a study's `workload` section."""
 
+import dataclasses
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from nemo_tune.errors import InputError, suggestion
 from nemo_tune.frameworks import FRAMEWORKS
 from nemo_tune.frameworks.bridge import catalogue as bridge
+from nemo_tune.frameworks.bridge.worker.models import HUB_NAMES
 from nemo_tune.frameworks.bridge.worker.names import model_and_task
 from nemo_tune.frameworks.nemo import catalogue as nemo
-from nemo_tune.spec.hugging_face import read_config
+from nemo_tune.space.scenario import Scenario
+from nemo_tune.spec.hugging_face import is_hub_name, read_config
 
 DEFAULT_RECIPE = "llama3_8b"
 IMAGES = {"nemo": "nvcr.io#nvidia/nemo:25.11.01", "bridge": "nvcr.io#nvidia/nemo:26.08"}
 _TASKS = ("pretrain", "lora", "sft")
+_RECIPES_BY_HUB_NAME = {hub.lower(): recipe for recipe, hub in HUB_NAMES.items()}
+_USUAL_SEQ_LENGTH = 8192  # the longest of NVIDIA's pretraining benchmarks
+_LEAST_SEQUENCES = 8  # for each GPU in a pretraining step, so that a pipeline has work to overlap
 # NeMo 2 builds no model from a config. It resizes a recipe of the same Hugging Face type.
 _NEMO_RECIPES = {
     "llama": "llama3_8b",
@@ -40,9 +47,16 @@ def workload_of(source: str | None, framework: str | None) -> dict[str, str]:
     if framework and framework not in IMAGES:
         raise InputError(f"init has no template for {framework}. Write its study file by hand.")
     path = Path(source).expanduser()
-    if path.suffix.lower() == ".json" or (path / "config.json").is_file() or _is_folder(source):
+    name = source.removeprefix("hf://")
+    if is_hub_name(name) and not path.exists():
         framework = framework or "bridge"
-        workload = _of_config(path.absolute(), framework)
+        recipe = _RECIPES_BY_HUB_NAME.get(name.lower())
+        workload = _of_recipe(recipe, framework) if recipe else _of_config(name, path, framework)
+    elif path.suffix.lower() == ".json" or (path / "config.json").is_file() or _is_folder(source):
+        framework = framework or "bridge"
+        if not path.exists():
+            raise InputError(f"{path}: does not exist. Give a model's config.json, or its folder.")
+        workload = _of_config(str(path.absolute()), path, framework)
     else:
         framework = framework or "nemo"
         workload = _of_recipe(source, framework)
@@ -61,7 +75,7 @@ def name_of(workload: dict[str, str]) -> str:
 def as_seen_from(folder: Path, workload: dict[str, str]) -> dict[str, str]:
     """With its paths relative to the study file's folder."""
     seen = dict(workload)
-    if "model" in seen:
+    if os.path.isabs(seen.get("model", "")):
         seen["model"] = os.path.join(".", os.path.relpath(seen["model"], folder))
     file, _, function = seen.get("recipe", "").rpartition(":")
     if file:
@@ -69,23 +83,47 @@ def as_seen_from(folder: Path, workload: dict[str, str]) -> dict[str, str]:
     return seen
 
 
+class StepSizes(NamedTuple):
+    seq_length: int
+    global_batch_size: int
+    why: str
+
+
+def first_sizes(recipe: str, scenario: Scenario) -> StepSizes | None:
+    """A recipe's own may be the model's longest context, or a batch for a few GPUs."""
+    length, batch = scenario.seq_length, scenario.defaults.get("global_batch_size")
+    if not (length and batch):
+        return None
+    if re.search(r"_\d+(k|gpu)(_|$)", recipe):  # it was chosen for its sizes
+        return StepSizes(length, batch, "the recipe's own")
+    if scenario.shape and scenario.gpu:
+        shape, gpu = dataclasses.asdict(scenario.shape), scenario.gpu.name
+        if timed := bridge.benchmark_workload(shape, scenario.task, gpu, scenario.gpus):
+            return StepSizes(*timed, f"as NVIDIA benchmarks this model, for {scenario.gpus} GPUs")
+    least = _LEAST_SEQUENCES if scenario.task == "pretrain" else 1
+    each = max(least, -(-batch // scenario.gpus))
+    sizes = min(length, _USUAL_SEQ_LENGTH), each * scenario.gpus
+    why = "the recipe's own" if recipe else "a guess"
+    if recipe and sizes != (length, batch):
+        why = f"a guess, in place of the recipe's {length:,} tokens and batch of {batch}"
+    return StepSizes(*sizes, why)
+
+
 def _is_folder(source: str) -> bool:
     """Typed as one: a folder that only shares a recipe's name is not meant."""
     return os.sep in source and Path(source).expanduser().is_dir()
 
 
-def _of_config(path: Path, framework: str) -> dict[str, str]:
-    if not path.exists():
-        raise InputError(f"{path}: does not exist. Give a model's config.json, or its folder.")
+def _of_config(model: str, path: Path, framework: str) -> dict[str, str]:
     try:
-        kind = read_config(str(path), path).get("model_type")
+        kind = read_config(model, path).get("model_type")
     except ValueError as error:
         raise InputError(str(error)) from None
-    workload = {"model": str(path), "task": "pretrain"}
+    workload = {"model": model, "task": "pretrain"}
     if framework == "bridge":
         return workload
     if kind not in _NEMO_RECIPES:
-        raise InputError(f"{path}: NeMo has no recipe for a {kind} model. Use --framework bridge.")
+        raise InputError(f"{model}: NeMo has no recipe for a {kind} model. Use --framework bridge.")
     return {"recipe": _NEMO_RECIPES[kind]} | workload
 
 
@@ -107,7 +145,7 @@ def _of_recipe(recipe: str, framework: str) -> dict[str, str]:
         fix = "Bridge has it: add --framework bridge." if is_bridges else suggestion(name, names)
         raise InputError(
             f"{recipe} is not a {title} recipe. {fix} For a recipe of your own, give "
-            "file.py:function; for another model, its config.json."
+            "file.py:function; for another model, its config.json or its name on the hub."
         )
     tasks = (task for task in _TASKS if catalogue.description_of(name, task))
     return {"recipe": name, "task": next(tasks, "pretrain")}

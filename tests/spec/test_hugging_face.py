@@ -136,7 +136,7 @@ def test_a_saved_config_has_the_parameters_that_transformers_builds():
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     kinds = "llama mixtral qwen2_moe qwen3 gemma gemma2 nemotron olmoe phi3 glm4_moe qwen3_next"
     for kind in kinds.split():
-        real = transformers.AutoConfig.for_model(kind, num_hidden_layers=4)
+        real = transformers.AutoConfig.for_model(kind, num_hidden_layers=4, num_key_value_heads=4)
         with torch.device("meta"):
             built = transformers.AutoModelForCausalLM.from_config(real).num_parameters()
         assert parameters(json.loads(real.to_json_string())) == approx(built, rel=0.005), kind

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nemo_tune.errors import InputError
-from nemo_tune.frameworks import FRAMEWORKS, build_space
+from nemo_tune.frameworks import FRAMEWORKS, build_space, framework_of
 from nemo_tune.frameworks.nemo.catalogue import recipe_names
 from nemo_tune.spec import read
 from nemo_tune.starter.sinfo import Partition, best_partition
@@ -52,7 +52,7 @@ def test_the_default_study(output):
 def test_every_commented_key_works_once_uncommented(output):
     write_study(None, output)
     text = output.read_text().replace("task: pretrain", "task: lora")
-    keys = ("seq_length", "global_batch", "checkpoint", "data", "account", "partition", "time")
+    keys = ("checkpoint", "data", "account", "partition", "time")
     for key in (*keys, "python", "constraints", "  - "):
         assert f"# {key}" in text
         text = text.replace(f"# {key}", key)
@@ -81,8 +81,37 @@ def test_a_hugging_face_config(output, tmp_path, monkeypatch, source, framework,
     write_study(source, output, framework)
     spec = read(output)
     assert (spec.name, spec.workload.framework) == ("my llama", framework or "bridge")
-    assert (spec.workload.recipe, spec.workload.model.layers) == (recipe, 80)
+    assert (spec.workload.recipe, framework_of(spec).scenario().layers) == (recipe, 80)
     assert spec.cluster.nodes == 8
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "nodes", "sizes", "said"),
+    [
+        ("meta-llama/Meta-Llama-3-70B", "H100", 8, (8192, 256), "as NVIDIA benchmarks"),
+        ("llama3_70b", "h100", 16, (8192, 512), "as NVIDIA benchmarks"),
+        ("Qwen/Qwen3-8B", "gb200", 3, (4096, 96), "in place of the recipe's 4,096 tokens"),
+        ("llama3_8b_128k", "h100", 4, (131072, 512), "the recipe's own"),
+    ],
+)
+def test_a_steps_sizes_are_stated_with_their_source(output, model, gpu, nodes, sizes, said):
+    lines = write_study(model, output, None, gpu, nodes)
+    spec = read(output)
+    assert (spec.cluster.gpu.name, spec.cluster.nodes) == (gpu.lower(), nodes)
+    assert (spec.workload.seq_length, spec.workload.global_batch_size) == sizes
+    assert said in " ".join(lines) and said in output.read_text()
+
+
+def test_a_name_on_the_hub_gets_the_benchmark_of_its_shape(output, tmp_path, monkeypatch):
+    cached = tmp_path / "hub/models--maker--large"
+    (cached / "snapshots/abc").mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("abc")
+    (cached / "snapshots/abc/config.json").write_text(json.dumps(LLAMA_70B))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    write_study("maker/large", output, nodes=8)
+    assert "model: maker/large" in output.read_text()
+    assert (read(output).name, read(output).workload.seq_length) == ("large", 8192)
 
 
 def test_a_large_model_gets_the_nodes_that_it_needs(output):
@@ -104,6 +133,10 @@ def test_refusals(output):
         write_study("absent.py:tiny", output)
     with pytest.raises(InputError, match="does not exist"):
         write_study("absent/config.json", output)
+    with pytest.raises(InputError, match="Did you mean h100"):
+        write_study(None, output, given_gpu="h1000")
+    with pytest.raises(InputError, match="--nodes"):
+        write_study(None, output, nodes=0)
     with pytest.raises(InputError, match="Did you mean bridge"):
         write_study(None, output, "brige")
     with pytest.raises(InputError, match="--from-script"):
