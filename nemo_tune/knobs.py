@@ -7,6 +7,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 Value = bool | int | float | str | None
@@ -112,6 +113,23 @@ def graph_scope(field: Get) -> str | None:
     return ",".join(sorted(names)) or "layer"
 
 
+# A place's `read` is no lambda: a scenario holds it, and Optuna's users pickle their samplers.
+def equals(word: str) -> Callable[[Any], bool]:
+    return partial(operator.eq, word)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _is_named(kind: Any) -> bool:
+    return kind not in (None, "none")
+
+
+def _precision_of(fp8_format: Any) -> str:
+    return "fp8" if fp8_format else "bf16"
+
+
 def _field(config: str, name: str, switch: str = "", **words: Any) -> dict[str, Any]:
     """The places of a knob that is one field of a config, under one name in every framework."""
     places = {"flag": Place(name, **words)}
@@ -180,7 +198,7 @@ _ROWS = (
          aliases=("recompute_granularity",), choices=("none", "selective", "full"),
          default="none", nullable=True),
     _row("recompute_layers", "count", "nothing",
-         _field("model", "recompute_num_layers", read=lambda layers: layers),
+         _field("model", "recompute_num_layers", read=_itself),
          aliases=("recompute_num_layers",), nullable=True, least=0,
          about="of each chunk, in full recompute; null is all"),
     _row("recompute_modules", "text", "nothing",
@@ -191,7 +209,7 @@ _ROWS = (
          aliases=("cpu_offloading_num_layers",), default=0, nullable=True, least=0, needs_gpu=True,
          about="whose activations move to the CPU"),
     _row("precision", "choice", "numerics", choices=("bf16", "fp8", "nvfp4"), flag=Place("fp8"),
-         nemo=Place("trainer.plugins.fp8", read=lambda format: "fp8" if format else "bf16")),
+         nemo=Place("trainer.plugins.fp8", read=_precision_of)),
     _row("fp8_recipe", "choice", "numerics", _field("precision", "fp8_recipe"), live=None,
          choices=("delayed", "current", "blockwise", "mxfp8"), default="delayed"),
     _row("fp8_params", "switch", "numerics", _field("precision", "fp8_param_gather"), live=None,
@@ -204,7 +222,7 @@ _ROWS = (
          optional=True, about="gradients are summed in BF16"),
     _row("te_cross_entropy", "switch", "numerics",
          _field("model", "cross_entropy_fusion_impl",
-                read=lambda kernel: kernel == "te", write=lambda on: "te" if on else "native"),
+                read=equals("te"), write=lambda on: "te" if on else "native"),
          optional=True, needs_gpu=True, about="Transformer Engine's kernel"),
     _row("fsdp", "switch", "checkpoint", needs_gpu=True, flag=Place("use_torch_fsdp2"),
          nemo=Place("trainer.strategy.fsdp", bool, lambda on: "megatron" if on else None),
@@ -234,7 +252,7 @@ _ROWS = (
          for_experts=True),
     # Core 0.19 has it too, but there a job crashes when its router overfills a GPU.
     _for_experts("nccl_ep", "", 21,
-                 flag=Place("moe_flex_dispatcher_backend", lambda backend: backend == "ncclep",
+                 flag=Place("moe_flex_dispatcher_backend", equals("ncclep"),
                             lambda on: "ncclep" if on else "hybridep")),
     _for_experts("expert_overlap", "overlap_moe_expert_parallel_comm", 14),
     _for_experts("delay_wgrad", "delay_wgrad_compute", 14),
@@ -249,7 +267,7 @@ _ROWS = (
          about="steps between garbage collections"),
     _row("cuda_graphs", "switch", "nothing", aliases=("enable_cuda_graph",), needs_gpu=True,
          nemo=Place("model.config.enable_cuda_graph"), flag=Place("external_cuda_graph"),
-         bridge=Place("model.cuda_graph_impl", read=lambda kind: kind not in (None, "none"))),
+         bridge=Place("model.cuda_graph_impl", read=_is_named)),
     _row("cuda_graph_scope", "text", "nothing", flag=Place("cuda_graph_impl"), nullable=True,
          optional=True, needs_gpu=True, since=(0, 16),
          about="`layer`, modules such as `attn,moe_router`, or `step`, which checks no loss"),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....knobs import Place, places_in
+from ....knobs import Place, equals, places_in
 from ...megatron.worker.describe import MODEL_OPTIONS
 from ...megatron.worker.knobs import DDP_OVERLAPS, EXPERT_OVERLAPS, MODEL_OVERLAPS
 from ...worker.edits import Symbol
@@ -28,7 +28,7 @@ BRIDGE = Paths(
         **{Place(f"comm_overlap.{knob}"): knob for knob in _OVERLAPS},
         **{Place(f"comm_overlap.{field}"): knob for knob, field in EXPERT_OVERLAPS.items()},
         Place("ddp.use_distributed_optimizer"): "distributed_optimizer",
-        Place("model.moe_flex_dispatcher_backend", lambda backend: backend == "deepep"): "deepep",
+        Place("model.moe_flex_dispatcher_backend", equals("deepep")): "deepep",
     },
 )
 
