@@ -190,9 +190,10 @@ def test_sinfo_as_clusters_print_it(sinfo, partition):
     assert best_partition(sinfo) == (partition and Partition(*partition))
 
 
-def test_the_commented_sizes_are_those_that_the_study_has(output):
-    write_study("llama31_70b", output)
-    assert "  # seq_length: 8192\n  # global_batch_size: 512\n" in output.read_text()
+def test_a_recipes_longest_context_is_not_taken_over(output):
+    lines = write_study("llama31_70b", output, "bridge", "a100")
+    assert read(output).workload.seq_length == 8192
+    assert "in place of the recipe's 131,072 tokens" in " ".join(lines)
 
 
 def test_a_framework_that_is_only_registered_reads_and_has_no_template(output, monkeypatch):
