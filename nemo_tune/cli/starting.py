@@ -31,7 +31,9 @@ def init(arguments: Namespace) -> int:
     elif arguments.from_script:
         lines = write_script_study(arguments.from_script, arguments.log, arguments.output)
     else:
-        lines = write_study(arguments.recipe, arguments.output, arguments.framework, arguments.gpu, arguments.nodes)
+        lines = write_study(
+            arguments.recipe, arguments.output, arguments.framework, arguments.gpu, arguments.nodes
+        )
     print(plain("\n".join(lines)))
     return DONE
 

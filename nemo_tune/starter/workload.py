@@ -101,8 +101,10 @@ def first_sizes(recipe: str, scenario: Scenario) -> StepSizes | None:
         if timed := bridge.benchmark_workload(shape, scenario.task, gpu, scenario.gpus):
             return StepSizes(*timed, f"as NVIDIA benchmarks this model, for {scenario.gpus} GPUs")
     least = _LEAST_SEQUENCES if scenario.task == "pretrain" else 1
-    each = max(least, -(-batch // scenario.gpus))
-    sizes = min(length, _USUAL_SEQ_LENGTH), each * scenario.gpus
+    each, left_over = divmod(batch, scenario.gpus)
+    if left_over:
+        each = 1 << each.bit_length() >> 1  # the power of two below, which most layouts divide
+    sizes = min(length, _USUAL_SEQ_LENGTH), max(least, each) * scenario.gpus
     why = "the recipe's own" if recipe else "a guess"
     if recipe and sizes != (length, batch):
         why = f"a guess, in place of the recipe's {length:,} tokens and batch of {batch}"

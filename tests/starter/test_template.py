@@ -90,7 +90,7 @@ def test_a_hugging_face_config(output, tmp_path, monkeypatch, source, framework,
     [
         ("meta-llama/Meta-Llama-3-70B", "H100", 8, (8192, 256), "as NVIDIA benchmarks"),
         ("llama3_70b", "h100", 16, (8192, 512), "as NVIDIA benchmarks"),
-        ("Qwen/Qwen3-8B", "gb200", 3, (4096, 96), "in place of the recipe's 4,096 tokens"),
+        ("Qwen/Qwen3-8B", "gb200", 3, (4096, 768), "in place of the recipe's 4,096 tokens"),
         ("llama3_8b_128k", "h100", 4, (131072, 512), "the recipe's own"),
     ],
 )
