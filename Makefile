@@ -9,10 +9,13 @@ BIN := $(VENV)/bin
 SHELL := bash
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 MAY_INSTALL := $(if $(SUDO),,$(shell command -v apt-get))
-# More workers than two cores need: many tests wait for Slurm.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+# The tests start hundreds of Pythons, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+# More workers than two cores need: many tests wait for Slurm. tests/scheduling.py has the order.
+WORKERS ?= 5
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 RECIPE_PATH := ["'"'"'](trainer|model|optim|optimizer|peft|data|dataset|ddp)\.[a-z_]+
-NO_PATHS_IN := space estimate launch run policy report search storage tasks
+NO_PATHS_IN := space estimate launch run policy reports search storage tasks
 
 .PHONY: demo quick test test-all releases real-parts lint bench bench-driver bench-verify chaos system-packages
 
@@ -49,6 +52,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.estimates $(PUBLIC_DATA)/published
 	$(BIN)/python -m benchmarks.space $(PUBLIC_DATA)/published/published.csv
 	$(BIN)/python -m benchmarks.faults $(PUBLIC_DATA)
+	$(BIN)/python -m benchmarks.long_run $(PUBLIC_DATA)/series/step_times.csv
 
 bench-driver: $(VENV)/installed
 	$(BIN)/python -m benchmarks.driver

@@ -1,5 +1,7 @@
+import functools
 import os
 import shutil
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,6 +11,9 @@ from hypothesis import settings
 from tests import servers
 from tests.environments.apptainer_image import apptainer  # noqa: F401
 from tests.environments.bridge_python import bridge_python  # noqa: F401
+from tests.frameworks.nemo.worker.forking import require_nemo
+from tests.frameworks.warm_python import warm_python
+from tests.scheduling import schedule
 from tests.studies import ROOT, Study, lacking, until
 
 settings.register_profile(
@@ -17,15 +22,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# A test that uses one of these waits for a server, a browser or a real framework.
-SLOW_FIXTURES = {"start_server", "nemo", "bridge_python", "browser", "release", "apptainer"}
-
-
-@pytest.hookimpl(tryfirst=True)  # before -m selects
+@pytest.hookimpl(tryfirst=True)  # before -m selects, and xdist reads the groups
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if SLOW_FIXTURES & set(item.fixturenames) or item.get_closest_marker("nemo"):
-            item.add_marker(pytest.mark.slow)
+    schedule(items)
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +56,20 @@ def start_server():
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture(scope="session")
+def python_for(request, start_server):
+    """Gives a `cluster.python` that has loaded nemo, bridge or megatron already."""
+
+    @functools.cache
+    def python(framework):
+        if framework == "nemo":
+            require_nemo()
+        real = sys.executable if framework == "nemo" else request.getfixturevalue("bridge_python")
+        return start_server(warm_python(real, framework))
+
+    return python
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,7 @@ def environment(tmp_path_factory):
 
 def install(environment, source):
     run(environment / "pip", "uninstall", "-y", "nemo-tune")
-    run(environment / "pip", "install", "-q", source)
+    run(environment / "pip", "install", "-q", "--no-compile", source)
     installed = run(environment / "pip", "list", "--format=freeze").lower().splitlines()
     assert not {"torch", "nemo_toolkit", "nemo-toolkit"} & {i.split("==")[0] for i in installed}
 

@@ -1,5 +1,6 @@
 """The `nemo-tune` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -16,6 +17,8 @@ SLOWER = 1
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     status = DONE
+    # Imports make a million objects and no garbage. By default Python would look every 700.
+    gc.set_threshold(100_000)
     try:
         # Each command imports only what it needs.
         module = importlib.import_module(f"nemo_tune.cli.{arguments.module}")

@@ -91,7 +91,7 @@ def test_plan_gives_the_long_run_and_marks_the_border(new_study, capsys):
     assert main(["plan", str(study.file)]) == 0
     text = capsys.readouterr().out
     assert f"estimated for the first row: 1T tokens would take {days:.0f} days" in text
-    assert "no checkpoints" in text and "In every row: precision=bf16" in text
+    assert "no checkpoints" in text and "In every row: switches=nvidia precision=bf16" in text
     assert len(re.findall(r" border +\d", text)) == sum(each["on_border"] for each in valid) > 0
 
 

@@ -29,6 +29,7 @@ _WORKERS = "nemo_tune_worker.frameworks"
 def warm_python(python, framework):
     """The path of a program that stands for `python`. Megatron-LM is on the CPU shim in it."""
     from nemo_tune.frameworks.archive import worker_files
+    from tests.servers import FIRST_ENVIRONMENT
 
     with tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as name:  # for a short socket
         folder = Path(name)
@@ -39,7 +40,8 @@ def warm_python(python, framework):
         (folder / "python").chmod(0o755)
         quiet = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
         command = [python, "-P", __file__, "serve", name, framework]
-        with subprocess.Popen(command, env=os.environ | quiet, stdout=subprocess.PIPE) as server:
+        variables = FIRST_ENVIRONMENT | quiet | {"NEMO_HOME": f"{name}/nemo-home"}
+        with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as server:
             try:
                 assert b"ready\n" in iter(server.stdout.readline, b""), "the server has failed"
                 yield str(folder / "python")
@@ -77,8 +79,10 @@ def _load(framework):
 
 def _serve(folder, framework):
     sys.path.insert(0, f"{folder}/worker.zip")
+    gc.disable()
     _load(framework)
     gc.freeze()  # or each fork's first collection would copy the whole heap
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
         print("\nready")

@@ -161,22 +161,23 @@ def test_a_harmless_line_is_no_cause_and_hides_none(log_of, harmless):
 
 
 @pytest.mark.parametrize(
-    "places",
+    ("count", "places"),
     [
-        pytest.param(3, marks=pytest.mark.slow),
-        pytest.param(60, marks=pytest.mark.exhaustive),
+        pytest.param(3, 3, marks=pytest.mark.slow),
+        pytest.param(len(HARMLESS), 60, marks=pytest.mark.exhaustive),
     ],
 )
-def test_harmless_lines_change_nothing_in_real_logs(shared, log_of, places):
+def test_harmless_lines_change_nothing_in_real_logs(shared, log_of, count, places):
     """Each line goes in everywhere at once, and then alone: at either end and at seeded places."""
     with (shared / "logs" / "expected.csv").open() as table:
         rows = list(csv.DictReader(table))
+    draw = random.Random(0)
     for row in rows:
         lines = (shared / "logs" / row["file"]).read_text().splitlines()
         window = tuple(map(int, row["window"].split("-")))
-        expected, draw = measure(log_of("\n".join([*lines, ""]), window)), random.Random(0)
+        expected = measure(log_of("\n".join([*lines, ""]), window))
         assert expected.step_time_s == pytest.approx(float(row["mean_s"]), rel=1e-5)
-        for harmless in HARMLESS:
+        for harmless in draw.sample(HARMLESS, count):
             spots = [0, len(lines), *draw.choices(range(len(lines)), k=places - 2)]
             texts = ["\n".join([*lines[:at], harmless, *lines[at:], ""]) for at in spots]
             for text in (f"\n{harmless}\n".join(["", *lines, ""]), *texts):

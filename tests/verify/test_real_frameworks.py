@@ -5,7 +5,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,8 +15,7 @@ from nemo_tune.verify.curves import curve_of
 from nemo_tune.verify.verdict import verification_of
 from tests.frameworks.bridge import jobs as bridge_jobs
 from tests.frameworks.nemo.worker import jobs as nemo_jobs
-from tests.frameworks.nemo.worker.forking import require_nemo
-from tests.frameworks.warm_python import run_ranks, warm_python
+from tests.frameworks.warm_python import run_ranks
 from tests.studies import NEMO_TUNE, ROOT, TINY_LLAMA, until
 
 pytestmark = pytest.mark.slow
@@ -43,21 +41,6 @@ WORKLOADS = {
     | {"overrides": bridge_jobs.LEARNS | {"model.context_parallel_size": 1}},
 }
 TP, PP = {"tp": 2, "micro_batch_size": 2}, {"pp": 2, "micro_batch_size": 2}
-
-
-@pytest.fixture(scope="module")
-def python_for(request, start_server):
-    started = {}
-
-    def python(framework):
-        if framework == "nemo":
-            require_nemo()
-        real = sys.executable if framework == "nemo" else request.getfixturevalue("bridge_python")
-        if framework not in started:
-            started[framework] = start_server(warm_python(real, framework))
-        return started[framework]
-
-    return python
 
 
 @pytest.fixture
