@@ -35,6 +35,12 @@ def leaves_the_environment_as_it_was():
         assert os.environ.get(name) == servers.FIRST_ENVIRONMENT.get(name), f"{name} is changed"
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """Else a test would find the recipes that another has described, or the user has."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data, which CONTRIBUTING.md describes."""
