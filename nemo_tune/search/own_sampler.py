@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from nemo_tune.outcomes import Outcome
@@ -31,7 +32,10 @@ class OwnSamplerSearch(OptunaSearch):
         self, space: Space, goal: Goal, only: Sequence[Candidate] | None, sampler: BaseSampler
     ) -> None:
         super().__init__(space, goal, only)
-        storage, directions = optuna.storages.InMemoryStorage(), ["minimize"] * len(goal.metrics)
+        storage, directions = (
+            optuna.storages.InMemoryStorage(),
+            [StudyDirection.MINIMIZE] * len(goal.metrics),
+        )
         with quiet_optuna():
             optuna.create_study(storage=storage, study_name=space.spec.name, directions=directions)
         self._asking = StoppableStudy(space.spec.name, storage, sampler)

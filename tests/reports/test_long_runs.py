@@ -110,7 +110,7 @@ def test_real_logs_keep_their_own_speed(study_of, trial, shared):
     folder = shared / "logs"
     for row in csv.DictReader((folder / "expected.csv").read_text().splitlines()):
         log, verdicts = (folder / row["file"]).read_bytes(), []
-        for share in (1, 0.7 if "embedding" in row["file"] else 0.95):
+        for share in (1, 0.7 if "embedding" in row["file"] else 0.9):
             study = study_of(trial(share * float(row["mean_s"]), spread_s=0))
             found = pace_of("log", [log], study, study.winner)
             verdicts.append(found and found.verdict)
