@@ -24,7 +24,8 @@ ORDER = (
     *("pipeline_layout", *STAGE_KNOBS, "vp", "ep", "etp"),
     *("fsdp", "distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather"),
     *("sequence_parallel", "precision", "fp8_recipe", "bf16_end_layers"),
-    *("offload_layers", "cuda_graphs", "recompute", "recompute_layers", "recompute_modules"),
+    *("offload_layers", "cuda_graph_scope", "cuda_graphs"),
+    *("recompute", "recompute_layers", "recompute_modules"),
     *("tp_comm_overlap", "overlap_p2p_comm", "defer_embedding_wgrad_compute"),
 )
 _EXAMPLES_OF_A_RULE = 50

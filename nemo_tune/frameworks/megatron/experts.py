@@ -144,9 +144,9 @@ def settle_experts(values: dict[str, Any], chosen: Settings, scenario: Scenario)
             follow("deepep", False)
         if chosen.get("delay_wgrad"):
             follow("expert_overlap", True)
-        if chosen.get("expert_overlap") or chosen.get("delay_wgrad"):
-            if values.get("moe_dispatcher") in (None, "allgather"):
-                follow("moe_dispatcher", "alltoall")
+        overlaps = chosen.get("expert_overlap") or chosen.get("delay_wgrad")
+        if overlaps and values.get("moe_dispatcher") in (None, "allgather"):
+            follow("moe_dispatcher", "alltoall")
         if pair := _dispatcher(values, chosen, scenario):
             follow("moe_dispatcher", pair[0])
             follow("deepep", pair[1])

@@ -140,7 +140,8 @@ def test_the_shipped_worker_says_so_where_there_is_no_nemo(tmp_path):
 def test_every_knob_is_read_back(run):
     lora = tiny_job({"precision": "fp8"}, workload={"task": "lora"}, steps=1)
     read_back = run(lora, main=".live:main_as_if_mxfp8").said("settings")
-    assert KNOBS.keys() - read_back.keys() == {"switches"}  # it stands for other knobs
+    # These stand for other knobs and fields.
+    assert KNOBS.keys() - read_back.keys() == {"switches", "benchmark", "benchmark_numerics"}
 
 
 MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8", "fp8_params": True}

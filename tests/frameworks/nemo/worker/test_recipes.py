@@ -7,6 +7,7 @@ import pytest
 
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.frameworks.megatron.rules import RULES
+from nemo_tune.knobs import FOR_EXPERTS
 from nemo_tune.space.candidate import candidate_of
 from nemo_tune.space.knobs import KNOBS
 from nemo_tune.space.rule import first_broken
@@ -41,7 +42,7 @@ def test_the_catalogue_is_what_the_installed_recipes_say(nemo):
 
 def contrasts(has_experts, layers):
     """Tasks and settings in which each knob takes two values, so one is not the recipe's."""
-    switches = [knob for knob in KNOBS if "overlap" in knob]
+    switches = [knob for knob in KNOBS if "overlap" in knob and knob not in FOR_EXPERTS]
     switches += ["sequence_parallel", "distributed_optimizer", "defer_embedding_wgrad_compute"]
     flat = {"tp": 1, "pp": 1, "cp": 1, "ep": 1}
     yield "pretrain", dict.fromkeys(switches, True) | {
@@ -89,6 +90,9 @@ def test_every_knob_reaches_the_real_objects(nemo, recipe):
     results = assert_built_as_set(nemo, jobs)
     # The next test has the precision-aware optimizer, and `switches` stands for other knobs.
     knobs = KNOBS.keys() - {"precision_aware_optimizer", "switches"}
+    # These are Bridge's alone, or cannot be built without Transformer Engine.
+    knobs -= {"benchmark", "benchmark_numerics", "cuda_graph_scope"}
+    knobs -= set(FOR_EXPERTS) - {"moe_dispatcher", "deepep"}
     constant = {knob for knob in knobs if len({result[knob] for result in results}) == 1}
     assert constant == ({"cuda_graphs"} if shape.experts else {"ep", "moe_dispatcher", "deepep"})
     assert {result["model.config.num_layers"] for result in results} == {shape.layers}

@@ -117,9 +117,7 @@ CASES = SEEDED | {
                   {"trainer.strategy.pipeline_model_parallel_layout": "Ett|ttL"})
     ],
     "expert_bias": [tiny_case(2, FLAT | {"tp": 2}, {"model.config.add_bias_linear": True}, **MOE)],
-    "expert_overlap": [
-        tiny_case(1, FLAT, {"model.config.overlap_moe_expert_parallel_comm": True}, **MOE)
-    ],
+    "expert_overlap": [tiny_case(1, FLAT | {"expert_overlap": True}, **MOE)],
     "precision_aware_optimizer": [
         tiny_case(1, {"distributed_optimizer": False},
                   {"optim.config.use_precision_aware_optimizer": True})
