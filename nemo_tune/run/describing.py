@@ -6,6 +6,7 @@ if the image's own description gives the same job.
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 from nemo_tune.frameworks import build_space
 from nemo_tune.frameworks.worker.job import DESCRIPTION_FILE, Action
@@ -48,13 +49,17 @@ class Describing:
         if space.scenario != self._assumed.scenario:
             self.space = space
 
-    def is_stale(self, record: Record) -> bool:
+    def corrected(self, record: Record) -> Record | None:
+        """The trial as the image's description has it. None if that gives another job."""
         if not self.space:
-            return False
+            return record
         assumed, true = (space.candidate(record.settings) for space in (self._assumed, self.space))
+        # An optional knob that the job was not given had the image's own value.
+        knobs = {*assumed.resolved, *true.resolved}
+        is_same = all(k in assumed.resolved and assumed.resolved[k] == true.value(k) for k in knobs)
         variables = self._site.framework_variables
-        if assumed != true or variables(assumed) != variables(true) or self.space.rejection(true):
-            return True
-        return bool(true.value("benchmark")) and self._assumed.holds(assumed) > self.space.holds(
-            true
-        )
+        if not is_same or variables(assumed) != variables(true) or self.space.rejection(true):
+            return None
+        if true.value("benchmark") and self._assumed.holds(assumed) and not self.space.holds(true):
+            return None
+        return replace(record, resolved=true.resolved) if assumed != true else record

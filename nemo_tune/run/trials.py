@@ -122,10 +122,14 @@ class Trials:
             for watch in self.running.values():
                 self.describing.hear(watch)
         for number, watch in self.running.items():
-            if self.describing.is_stale(self.study.records[number]):
+            record = self.study.records[number]
+            corrected = self.describing.corrected(record)
+            if not corrected:
                 self._stale.add(number)
                 if watch in self.monitor.watches:
                     self.monitor.cancel(watch, Cancellation(CancelKind.CANCELLED, STALE))
+            elif corrected is not record:
+                self._ledger.update(corrected)
 
     def finish(self, ended: list[Watch]) -> None:
         self._hear()

@@ -79,6 +79,9 @@ class Runner:
             trials = Trials(self._space, site, self._ledger)  # one for each of Optuna's threads
             with trials.monitor:
                 record = trials.measure(candidate, judge=self._judge(trial))
+            self._space = trials.describing.space or self._space
+            if not trials.describing.corrected(record):
+                return self.run(trial, **settings)
         attributes = record.attributes() | unpaid | {"fingerprint": self._fingerprint}
         for name, value in attributes.items():
             trial.set_user_attr(name, value)

@@ -66,6 +66,11 @@ def test_a_trial_that_rested_on_other_defaults_does_not_count(study_of):
     assert changed.records[0].outcome == "cancelled" and changed.winner.resolved.tp == 1
 
 
+def test_a_trial_stands_where_other_defaults_give_the_same_job(study_of):
+    space = {"micro_batch_size": 1, "tp": 2}
+    assert study_of("same", {"tp": 2}, space=space).run().outcomes.keys() == {"ok"}
+
+
 def test_a_later_study_needs_no_job_to_describe_its_recipe(study_of):
     studies = (study_of(name, workload={"arguments": {"a": 1}}) for name in ("first", "later"))
     assert [study.run().state.preparation_jobs for study in studies] == [1, 0]

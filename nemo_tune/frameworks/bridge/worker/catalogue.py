@@ -12,7 +12,7 @@ from megatron.bridge import AutoBridge
 from ...worker.messages import SetupError
 from .describe import describe
 from .models import HUB_NAMES
-from .names import BENCHMARKS, TASKS, function_name, model_and_task
+from .names import TASKS, function_name, model_and_task
 from .recipes import base_recipe, benchmarks, library
 
 Description = dict[str, Any]
@@ -47,16 +47,9 @@ def descriptions() -> Iterator[tuple[str, Description | None]]:
         workload = {"recipe": recipe, "task": task, "arguments": {}, "model": {"config": None}}
         try:
             with mock.patch.object(AutoBridge, "from_hf_pretrained", side_effect=LookupError):
-                yield key, _as_run(describe(*base_recipe(workload)))
+                yield key, describe(*base_recipe(workload))
         except SetupError:
             yield key, None
-
-
-def _as_run(description: Description) -> Description:
-    """Only a benchmark's variables concern the driver."""
-    if not description["parts"]["source"].startswith(BENCHMARKS):
-        description["parts"]["variables"] = {}
-    return description
 
 
 def write(file: str) -> None:

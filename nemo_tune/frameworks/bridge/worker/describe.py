@@ -26,6 +26,7 @@ from ...megatron.worker.shape import shape_of
 from ...worker.fields import fields_at
 from ...worker.paths import at
 from .container import EDITOR
+from .names import BENCHMARKS
 from .paths import BRIDGE, DEPENDENT_OPTIONS
 from .release import FEATURES
 
@@ -49,8 +50,15 @@ def describe(cfg: Any, origin: Mapping[str, Any]) -> dict[str, Any]:
         "options": _options(cfg),
         "fields": fields_at(knob_paths(cfg), functools.partial(at, cfg), EDITOR),
         "release": _release(cfg),
-        "parts": dict(origin) | _parts(cfg, field),
+        "parts": dict(origin) | _parts(cfg, field) | {"variables": _variables(cfg, origin)},
     }
+
+
+def _variables(cfg: Any, origin: Mapping[str, Any]) -> dict[str, str]:
+    """Only a benchmark's concern the driver. A user's may hold a secret."""
+    is_benchmark = origin.get("source", "").startswith(BENCHMARKS)
+    variables = at(cfg, "env_vars") if is_benchmark else None
+    return {name: str(value) for name, value in (variables or {}).items()}
 
 
 def knob_paths(cfg: Any) -> list[str]:
@@ -114,7 +122,6 @@ def _parts(cfg: Any, field: Callable[[str], Any]) -> dict[str, Any]:
         "has_weights": bool(cfg.checkpoint.pretrained_checkpoint),
         "sets_vocab": field("vocab_size") is not None,
         "balances_router": bool(field("moe_router_force_load_balancing")),
-        "variables": {name: str(value) for name, value in (at(cfg, "env_vars") or {}).items()},
         "per_layer": patterns_in(field),
         "dependent_options": [
             path for path in plain if at(cfg, path) not in (None, EDITOR.real(plain[path]))

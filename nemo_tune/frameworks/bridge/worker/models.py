@@ -68,6 +68,7 @@ _DEEPSEEK_V3 |= _yarn(40.0, mscale=1.0, mscale_all_dim=1.0) | {
     "n_shared_experts": 1,
     "moe_intermediate_size": 2048,
     "num_experts_per_tok": 8,
+    "scoring_func": "sigmoid",
     "n_group": 8,
     "topk_group": 4,
     "routed_scaling_factor": 2.5,

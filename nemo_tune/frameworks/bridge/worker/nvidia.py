@@ -25,7 +25,7 @@ from .container import EDITOR, values_in
 from .describe import describe, knob_paths
 from .job import BridgeJob
 from .models import CONFIGS
-from .names import benchmark_named
+from .names import BENCHMARKS, benchmark_named
 from .recipes import base_recipe, benchmarks
 from .standalone import models_from
 
@@ -133,7 +133,7 @@ def _from_scripts(
 
 
 def _described(each: Listed, cfg: Any, base: Any, job: BridgeJob) -> dict[str, Any]:
-    own = describe(cfg, {})
+    own = describe(cfg, {"source": BENCHMARKS})
     return {
         **{part: own[part] for part in ("shape", "defaults", "options", "parts")},
         "model": each.model,
