@@ -44,7 +44,7 @@ for step in $(seq 0 100); do echo "global_step: $step | train_step_timing in s: 
 echo "$@\""""
 EXPORT = """
 import sys, nemo_tune
-from nemo_tune.reports.export import export
+from nemo_tune.report.export import export
 from nemo_tune.storage import read_study
 for file in sys.argv[1:]:
     nemo_tune.optimize(spec := nemo_tune.load(file))
@@ -203,7 +203,9 @@ def test_the_other_workloads_keep_their_exports_name_their_changes_and_lose_thei
     studies = {name: read_study(spec) for name, spec in specs.items()}
     for name in ("bridge", "megatron"):
         then = (tmp_path / f"{name}.yaml.then").read_text()
-        assert set(export(studies[name], specs[name], "overrides").split()) == set(then.split())
+        now = set(export(studies[name], specs[name], "overrides").split())
+        assert set(then.split()) - now == set()
+        assert name == "bridge" or now == set(then.split())  # a recipe's now states every knob
     changed = {c.knob: c.before for c in changes(studies["megatron"], studies["megatron"].winner)}
     assert changed.items() >= {"precision": "fp16", "global_batch_size": 64}.items()
     assert secret in (tmp_path / "command.yaml.then").read_text()
