@@ -140,8 +140,9 @@ def test_the_shipped_worker_says_so_where_there_is_no_nemo(tmp_path):
 def test_every_knob_is_read_back(run):
     lora = tiny_job({"precision": "fp8"}, workload={"task": "lora"}, steps=1)
     read_back = run(lora, main=".live:main_as_if_mxfp8").said("settings")
-    # These stand for other knobs and fields.
-    assert KNOBS.keys() - read_back.keys() == {"switches", "benchmark", "benchmark_numerics"}
+    for_others = {"switches", "benchmark", "benchmark_numerics"}  # each stands for other fields
+    not_kept = {"bucket_size", "experimental_kernels"}  # by any live object
+    assert KNOBS.keys() - read_back.keys() == for_others | not_kept
 
 
 MXFP8 = {"precision": "fp8", "fp8_recipe": "mxfp8", "fp8_params": True}
