@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nemo_tune.spec import Spec
     from nemo_tune.tasks.runner import Runner
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GuidedSampler",
     "InputError",

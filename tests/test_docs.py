@@ -27,7 +27,7 @@ def test_the_commands_and_programs_run(page, request):
 
 def test_the_commands_that_are_only_shown_have_real_flags():
     text = "".join(text for page in PAGES for _, text in blocks(page, "text"))
-    commands = re.findall(r"^nemo-tune (.*)", text, flags=re.M)
+    commands = re.findall(r"^nemo-tune ([^>\n]*)", text, flags=re.M)
     assert commands
     for command in commands:
         parser().parse_args(shlex.split(command))

@@ -25,6 +25,8 @@ FIRST, LAST = RELEASES = ["f8d55f7", "d586b1c"]
 # tests/test_docs.py runs today's pages, which have much the same commands.
 PAGES = ["python", "results", "study-file"]
 RARE_PAGES = ["README", "cloudai", "cluster", "compare", "megatron-lm", "search", "training"]
+# The one command that needs a step of the changelog.
+UPGRADE_STEP = ("--set train.jobs=2", "--set train.jobs=2 --set workload.data=mock")
 
 # In place of a Python with NeMo. The more of tp, the slower.
 JOB_PYTHON = """#!/bin/bash
@@ -92,10 +94,12 @@ def storage(request):
 
 
 @pytest.mark.parametrize("name", [*PAGES, *map(servers.rare, RARE_PAGES)])
-def test_the_last_manuals_commands_and_programs_still_run(code_of, name, request):
+def test_the_last_manuals_commands_and_programs_still_run(code_of, name, request, tmp_path):
     pages = {page.stem: page for page in pages_in(code_of(LAST)) if blocks(page, "sh", "python")}
     assert pages.keys() == {*PAGES, *RARE_PAGES}
-    run_blocks(pages[name], code_of(LAST), request)
+    page = tmp_path / pages[name].name
+    page.write_text(pages[name].read_text().replace(*UPGRADE_STEP))
+    run_blocks(page, code_of(LAST), request)
 
 
 def test_the_last_manuals_study_files_are_still_valid(code_of, request, tmp_path):
