@@ -83,7 +83,8 @@ def price_of(space: Space, study: StoredStudy, estimates: Estimates | None = Non
             update={"search": search.model_copy(update={"sampler": "grid"})}
         )
     only = list(dict.fromkeys([*only, *(candidate for candidate in known if candidate in tried)]))
-    bills, is_open_ended = [], is_guided and len(known) > SMALL_SPACE
+    most_candidates = min(len(known), search.budget.trials or inf)
+    bills, is_open_ended = [], is_guided and most_candidates > SMALL_SPACE
     overrun = _OVERRUN if is_open_ended else 1
     for cluster in _made_up_clusters(space, study, only, history):
         simulation = Simulation(space, study, cluster.job, startup_s(history), only)
