@@ -58,7 +58,10 @@ def _starts(study: StoredStudy) -> dict[str, list[Record]]:
     """Each one's trials. Of several that the user asked for, the first stands for them."""
     baseline = study.state.baseline
     settings = {} if baseline is None else {_own_name(study): baseline}
-    for record in study.records:
+    # A start that was cancelled may have come again with other settings, once the image was asked.
+    attempted = {record.role for record in study.attempts}
+    unattempted = (record for record in study.records if record.role not in attempted)
+    for record in (*study.attempts, *unattempted):
         if record.role in _NAMES and record.resolved not in settings.values():
             settings.setdefault(_NAMES[record.role], dict(record.resolved))
     return {name: [r for r in study.records if r.resolved == own] for name, own in settings.items()}

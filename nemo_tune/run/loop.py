@@ -1,7 +1,7 @@
 """The loop: choose, launch, watch, store."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from optuna.pruners import BasePruner
@@ -10,7 +10,7 @@ from nemo_tune.launch import study_notes
 from nemo_tune.policy.evidence import Running
 from nemo_tune.policy.scheduler import Launch, Scheduler
 from nemo_tune.reports.sentences import sentence
-from nemo_tune.run.callbacks import Callback, Callbacks
+from nemo_tune.run.callbacks import Callbacks
 from nemo_tune.run.heartbeat import Heartbeat
 from nemo_tune.run.monitor import CancelKind, Cancellation, Watch
 from nemo_tune.run.outlook import Outlook
@@ -34,8 +34,8 @@ class Loop:
         scheduler: Scheduler,
         trials: Trials,
         heartbeat: Heartbeat,
+        callbacks: Callbacks,
         pruner: BasePruner | None = None,
-        callbacks: Sequence[Callback] = (),
     ) -> None:
         """A pruner takes the place of the search's own stop rule."""
         self._space, self._study = space, store.study
@@ -43,7 +43,7 @@ class Loop:
         self._rejections = Rejections(space, store)
         self._scheduler = scheduler
         self._pruner = OwnPruner(pruner, store.study, scheduler.evidence) if pruner else None
-        self._callbacks = Callbacks(callbacks, space.spec, store)
+        self._callbacks = callbacks
         self._outlook = Outlook(space, store.study)
         self._has_news = True  # the scheduler's answer may have changed
         self._timed: set[int] = set()

@@ -50,8 +50,16 @@ def require_inputs(site: Site) -> None:
     if missing := site.missing(list(paths)):
         raise spec.error(paths[missing[0]], f"{missing[0]} does not exist. Check the path.")
     if workload.data.source in paths:
-        start = site.host.read(workload.data.source)
-        site.framework.check_data(start, is_whole=len(start) < PIECE_BYTES)
+        _require_examples(site, workload.data.source)
+
+
+def _require_examples(site: Site, file: str) -> None:
+    status = site.host.run(f"[ -f {quote(file)} ] && [ -r {quote(file)} ]")[0]
+    if status:  # a failed read would be taken for an outage, and waited out
+        problem = f"{file} is no file that can be read. Give one file of JSON or JSON lines."
+        raise site.spec.error(("workload", "data", "source"), problem)
+    start = site.host.read(file)
+    site.framework.check_data(start, is_whole=len(start) < PIECE_BYTES)
 
 
 def is_whole(site: Site, folder: str) -> bool:

@@ -19,7 +19,7 @@ from nemo_tune.metrics import CUSTOM
 from nemo_tune.outcomes import Outcome
 from nemo_tune.policy import reruns
 from nemo_tune.policy.scheduler import Scheduler
-from nemo_tune.run.callbacks import Callback
+from nemo_tune.run.callbacks import Callback, Callbacks
 from nemo_tune.run.describing import Redescribed
 from nemo_tune.run.fingerprint import changes, fingerprint_of, refuse_to_mix, retry_key
 from nemo_tune.run.heartbeat import Heartbeat
@@ -106,6 +106,7 @@ def run_study(
             foresee = custom.foresee(spec.objective.steps[1] + 1) if custom else None
             queues_jobs = trials.monitor.launcher.queues_jobs
             study.set_own_sampler(type(sampler).__name__ if sampler else "")
+            listeners = Callbacks(callbacks, spec, store)  # a stop outlasts a new description
             while True:
                 if study.state.description:
                     space = build_space(spec, constraints, study.state.description)
@@ -114,7 +115,7 @@ def run_study(
                     _introduce(space)
                 trials.adopt(space)
                 scheduler = Scheduler(space, study, queues_jobs, foresee, sampler=sampler)
-                loop = Loop(space, store, scheduler, trials, heartbeat, pruner, callbacks)
+                loop = Loop(space, store, scheduler, trials, heartbeat, listeners, pruner)
                 with suppress(Redescribed):
                     loop.run(on_progress)
                     break

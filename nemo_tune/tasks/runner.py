@@ -66,6 +66,9 @@ class Runner:
             optuna.TrialPruned: The settings are invalid, ran out of memory, crashed or were pruned.
             StudyError: A fault of the set-up, or one of the cluster that outlasted its retries.
         """
+        return self._run(trial, settings, self._judge(trial))
+
+    def _run(self, trial: optuna.Trial, settings: dict[str, Any], judge: Judge | None) -> Result:
         with self._lock:
             site = self._prepared_site()
         candidate = self._space.candidate(self._settings(settings))
@@ -78,7 +81,12 @@ class Runner:
         else:
             trials = Trials(self._space, site, self._ledger)  # one for each of Optuna's threads
             with trials.monitor:
-                record = trials.measure(candidate, judge=self._judge(trial))
+                record = trials.measure(candidate, judge=judge)
+            self._space = trials.describing.space or self._space
+            corrected = trials.describing.corrected(record)
+            if not corrected:  # a stand-in filled in the other knobs, and was wrong
+                return self._run(trial, settings, judge)
+            record = corrected
             self._space = trials.describing.space or self._space
             if not trials.describing.corrected(record):
                 return self.run(trial, **settings)
