@@ -34,7 +34,11 @@ def as_recipe(job: NemoJob) -> str:
 
 def as_overrides(job: NemoJob) -> str:
     """One line of `path=value` words for a shell, then a comment for each that it cannot hold."""
-    known = replace(job, action=Action.OVERRIDES)
+    # NeMo's parser reads None as text, or refuses it, where a field's type does not name it.
+    own = job.description.get("fields", {})
+    stated = {path: value for path, value in own.items() if isinstance(value, int | str)}
+    description = {**job.description, "fields": stated}
+    known = replace(job, action=Action.OVERRIDES, description=description)
     words: list[str] = []
     left_out: list[str] = []
     for change in _changes(known):

@@ -22,11 +22,14 @@ from nemo_run.cli.cli_parser import parse_cli_args
 
 from nemo_tune.frameworks.megatron.worker.proof import TrainingProof
 from nemo_tune.frameworks.nemo.worker import readback, running
+from nemo_tune.frameworks.nemo.worker.describe import describe
 from nemo_tune.frameworks.nemo.worker.diff import lines_of
 from nemo_tune.frameworks.nemo.worker.job import NemoJob
 from nemo_tune.frameworks.nemo.worker.main import main
 from nemo_tune.frameworks.nemo.worker.readback import settings_in_effect
+from nemo_tune.frameworks.nemo.worker.recipe_edits import EDITOR
 from nemo_tune.frameworks.nemo.worker.recipes import base_recipe
+from nemo_tune.frameworks.worker.fields import field_changes
 from nemo_tune.frameworks.worker.messages import say
 from nemo_tune.knobs import layout_text
 
@@ -47,7 +50,9 @@ def overridden(workload, line, tokenizer):
 
 def base_and_exports(workload, files):
     """Path: value, for all of the base recipe and of each exported one."""
-    recipes = [base_recipe(workload)[0], *(runpy.run_path(file)["recipe"]() for file in files)]
+    base, needed = base_recipe(workload)
+    EDITOR.apply(base, field_changes(describe(base, needed)["fields"]))  # its defaults, spelt out
+    recipes = [base, *(runpy.run_path(file)["recipe"]() for file in files)]
     return [dict(line.split(" = ", 1) for line in lines_of(recipe)) for recipe in recipes]
 
 
