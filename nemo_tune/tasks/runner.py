@@ -87,9 +87,6 @@ class Runner:
             if not corrected:  # a stand-in filled in the other knobs, and was wrong
                 return self._run(trial, settings, judge)
             record = corrected
-            self._space = trials.describing.space or self._space
-            if not trials.describing.corrected(record):
-                return self.run(trial, **settings)
         attributes = record.attributes() | unpaid | {"fingerprint": self._fingerprint}
         for name, value in attributes.items():
             trial.set_user_attr(name, value)

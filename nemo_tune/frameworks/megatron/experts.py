@@ -43,6 +43,9 @@ def _fusion(knob: Get, scenario: Scenario) -> str | None:
         return f"fused experts need etp 1, not {etp}"
     if scenario.options.moe_grouped_gemm is False:
         return "fused experts need moe_grouped_gemm"
+    is_new = scenario.has_recipe and not scenario.defaults.get("expert_fusion")
+    if is_new and scenario.options.load and scenario.shape and scenario.shape.gated_mlp:
+        return "fused experts reorder their weights, but not a loaded optimizer's state"
     return None
 
 
@@ -190,7 +193,7 @@ def expert_flips(candidate: Candidate) -> Iterator[tuple[str, Value]]:
         switches.append("delay_wgrad")
     if gpu.link_domain:
         switches.append("nccl_ep")
-    # The fused kernel reorders weights, and Bridge does not reorder a loaded optimizer's state.
+    # Either way it reorders weights, which a loaded optimizer's state would not follow.
     is_block_scaled = knob("fp8_recipe") == "mxfp8" or knob("precision") == "nvfp4"
     if is_block_scaled and shape.gated_mlp and scenario.has_recipe and not scenario.options.load:
         switches.append("expert_fusion")

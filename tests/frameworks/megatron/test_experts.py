@@ -38,6 +38,13 @@ def test_nvidias_switches_keep_deepep_to_its_rank_counts(ep, has_deepep):
     assert only.value("deepep") == has_deepep
 
 
+def test_a_run_that_resumes_does_not_get_its_experts_reordered():
+    both = {"ep": 8, "expert_fusion": [False, True]}
+    space = space_of(both, gpu="b200", overrides={"checkpoint.load": "/run"}, **QWEN)
+    assert [candidate.value("expert_fusion") for candidate in space.valid] == [False]
+    assert space.rejected == {"expert_fusion": 1}
+
+
 def test_a_whole_step_in_bridge_gets_all_that_it_needs():
     space = space_of(WHOLE_STEP, gpu="b200", **QWEN)
     job = JobSpec(space.spec.workload.model_dump(mode="json"), settings={**space.valid[0].resolved})
