@@ -24,7 +24,7 @@ TINY_MOE = {"recipe": None, "model": {"config": TINY_MOE_CONFIG}}
 # With the recipes' own learning rate and warm-up, a few steps would change little.
 LEARNS = {"optimizer.lr": 0.01, "optimizer.min_lr": 0.01, "scheduler.lr_warmup_iters": 0}
 # Benchmark recipes whose global batch is smaller than the GPUs that they are named after.
-UNDIVIDED_BATCH = {f"llama31_8b_pretrain_512gpu_{gpu}_fp8cs_config" for gpu in ("gb200", "gb300")}
+UNDIVIDED_BATCH = {f"nemotronh_56b_pretrain_256gpu_{gpu}_bf16_config" for gpu in ("b200", "gb300")}
 
 
 def bridge_server(folder, python, *overlays):

@@ -88,13 +88,13 @@ def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later,
 @exhaustive
 @pytest.mark.parametrize(
     ("task", "packed", "ranks", "settings"),
-    [("sft", False, 2, {"tp": 2, "sequence_parallel": True}), ("lora", True, 1, {})],
+    [("sft", True, 2, {"tp": 2}), ("lora", True, 1, {})],
     ids=str,
 )
 def test_the_oldest_prepares_data_and_starts_from_the_same_weights(
     run, run_old, sample, tmp_path, task, packed, ranks, settings
 ):
-    """On one example, since the releases shuffle differently."""
+    """On one packed example: the releases shuffle differently, and differ on unpacked ones."""
     example = {"input": "Context: Ada has a red kite. Answer:", "output": "a red kite"}
     (tmp_path / "one.jsonl").write_text(f"{json.dumps(example)}\n" * 200)
     data = {"source": str(tmp_path / "one.jsonl"), "packed": packed}

@@ -25,7 +25,6 @@ REFUSED_EARLY = {
     "batch": "eval_global_batch_size .* must be divisible",
     "heads": "num_attention_heads .* must be a multiple",
     "cp_sequence": "Sequence length must be divisible by 2",
-    "layers": "number of model chunks",
     "expert_bias": "Bias in Moe is only supported",
     "expert_overlap": "overlap_moe_expert_parallel_comm|EP A2A overlap",
     "cuda_graphs": "CUDA graphs not supported with|full recompute is only supported",
@@ -34,6 +33,7 @@ REFUSED_EARLY = {
 }
 # And for those that only building the model or its first step checks.
 REFUSED_LATE = {
+    "layers": "number of model chunks|num_layers.* divisible",
     "kv_heads": "num_query_groups .* must be a multiple or divisor",
     "ffn_width": r"\d+ is not divisible by \d",
     "sp_sequence": "First dimension of the tensor should be divisible",
@@ -148,7 +148,9 @@ def finalised(bridge, folder, cases):
 def disagreements(answers):
     found = []
     for job, answer in answers:
-        recipe, settings = job["workload"]["recipe"], job["settings"]
+        recipe, settings = job["workload"]["recipe"], dict(job["settings"])
+        if not settings.get("cuda_graph_scope"):  # which stands for the usual one
+            settings.pop("cuda_graph_scope", None)
         if isinstance(answer, str):
             found.append((recipe, answer, settings))
         elif other := {k: answer[k] for k in settings if answer.get(k, settings[k]) != settings[k]}:
@@ -164,7 +166,7 @@ def test_bridge_finalises_what_we_accept_and_keeps_its_settings(bridge, tmp_path
 
 def test_bridge_refuses_what_we_reject_for_that_reason(bridge, tmp_path):
     cases = [(r, case) for r in REFUSED_EARLY for case in seeded(case_on_gpus, 3000)[r][:15]]
-    assert len(cases) >= 80
+    assert len(cases) >= 65
     answers = finalised(bridge, tmp_path, [case for _, case in cases])
     for (rule, (spec, settings)), (_, answer) in zip(cases, answers, strict=True):
         assert re.search(REFUSED_EARLY[rule], str(answer), re.S), (spec.workload.recipe, settings)
@@ -176,7 +178,6 @@ def test_bridge_finalises_every_benchmark_recipe_as_we_run_it(bridge, tmp_path):
     assert found == {
         *UNDIVIDED_BATCH,
         "qwen3_235b_a22b_pretrain_128gpu_b200_fp8mx_deepep_dev_config",  # its options conflict
-        "deepseek_v3_pretrain_64gpu_gb300_fp8mx_mfsdpv2_config",  # a second kind of FSDP
     }
 
 

@@ -31,6 +31,7 @@ from .paths import BRIDGE, DEPENDENT_OPTIONS
 from .release import FEATURES
 
 _GPT2_VOCAB = 50257  # for a GPT that leaves its vocabulary to the tokenizer
+_USUAL_CHECKPOINTS = "nemo_experiments/default/checkpoints"
 _PACKING_FIELDS = ("offline_packing", "packed_sequence")  # from Bridge 0.6, and before it
 # What else tells the value of a knob that takes more than one field.
 _BESIDE_KNOBS = (
@@ -88,7 +89,8 @@ def _has(module: str, path: str) -> bool:
 def _options(cfg: Any) -> dict[str, Any]:
     options = {path: at(cfg, path) for path in BRIDGE.options}
     folder = cfg.checkpoint.load
-    if folder == cfg.checkpoint.save and not checkpoint_exists(folder):
+    is_own = folder == cfg.checkpoint.save or str(folder).endswith(_USUAL_CHECKPOINTS)
+    if is_own and not checkpoint_exists(folder):
         del options["checkpoint.load"]  # every recipe would resume a run of its own
     return remarkable(options)
 

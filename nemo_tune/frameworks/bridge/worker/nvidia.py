@@ -107,7 +107,7 @@ def _listed() -> list[Listed]:
 
 def _in_scripts() -> Iterator[Listed]:
     """Before 0.6 they are in the repository, which images have and wheels lack."""
-    roots = [*Path(megatron.bridge.__file__).parents[2:4], _IN_IMAGE]
+    roots = [*Path(megatron.bridge.__file__).parents[2:4], Path(_IN_IMAGE)]
     folders = (Path(root, "scripts/performance") for root in roots)
     folder = next(filter(os.path.isdir, folders), None)
     if not folder:
