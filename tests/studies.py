@@ -43,7 +43,7 @@ def lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=240):
     """Wait for something that another process does."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -1,8 +1,11 @@
-"""Whole studies of real NeMo jobs on real Slurm. Each rank takes some 13 s to import NeMo."""
+"""Whole studies of real NeMo jobs on real Slurm.
 
+A rank takes some 13 s to import NeMo, so in `make test` only those in Apptainer do so themselves.
+"""
+
+import inspect
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -10,7 +13,7 @@ import pytest
 
 from tests.frameworks.nemo.worker import samples
 from tests.frameworks.nemo.worker.forking import require_nemo
-from tests.servers import shell
+from tests.servers import rare, shell
 from tests.studies import ROOT, SLURM, TINY_LLAMA, nemo_tune, until
 
 pytestmark = pytest.mark.nemo
@@ -26,13 +29,12 @@ def nemo(tmp_path, monkeypatch):
     monkeypatch.setenv("NEMO_HOME", str(tmp_path / "nemo-home"))
 
 
-def make_sample(maker, folder):
+def make_sample(python, maker, folder):
     """In a process of its own, which keeps torch and Megatron out of this one."""
-    code = (
-        f"from tests.frameworks.nemo.worker import samples; print(samples.{maker}({str(folder)!r}))"
-    )
-    made = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert made.returncode == 0, made.stderr
+    program = folder / "make_sample.py"
+    program.write_text(f"{inspect.getsource(samples)}\nprint({maker}({str(folder)!r}))")
+    made = subprocess.run([python, program], capture_output=True, text=True)
+    assert made.returncode == 0, made.stdout
     return made.stdout.splitlines()[-1]
 
 
@@ -41,9 +43,14 @@ def logged(log, metric):
     return [float(re.search(rf"\| {metric}: (\S+)", line)[1]) for line in lines]
 
 
-def test_the_demo_ends_with_a_winner_and_a_pruned_trial(tmp_path):
-    (tmp_path / "studies").mkdir()
-    study = shutil.copy(ROOT / "studies/cpu-pretrain.yaml", tmp_path / "studies")
+@pytest.mark.parametrize("is_warm", [True, rare(False)])
+def test_the_demo_ends_with_a_winner_and_a_pruned_trial(python_for, tmp_path, is_warm):
+    text = (ROOT / "studies/cpu-pretrain.yaml").read_text()
+    if is_warm:
+        text = text.replace("cluster:\n", f"cluster:\n  python: {python_for('nemo')}\n")
+    study = tmp_path / "studies/cpu-pretrain.yaml"
+    study.parent.mkdir()
+    study.write_text(text)
     installed = [f"VENV={sys.prefix}", f"--assume-old={sys.prefix}/installed"]
     command = ["make", "-f", ROOT / "Makefile", *installed, "demo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -74,7 +81,7 @@ def test_a_study_in_apptainer_trains_on_two_nodes_and_stops_a_slow_job(new_study
 
 
 def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
-    new_study, slurm, tmp_path
+    new_study, slurm, python_for, tmp_path
 ):
     workload = {
         "recipe": "llama3_8b",
@@ -82,12 +89,12 @@ def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
         "model": samples.TINY_MODEL,
         "seq_length": 64,
         "global_batch_size": 2,
-        "checkpoint": make_sample("hf_checkpoint", tmp_path),
+        "checkpoint": make_sample(python_for("nemo"), "hf_checkpoint", tmp_path),
         "data": {"source": samples.squad_file(tmp_path), "packed": True},
     }
     study = new_study(
         workload=workload,
-        cluster=CPUS,
+        cluster=CPUS | {"python": python_for("nemo")},
         space={"lora_rank": 4},
         objective=SHORT,
         search=ONCE,
@@ -102,12 +109,15 @@ def test_a_lora_study_imports_a_checkpoint_packs_its_data_and_prepares_once(
 
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
 def test_a_study_on_preprocessed_data_trains_each_seed_in_a_chain_of_two_jobs(
-    new_study, slurm, tmp_path, count
+    new_study, slurm, python_for, wrap, tmp_path, count
 ):
-    files = {make_sample("megatron_files", tmp_path): 1}
+    # The chain must still be in the queue when it is asked for again.
+    wait = f"[[ $1 == */train/* ]] && until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    wrap("waiting", f'{wait}\nexec {python_for("nemo")} "$@"')
+    files = {make_sample(python_for("nemo"), "megatron_files", tmp_path): 1}
     study = new_study(
         workload=TINY_LLAMA | {"tokenizer": tmp_path / "tokenizer", "data": {"files": files}},
-        cluster=CPUS,
+        cluster=CPUS | {"python": tmp_path / "bin/waiting"},
         space={"cp": 1, "micro_batch_size": 2},
         objective=SHORT,
         search=ONCE,
@@ -119,6 +129,7 @@ def test_a_study_on_preprocessed_data_trains_each_seed_in_a_chain_of_two_jobs(
     done = study.cli("train")
     assert done.returncode == 0, done.stderr
     assert "already in the queue" in study.cli("train").stderr
+    (tmp_path / "go").touch()
     until(lambda: not slurm.jobs(), seconds=600)
     seeds = json.loads((study.output / "train/trial-0/seeds.json").read_text())
     assert len(set(seeds)) == count and seeds[0] == 7
@@ -147,10 +158,10 @@ def tiny():
 """
 
 
-def test_a_users_own_recipe_is_checked_described_tuned_and_exported(new_study):
+def test_a_users_own_recipe_is_checked_described_tuned_and_exported(new_study, python_for):
     study = new_study(
         workload={"recipe": "mine.py:tiny", "model": {"vocab": 256}},
-        cluster={"gpu": "cpu", "gpus_per_node": 1},
+        cluster={"gpu": "cpu", "gpus_per_node": 1, "python": python_for("nemo")},
         space={"micro_batch_size": [2, 3]},
         objective=SHORT,
         search=ONCE,

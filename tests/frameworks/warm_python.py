@@ -40,7 +40,9 @@ def warm_python(python, framework):
         (folder / "python").chmod(0o755)
         quiet = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
         command = [python, "-P", __file__, "serve", name, framework]
-        variables = FIRST_ENVIRONMENT | quiet | {"NEMO_HOME": f"{name}/nemo-home"}
+        variables = (
+            FIRST_ENVIRONMENT | quiet | {"NEMO_HOME": f"{name}/nemo", "HF_HOME": f"{name}/hf"}
+        )
         with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as server:
             try:
                 assert b"ready\n" in iter(server.stdout.readline, b""), "the server has failed"
@@ -124,6 +126,8 @@ def _end_with(caller):
 def _call(folder, python, *arguments):
     if arguments[0].startswith("-"):
         os.execv(python, [python, *arguments])
+    if arguments[1:2] == ("--megatron-lm",):
+        arguments = arguments[2:]  # past the shim, which the server has installed
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(f"{folder}/socket")
         socket.send_fds(server, [b"."], [1])

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from tests import servers
+from tests.servers import rare
 from tests.studies import NEMO_TUNE, SLURM, script_study, until
 
 pytestmark = pytest.mark.slow
@@ -198,8 +199,13 @@ def test_a_shell_that_lacks_the_token_does_not_show_it(new_study):
     assert "PGPASSWORD" not in next(study.output.glob("trials/*/task.sh")).read_text()
 
 
-@pytest.mark.parametrize("typo", [('"grid"', '"grud"'), ('"search"', "search: [")])
-@pytest.mark.parametrize("is_alive", [True, False])
+BAD_VALUE, BAD_YAML = ('"grid"', '"grud"'), ('"search"', "search: [")
+
+
+@pytest.mark.parametrize(
+    ("typo", "is_alive"),
+    [(BAD_VALUE, True), (BAD_YAML, False), rare(BAD_VALUE, False), rare(BAD_YAML, True)],
+)
 def test_stop_works_when_the_study_file_no_longer_reads(new_study, tmp_path, typo, is_alive):
     study = new_study(trainer={"pace": 1}, output=tmp_path / "elsewhere")
     driver, text = study.start(), study.file.read_text()

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -80,12 +79,12 @@ def test_in_real_apptainer_with_a_clean_environment_and_one_folder(cluster_site,
     assert site.contents() == before
 
 
-@pytest.mark.exhaustive
 def test_real_megatron_on_two_nodes_from_init_to_verify(
-    slurm, bridge_python, tmp_path, monkeypatch
+    slurm, python_for, wrap, tmp_path, monkeypatch
 ):
+    wrap("python", f'exec {python_for("megatron")} "$@"')
     monkeypatch.setenv("CLONE", str(ROOT))
-    monkeypatch.setenv("BRIDGE_ENV", str(Path(bridge_python).parents[1]))
+    monkeypatch.setenv("BRIDGE_ENV", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "studies/cpu-megatron.sbatch", "train.sbatch")
     assert nemo_tune("init", "--from-script", "train.sbatch").returncode == 0

@@ -113,10 +113,11 @@ def losses(log):
     return [float(loss) for loss in re.findall(r"lm loss: (\S+)", Path(log).read_text())]
 
 
-def test_a_study_runs_to_a_winner_across_two_nodes(new_study, slurm, bridge_python, tiny):
+def test_a_study_runs_to_a_winner_across_two_nodes(new_study, slurm, python_for, tiny):
+    python = python_for("megatron")
     study = new_study(
         workload={"framework": "megatron", "command": tiny},
-        cluster=SLURM | {"gpu": "cpu", "nodes": 2, "gpus_per_node": 1, "python": bridge_python},
+        cluster=SLURM | {"gpu": "cpu", "nodes": 2, "gpus_per_node": 1, "python": python},
         space={"pp": [1, 2], "vp": [1, 2], "micro_batch_size": 2},
         constraints="pp == vp",
         objective={"steps": [8, 12]},
@@ -136,13 +137,13 @@ def test_a_study_runs_to_a_winner_across_two_nodes(new_study, slurm, bridge_pyth
     assert "--train-samples 80000" in line and "--save checkpoints" in line
 
 
-def test_a_script_that_overrules_a_flag_voids_its_trial(new_study, bridge_python, tiny, tmp_path):
+def test_a_script_that_overrules_a_flag_voids_its_trial(new_study, python_for, tiny, tmp_path):
     script = ROOT / "studies/cpu_megatron_pretrain.py"
     overruling = "import sys\nsys.argv += ['--micro-batch-size', '8']\n"
     (own := tmp_path / "own.py").write_text(overruling + script.read_text())
     study = new_study(
         workload={"framework": "megatron", "command": tiny.replace(str(script), str(own))},
-        cluster={"gpu": "cpu", "gpus_per_node": 1, "python": bridge_python},
+        cluster={"gpu": "cpu", "gpus_per_node": 1, "python": python_for("megatron")},
         space={"micro_batch_size": 1},
         objective={"steps": [2, 3]},
     )
