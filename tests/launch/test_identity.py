@@ -59,6 +59,14 @@ def test_a_job_whose_folder_was_deleted_is_found_and_ended(new_jobs, slurm, tmp_
     assert (status.cause, len(status.nodes)) == ("lost", 1)
 
 
+def test_a_step_that_ends_as_it_is_cancelled_is_no_outage(new_jobs, slurm, wrap):
+    jobs, _ = running(new_jobs, hold=True)
+    late = "scancel: error: Kill job error on job step id 8: Invalid job id specified"
+    wrap("scancel", f'$real "$@"; echo "{late}" >&2; exit 1')
+    jobs.launcher.cancel(jobs.job)
+    jobs.status("ended")
+
+
 @BOTH_WAYS
 def test_no_job_is_left_when_the_output_is_moved_away(new_jobs, slurm, tmp_path, hold):
     jobs, _ = running(new_jobs, hold=hold)

@@ -96,6 +96,8 @@ class SlurmClient:
     def cancel(self, target: str, user: str) -> None:
         """`target` is a job's or a step's id."""
         status, _, errors = self.run(f"scancel --quiet {target}")
+        if "Invalid job id" in errors:  # a step that has just ended, despite --quiet
+            return
         if status and user != self.user:
             raise Unavailable(f"job {target} is {user}'s, and only {user} can cancel it")
         if status:
