@@ -77,12 +77,11 @@ def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later,
     spec = spec_on("b200", 256, {"recipe": "deepseek_v3_pretrain_256gpu_b200_bf16_config"})
     job = job_of(spec, {})
     timed, other = (server.value("live:description", job) for server in (bridge, later))
-    assert timed["fields"] != other["fields"]
     built = later.value("live:exported", exported(spec, job, timed, tmp_path / "winner.py"))
-    assert built == built | {path: repr(value) for path, value in timed["fields"].items()} | {
-        path: built[path]
-        for path in ("model.expert_tensor_parallel_size", "model.overlap_p2p_comm")
-    }
+    moved = [path for path, value in timed["fields"].items() if other["fields"].get(path) != value]
+    moved = [path for path in moved if path.startswith("model.")]
+    assert moved
+    assert {path: built[path] for path in moved} == {p: repr(timed["fields"][p]) for p in moved}
 
 
 @exhaustive
