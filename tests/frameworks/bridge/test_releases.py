@@ -74,7 +74,7 @@ def test_a_benchmarks_export_builds_what_its_trial_did(request, tmp_path, releas
 
 
 def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later, tmp_path):
-    spec = spec_on("b200", 256, {"recipe": "deepseek_v3_pretrain_256gpu_b200_bf16_config"})
+    spec = spec_on("h100", 8, {"recipe": "llama3_8b"})
     job = job_of(spec, {})
     timed, other = (server.value("live:description", job) for server in (bridge, later))
     built = later.value("live:exported", exported(spec, job, timed, tmp_path / "winner.py"))
