@@ -73,15 +73,27 @@ def test_a_benchmarks_export_builds_what_its_trial_did(request, tmp_path, releas
         assert paths == [], spec.workload.recipe
 
 
-def test_an_export_has_its_knobs_in_a_release_with_other_defaults(bridge, later, tmp_path):
-    spec = spec_on("h100", 8, {"recipe": "llama3_8b"})
-    job = job_of(spec, {})
-    timed, other = (server.value("live:description", job) for server in (bridge, later))
-    built = later.value("live:exported", exported(spec, job, timed, tmp_path / "winner.py"))
-    moved = [path for path, value in timed["fields"].items() if other["fields"].get(path) != value]
-    moved = [path for path in moved if path.startswith("model.")]
-    assert moved
-    assert {path: built[path] for path in moved} == {p: repr(timed["fields"][p]) for p in moved}
+OWN_RECIPE = """\
+from megatron.bridge import recipes
+
+
+def recipe():
+    cfg = recipes.qwen3_30b_a3b_pretrain_config()
+    cfg.model.expert_model_parallel_size = {ep}
+    cfg.model.recompute_granularity = {recompute}
+    return cfg
+"""
+
+
+def test_an_export_keeps_its_knobs_when_the_recipes_defaults_move(later, tmp_path):
+    (own := tmp_path / "own.py").write_text(OWN_RECIPE.format(ep=8, recompute=None))
+    spec = spec_on("h100", 64, {"recipe": f"{own}:recipe"})
+    timed = later.value("live:description", job_of(spec, {}))
+    winner = exported(spec, job_of(spec, {}, timed), timed, tmp_path / "winner.py")
+    own.write_text(OWN_RECIPE.format(ep=32, recompute="'full'"))
+    built = later.value("live:exported", winner)
+    assert built["model.expert_model_parallel_size"] == "8"
+    assert built["model.recompute_granularity"] == "None"
 
 
 @exhaustive
