@@ -61,6 +61,7 @@ def test_a_job_whose_folder_was_deleted_is_found_and_ended(new_jobs, slurm, tmp_
 
 def test_a_step_that_ends_as_it_is_cancelled_is_no_outage(new_jobs, slurm, wrap):
     jobs, _ = running(new_jobs, hold=True)
+    jobs.status("running")  # a poll learns the step's id
     late = "scancel: error: Kill job error on job step id 8: Invalid job id specified"
     wrap("scancel", f'$real "$@"; echo "{late}" >&2; exit 1')
     jobs.launcher.cancel(jobs.job)
