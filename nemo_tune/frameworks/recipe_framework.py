@@ -161,8 +161,8 @@ class RecipeFramework(Framework):
     def _described(self, job: JobSpec, description: Description | None) -> RecipeJob:
         """A study that an earlier release stored may have no description."""
         recipe = job.workload["recipe"]
-        known = description or type(self).description_of(recipe, job.workload["task"])
-        known = known or self.recall()
+        known = description or self.recall()
+        known = known or type(self).description_of(recipe, job.workload["task"])
         if not known:
             raise StudyError(f"Only a job can describe {recipe}. Run `nemo-tune check --job`.")
         return self.job_class.of(dataclasses.asdict(job) | {"description": known})

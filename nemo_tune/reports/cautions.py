@@ -1,5 +1,8 @@
 """What to know before training with the winner."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from nemo_tune.frameworks import FRAMEWORKS, framework_class
 from nemo_tune.reports import about
 from nemo_tune.reports.figures import STEP_TIME, amount, metrics_of
@@ -40,6 +43,8 @@ def cautions(study: StoredStudy, winner: Standing) -> list[str]:
             said.append(f"The winner changes {changed} ({listed}).{_sequel(study, kind)}")
     if paths := [knob for knob in winner.settings if "." in knob and not knob.startswith("env.")]:
         said.append(f"What {', '.join(paths)} changes besides speed is not known. Check it.")
+    if _is_one_graph(winner.resolved) and not _is_one_graph(study.safety.own):
+        said.append("The winner makes each step one CUDA graph, which cannot check for NaN.")
     if study.safety.risk(winner).is_full:
         router = ", with room for an unbalanced router" if winner.mean("router_room_gb") else ""
         said.append(
@@ -87,6 +92,10 @@ def best_with_own_numerics(study: StoredStudy) -> Standing | None:
 def resumes(study: StoredStudy) -> bool:
     starts_from = about.section(study, "train").get("start_from")
     return bool(starts_from) or about.scenario(study).options.loads_optimizer
+
+
+def _is_one_graph(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("cuda_graphs")) and settings.get("cuda_graph_scope") == "step"
 
 
 def _text(change: Change) -> str:

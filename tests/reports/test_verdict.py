@@ -71,6 +71,12 @@ def test_changes_are_named_everywhere(replayed):
     assert "`nemo-tune verify` trains the export beside your own job, for about" in said(study)
 
 
+def test_a_winner_that_loses_the_check_for_nan_says_so(study_of, trial):
+    graph = {"cuda_graphs": True, "cuda_graph_scope": "step"}
+    assert "cannot check for NaN" in said(study_of(trial(1.0, graph)))
+    assert "NaN" not in said(study_of(trial(1.0, graph), defaults=graph))
+
+
 @pytest.mark.parametrize("load", ["", "--load /run"])
 def test_a_layout_is_a_change_only_for_a_run_under_way(study_of, trial, load):
     line = "python pretrain_gpt.py --num-layers 8 --hidden-size 64 --num-attention-heads 4 --bf16 "
