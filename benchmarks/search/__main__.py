@@ -32,7 +32,7 @@ class Bench:
 
     folder: Path
     sweeps: list[Sweep]
-    seeds: int
+    seeds: range
     plot: Path
     scratch: Path
 
@@ -43,7 +43,7 @@ class Bench:
     @cached_property
     def plain(self) -> list[Run]:
         """With steady steps and no starting points, the seed hardly matters."""
-        return run_all(self.sweeps, 1, lambda *_: [])
+        return run_all(self.sweeps, [0], lambda *_: [])
 
     @cached_property
     def noisy(self) -> list[Run]:
@@ -79,26 +79,30 @@ class Bench:
             cases = {
                 _HEADLINE: self.noisy,
                 "Steady steps and two starts": run_all(large, seeds, Sweep.with_starts),
-                "The same, with history": run_all(large, min(seeds, 3), informed_with_starts),
+                "The same, with history": run_all(
+                    large, seeds[:_PLANNED_SEEDS], informed_with_starts
+                ),
                 "Steady steps and no starts": [run for run in self.plain if run.sweep in large],
-                "No starts, with history": run_all(large, 1, informed),
-                "No starts, with a history of shuffled times": run_all(large, 1, misled),
+                "No starts, with history": run_all(large, [0], informed),
+                "No starts, with a history of shuffled times": run_all(large, [0], misled),
                 "No starts, smaller sweeps": [r for r in self.plain if r.sweep not in large],
             }
         tables.print_prices(cases)
 
     def tags(self) -> None:
-        noisy = [
-            (run, run.sweep.planned(*run.sweep.with_starts(index % self.seeds)))
-            for index, run in enumerate(self.noisy)
-            if index % self.seeds < _PLANNED_SEEDS
-        ]
-        plain = [(run, run.sweep.planned()) for run in self.plain]
-        cases = {_HEADLINE: noisy, "Steady steps and no starts, any size": plain}
+        runs = [run for run in self.noisy if run.seed in self.seeds[:_PLANNED_SEEDS]]
+        starts = [(run, run.sweep.with_starts(run.seed)) for run in runs]
+        cases = {
+            _HEADLINE: [(run.gpu_hours, run.sweep.planned(*each)) for run, each in starts],
+            "The same, from halfway": [run.second_half(*each) for run, each in starts],
+            "Steady steps and no starts, any size": [
+                (run.gpu_hours, run.sweep.planned()) for run in self.plain
+            ],
+        }
         tables.print_tags({name: [(r, p) for r, p in pairs if p] for name, pairs in cases.items()})
 
     def parts(self) -> None:
-        seeds, cases = min(self.seeds, _PLANNED_SEEDS), {}
+        seeds, cases = self.seeds[:_PLANNED_SEEDS], {}
         for name, changes in PARTS.items():
             with taken_out(changes):
                 cases[name] = run_all(self.large, seeds, self.as_users_do)
@@ -118,7 +122,7 @@ TABLES: dict[str, Callable[[Bench], None]] = {
     "price": Bench.prices,
     "sweeps": lambda bench: tables.print_sweeps(bench.noisy),
     "tag": Bench.tags,
-    "recipe": lambda bench: tables.print_recipes(recipe.endings(min(bench.seeds, 2))),
+    "recipe": lambda bench: tables.print_recipes(recipe.endings(len(bench.seeds[:2]))),
     "prediction": lambda bench: tables.print_predictions(bench.histories),
     "memory": lambda bench: tables.print_memory(bench.sweeps, bench.folder.parent / _RECOMMENDED),
     "stop": lambda bench: tables.print_series(bench.series),
@@ -127,7 +131,7 @@ TABLES: dict[str, Callable[[Bench], None]] = {
 SLOW_TABLES: dict[str, Callable[[Bench], None]] = {
     "parts": Bench.parts,
     "tuners": Bench.tuners,
-    "strain": lambda bench: tables.print_strains(bench.large, 1),
+    "strain": lambda bench: tables.print_strains(bench.large, [0]),
     "sizes": lambda bench: tables.print_sizes(bench.plain, bench.scratch),
 }
 
@@ -139,6 +143,7 @@ def main(words: Sequence[str] | None = None) -> None:
         "--only", nargs="+", choices=TABLES | SLOW_TABLES, default=TABLES, help="these tables"
     )
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))
     arguments = parser.parse_args(words)
     folder = arguments.folder.resolve()
@@ -150,8 +155,9 @@ def main(words: Sequence[str] | None = None) -> None:
         parser.error("--seeds must be 1 or more.")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("nemo_tune").setLevel(logging.ERROR)
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(folder, sweeps, arguments.seeds, arguments.plot, Path(scratch))
+        bench = Bench(folder, sweeps, seeds, arguments.plot, Path(scratch))
         for name in arguments.only:
             (TABLES | SLOW_TABLES)[name](bench)
 
@@ -161,7 +167,7 @@ def others(sweeps: Sequence[Sweep]) -> dict[str, list[Run]]:
 
     def told(sampler: str) -> list[Run]:
         changes = [f"search.sampler={sampler}", "search.early_stop=false"]
-        return run_all(sweeps, 1, lambda *_: changes, told=True)
+        return run_all(sweeps, [0], lambda *_: changes, told=True)
 
     return {"TPE": told("tpe"), "random": told("random")}
 

@@ -20,7 +20,7 @@ from nemo_tune.estimate import estimate
 from nemo_tune.frameworks import build_space
 from nemo_tune.launch.replay import STARTUP_S, WARM_UP_STEPS
 from nemo_tune.outcomes import Outcome
-from nemo_tune.policy.price import Price
+from nemo_tune.policy.price import Price, price_of
 from nemo_tune.run import run_study
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.scenario import Scenario
@@ -38,6 +38,7 @@ LARGE = 50
 @dataclass(frozen=True)
 class Run:
     sweep: "Sweep"
+    study: StoredStudy
     over_best: float  # the winner's step time ÷ the table's best
     gpu_hours: float
     jobs: int
@@ -49,9 +50,20 @@ class Run:
     left_better: bool = False  # an untried row would have beaten all that it tried by 2%
 
     @property
+    def seed(self) -> int:
+        return int(self.study.state.spec["search"]["seed"])
+
+    @property
     def runs(self) -> float:
         """Its cost, in runs of the best row."""
         return self.gpu_hours / self.sweep.best_gpu_hours
+
+    def second_half(self, *changes: str) -> tuple[float, Price | None]:
+        """The GPU-hours of its later jobs, and what `status` said of them beforehand."""
+        records = self.study.records
+        halfway = replace(self.study, records=records[: len(records) // 2])
+        space = build_space(read(self.sweep.study, changes))
+        return self.gpu_hours - halfway.gpu_hours, price_of(space, halfway)
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,7 @@ class Sweep:
         riskier = min(passed_over, default=inf)
         return Run(
             sweep=self,
+            study=study,
             over_best=over_best,
             chose_safety=riskier <= HIT < over_best < (1 + WORTH_A_RISK) * riskier,
             gpu_hours=spent,
@@ -205,14 +218,14 @@ class _Told(Exception):
 
 def run_all(
     sweeps: Sequence[Sweep],
-    seeds: int,
+    seeds: Sequence[int],
     changes: Callable[[Sweep, int], Sequence[str]],
     told: bool = False,
 ) -> list[Run]:
     return [
         sweep.run(f"search.seed={seed}", *changes(sweep, seed), told=told)
         for sweep in sweeps
-        for seed in range(seeds)
+        for seed in seeds
     ]
 
 

@@ -17,6 +17,7 @@ from nemo_tune.policy.price import Price
 
 SIZES = (10_000, 100_000)
 RESUMED_TRIALS = 2000
+_NOTHING = 0.01  # GPU-hours: stands for a price of 0 in a ratio
 _FIGURES = (
     *("Runs of the best row", "Within 2%", "Safer on purpose", "Worst"),
     *("Jobs", "Whole windows", "With a doubt", "Cheaper than the grid"),
@@ -44,10 +45,12 @@ def print_sweeps(runs: Sequence[Run]) -> None:
     _print_runs("By sweep", {s.name: [run for run in runs if run.sweep == s] for s in sweeps})
 
 
-def print_tags(cases: Mapping[str, Sequence[tuple[Run, Price]]]) -> None:
-    def figures(pairs: Sequence[tuple[Run, Price]]) -> list[str]:
-        ratios = [run.gpu_hours / price.likely.gpu_hours for run, price in pairs]
-        inside = [p.low.gpu_hours <= run.gpu_hours <= p.high.gpu_hours for run, p in pairs]
+def print_tags(cases: Mapping[str, Sequence[tuple[float, Price]]]) -> None:
+    """Each pair is the GPU-hours that were spent, and what was said of them."""
+
+    def figures(pairs: Sequence[tuple[float, Price]]) -> list[str]:
+        ratios = [spent / (price.likely.gpu_hours or _NOTHING) for spent, price in pairs]
+        inside = [p.low.gpu_hours <= spent <= p.high.gpu_hours for spent, p in pairs]
         near = [0.5 <= ratio <= 2 for ratio in ratios]
         return [f"{geometric_mean(ratios):.2f}", f"{fmean(near):.0%}", f"{fmean(inside):.0%}"]
 
@@ -145,7 +148,7 @@ def print_tuners(tuners: Mapping[str, Sequence[Run]]) -> None:
     _print_runs("The tuners, with steady steps and no starting points", tuners)
 
 
-def print_strains(sweeps: Sequence[Sweep], seeds: int) -> None:
+def print_strains(sweeps: Sequence[Sweep], seeds: Sequence[int]) -> None:
     wrong = {
         "A third of the GPU's memory": {"memory_gb": 1 / 3},
         "Three times its memory": {"memory_gb": 3},
@@ -166,7 +169,7 @@ def print_strains(sweeps: Sequence[Sweep], seeds: int) -> None:
         made_up = [
             Sweep(write_study(study, seed, folder / f"{study}-{seed}"))
             for study in STUDIES
-            for seed in range(seeds)
+            for seed in seeds
         ]
         groups["Synthetic clusters: CP, VP, experts, FP8, LoRA"] = [s.run() for s in made_up]
         _print_runs("The guided search under strain", groups)

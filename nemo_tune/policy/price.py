@@ -34,7 +34,7 @@ _SHORTLIST = 60  # of each group's candidates. The search seldom looks further
 _MOST_JOBS = 40  # of one simulation
 # Real clusters surprise the guided search more than those drawn from its own beliefs. Fitted on
 # the sweeps of docs/evidence.md.
-_OVERRUN = 1.4
+_OVERRUN = 1.3
 _LEAST_RANGE = 2.0  # either way. A few made-up clusters understate how much real ones differ
 
 Estimates = Mapping[Candidate, Estimate | None]

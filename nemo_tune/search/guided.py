@@ -27,7 +27,7 @@ from nemo_tune.storage.safety import WORTH_A_RISK
 
 # A job is worth its cost if it is expected to take this share off the step time. Chosen on the
 # sweeps of docs/evidence.md.
-_LEAST_GAIN = 0.0045
+_LEAST_GAIN = 0.0035
 _NEW_KIND = 0.5  # of that, for a kind of layout that no job has had: the odds know least there
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little

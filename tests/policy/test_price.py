@@ -98,4 +98,4 @@ def test_noise_alone_does_not_prolong_a_recipes_default_study(tmp_path):
         return MadeUpJob([level_s * chance.gauss(1, 0.01) for _ in range(101)])
 
     simulation = Simulation(space, new_study(space), job, STARTUP_S)
-    assert len(simulation.run(30)) < 20 and simulation.study.outcomes["ok"] <= 3
+    assert len(simulation.run(30)) < 20 and simulation.study.outcomes["ok"] <= 4

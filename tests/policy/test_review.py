@@ -10,6 +10,7 @@ from benchmarks.search.sweeps import Sweep
 from nemo_tune import InputError
 from nemo_tune.findings import Kind
 from nemo_tune.launch.replay import ReplayLauncher, script_of
+from nemo_tune.policy import review
 from nemo_tune.reports.cautions import doubts
 from tests import studies
 from tests.studies import ROOT
@@ -81,8 +82,18 @@ def test_stalls_that_a_job_has_all_along_are_its_own(new_study):
     assert stored.winner.step_time_s == 1 and stored.outcomes == {"ok": 2}
 
 
-def test_the_best_wins_though_a_slow_node_made_it_lose_narrowly(new_study, tmp_path, monkeypatch):
+@pytest.mark.parametrize("estimates", [{}, {1: 1, 2: 1.16}], ids=["no estimates", "underrated"])
+def test_the_best_wins_though_a_slow_node_made_it_lose_narrowly(
+    new_study, tmp_path, monkeypatch, estimates
+):
     (table := tmp_path / "t.csv").write_text("tp,status,step_time_s\n1,ok,1\n2,ok,0.85\n")
+    real = review.nodes.unchecked_losers
+
+    def with_estimates(race, *others):
+        race = [replace(r, estimated_step_time_s=estimates.get(r.resolved["tp"])) for r in race]
+        return real(race, *others)
+
+    monkeypatch.setattr(review.nodes, "unchecked_losers", with_estimates)
     nodes = iter(["node1", "slow", "node3", "node4"])
 
     def script(launcher, job):
@@ -150,7 +161,7 @@ GPU = 'echo "nemo-tune hardware: {\\"gpu\\": \\"$gpu\\"}"'
 def test_results_on_equal_gpus_outlast_a_move(new_study):
     study = script_study(new_study, f"gpu=H100; {GPU}; steps $1", [1, 2, 3])
     study.run()
-    study.edit(cluster={"partition": "other"})
+    study.edit(cluster={"executor": "local", "partition": "other"})
     stored = study.run()
     assert stored.outcomes == {"ok": 4} and not stored.state.spoiled
 

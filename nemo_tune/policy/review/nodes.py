@@ -138,7 +138,7 @@ def unchecked_losers(
                 suspects.append((expected, best))
         elif expected <= _HOPEFUL and max(1, _SURPRISE * expected) < behind < _SLOWEST:
             suspects.append((behind * expected, best))
-        elif expected <= 1 and behind < _USUAL_SLOWNESS:
+        elif max(expected, behind) < _USUAL_SLOWNESS:
             close.append((expected / behind, best))
     unchecked, runners_up = (_likeliest_first(each) for each in (suspects, close))
     if rechecked and not found:  # nothing came of it, so only a near loser keeps a doubt alive

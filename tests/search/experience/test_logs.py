@@ -6,6 +6,7 @@ import json
 import pytest
 
 from nemo_tune.search.experience import gather
+from nemo_tune.search.experience.logs import job_in_log
 from nemo_tune.spec import read
 
 # As Megatron-Bridge 0.8 prints it.
@@ -33,9 +34,11 @@ STEP = " [2026-01-14 01:19:23] iteration {}/ 9000 | elapsed time per iteration (
 STEPS = "".join(STEP.format(5000 + n, 2500.0 if n else 90000.0) for n in range(8))
 
 
+STUDY = {"workload": {"command": ["train"]}, "cluster": {"executor": "slurm", "gpu": "h100"}}
+
+
 def learned(path):
-    study = {"workload": {"command": ["train"]}, "cluster": {"executor": "slurm", "gpu": "h100"}}
-    return gather(read(study, [f"search.learn_from={json.dumps(str(path))}"]))
+    return gather(read(STUDY, [f"search.learn_from={json.dumps(str(path))}"]))
 
 
 def job_in(path):
@@ -43,17 +46,21 @@ def job_in(path):
     return source.jobs[0]
 
 
-@pytest.mark.parametrize(
-    ("name", "gpus", "settings", "step_time_s"),
-    [
-        ("megatron-lm-gpt2.log", 64, {"tp": 4, "pp": 16, "micro_batch_size": 4}, 127),
-        ("megatron-bridge-evo2.log", 2, {"tp": 1, "cp": 2, "recompute": "full"}, 3.4),
-    ],
-)
-def test_a_real_log_gives_its_job(shared, name, gpus, settings, step_time_s):
-    job = job_in(shared / "logs" / name)
-    assert job.gpus == gpus and settings.items() <= job.settings.items()
-    assert job.step_time_s == pytest.approx(step_time_s, rel=0.02)
+def test_a_real_log_gives_its_job(shared):
+    job = job_in(shared / "logs" / "megatron-lm-gpt2.log")
+    assert job.gpus == 64
+    assert {"tp": 4, "pp": 16, "micro_batch_size": 4}.items() <= job.settings.items()
+    assert job.step_time_s == pytest.approx(127, rel=0.02)
+
+
+def test_a_real_log_of_a_model_without_estimates_is_read_and_teaches_nothing(shared):
+    log = shared / "logs" / "megatron-bridge-evo2.log"
+    job, framework = job_in_log(log, read(STUDY).cluster)
+    assert framework == "bridge" and job.candidate.gpus == 2
+    assert {"tp": 1, "cp": 2, "recompute": "full"}.items() <= job.candidate.resolved.items()
+    assert job.screen.value == pytest.approx(3.4, rel=0.02)
+    (reason,) = learned(log).unused.values()
+    assert "no estimates" in reason
 
 
 @pytest.mark.parametrize(
