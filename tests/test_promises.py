@@ -149,11 +149,15 @@ def test_a_finished_study_opens_whole_and_launches_only_what_is_newly_asked_for(
             assert all(row[k] == then[k] for k in ("outcome", "step_time_s", "gpu_hours", "tp"))
         capsys.readouterr()
         assert main(["status", str(study.file), "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["winner"]["trial"] == winner
+        before = read_study(spec)
+        assert json.loads(capsys.readouterr().out)["winner"]["trial"] == before.winner.number
+        if before.winner.number != winner:  # a tie now goes to the safer, as the changelog says
+            (tied,) = (standing for standing in before.standings if standing.number == winner)
+            assert before.winner.step_time_s == tied.step_time_s
+            assert before.safety.risk(before.winner) < before.safety.risk(tied)
         for trial in optuna.load_study(study_name=spec.name, storage=spec.storage_url).trials:
             assert trial.params.get("switches") == trial.user_attrs["settings"].get("switches")
 
-        before = read_study(spec)
         assert main(["export", str(study.file), "--format=overrides"]) == 0
         had_all = before.winner.settings.get("switches") == "benchmark"
         assert ("grad_reduce_in_fp32=False" in capsys.readouterr().out) == had_all

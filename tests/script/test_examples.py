@@ -24,7 +24,8 @@ def tune_and_export(site, name, cluster):
     assert len(site.calls()) == 2  # describing trains nothing
 
     diff = export(study, spec, "diff").splitlines()
-    assert len([line for line in diff if line.startswith("+ ")]) == 2
+    added = [line for line in diff if line.startswith("+") and not line.startswith("+++")]
+    assert len(added) == 2, diff
     site.put({"tuned.sbatch": (text := export(study, spec, "script"))})
     assert "nemo" not in text.lower()
     # A run that resumes keeps its padded vocabulary at another tp.

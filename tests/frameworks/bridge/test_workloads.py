@@ -108,10 +108,15 @@ def test_other_recipes_train_once_they_are_small(run, workload):
     assert len(run(tiny_job(settings, 1, {"model": SMALL} | workload)).losses) == 3
 
 
+def describing(workload):
+    """As the driver writes that job: with no settings."""
+    return job_of(spec_of(TINY | workload), {}, action="describe") | {"settings": {}}
+
+
 def test_a_users_own_recipe_is_described_and_needs_no_hub(run, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_RECIPE)
     workload = {"recipe": f"{tmp_path}/mine.py:tiny", "arguments": {"batch": 6}}
-    job = job_of(spec_of(TINY | workload), {}, action="describe", settings={})
+    job = describing(workload)
     description = run(job).said("result")
     assert (description["shape"]["layers"], description["defaults"]["global_batch_size"]) == (28, 6)
     job["workload"] |= {"recipe": f"{tmp_path}/mine.py:nothing", "arguments": {}}
@@ -137,7 +142,7 @@ MIXTRAL = TINY_MOE_CONFIG | {"architectures": ["MixtralForCausalLM"], "model_typ
     ids=str,
 )
 def test_describing_a_wrong_workload_names_the_fault(run, workload, said):
-    ran = run(job_of(spec_of(TINY | workload), {}, action="describe", settings={}))
+    ran = run(describing(workload))
     assert ran.status == 2 and re.search(said, ran.said("error")), ran.log
 
 

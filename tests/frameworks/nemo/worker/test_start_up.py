@@ -119,15 +119,16 @@ CASES = SEEDED | {
     "expert_bias": [tiny_case(2, FLAT | {"tp": 2}, {"model.config.add_bias_linear": True}, **MOE)],
     "expert_overlap": [tiny_case(1, FLAT | {"expert_overlap": True}, **MOE)],
     "precision_aware_optimizer": [
-        tiny_case(1, {"distributed_optimizer": False},
-                  {"optim.config.use_precision_aware_optimizer": True})
+        tiny_case(1, {"distributed_optimizer": False, "precision_aware_optimizer": True})
     ],
     "optimizer_instances": [
         tiny_case(1, {}, {"trainer.strategy.num_distributed_optimizer_instances": 2})
     ],
     "cuda_graphs": [tiny_case(1, {"cuda_graphs": True, "recompute": "full"})],
-    "cpu_offloading": [tiny_case(1, {"recompute": "full"}, {"model.config.cpu_offloading": True})],
-    "moe_dispatcher": [tiny_case(1, FLAT, {"model.config.moe_enable_deepep": True}, **MOE)],
+    "cpu_offloading": [tiny_case(1, {"recompute": "full", "offload_layers": 1})],
+    "moe_dispatcher": [
+        tiny_case(1, FLAT | {"deepep": True, "moe_dispatcher": "alltoall"}, **MOE)
+    ],
     "recompute_modules": [tiny_case(1, {"recompute": "selective", "recompute_modules": "attn"})],
     "saved_activations": [
         tiny_case(2, {"tp": 2, "sequence_parallel": True, "recompute": "full"},
