@@ -24,7 +24,7 @@ def tune_and_export(site, name, cluster):
     assert len(site.calls()) == 2  # describing trains nothing
 
     diff = export(study, spec, "diff").splitlines()
-    added = [line for line in diff if line.startswith("+") and not line.startswith("+++")]
+    added = [line for line in diff if line[0] == "+" and line[1] not in "+#"]
     assert len(added) == 2, diff
     site.put({"tuned.sbatch": (text := export(study, spec, "script"))})
     assert "nemo" not in text.lower()

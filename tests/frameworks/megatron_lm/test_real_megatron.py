@@ -52,6 +52,14 @@ VALUES = {
     "bucket_size": [None, 1000],
     "switches": ["nvidia", "benchmark"],
 }
+# Chance seldom meets what these need.
+FOR_EXPERTS = (
+    {"nccl_ep": True, "moe_dispatcher": "flex", "deepep": False},
+    {"expert_overlap": True, "delay_wgrad": True},
+    {"permute_fusion": True, "router_fusion": True},
+    {"expert_fusion": True},
+    {"cuda_graph_scope": "attn"},
+)
 
 
 def valid_candidates(tuned, count, seed):
@@ -69,10 +77,16 @@ def test_megatron_accepts_each_trial_and_export_and_prints_the_trials_settings(b
         *(Tuned(flags) for flags in (DENSE, f"{DENSE} {BUSY}", f"{DENSE} {FSDP}")),
         *(Tuned(flags, gpu="b200") for flags in (DENSE, EXPERTS, f"{EXPERTS} {BUSY}")),
     ]
-    jobs = [
-        (tuned, candidate, words)
+    cases = [
+        (tuned, candidate)
         for seed, tuned in enumerate(studies)
         for candidate in valid_candidates(tuned, 30, seed)
+    ]
+    grouped = Tuned(f"{EXPERTS} --moe-grouped-gemm", gpu="b200")
+    cases += [(grouped, grouped.candidate(ep=2, **settings)) for settings in FOR_EXPERTS]
+    jobs = [
+        (tuned, candidate, words)
+        for tuned, candidate in cases
         for words in (
             tuned.words(candidate)[1:],
             ["gpt.py", *parse(shlex.split(tuned.export(**candidate.settings))).flags],
