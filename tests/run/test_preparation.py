@@ -27,7 +27,7 @@ def fine_tuning(new_study, tmp_path, monkeypatch):
     (python := tmp_path / "python").write_text(PYTHON)
     python.chmod(0o755)
     (source := tmp_path / "data" / "mine.jsonl").parent.mkdir()
-    source.write_text('{"input": "a", "output": "b"}\n')
+    source.write_text('{"input": "a", "output": "b"}\n' * 3)
     monkeypatch.setenv("NEMO_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("NEMO_DATASETS_CACHE", raising=False)
     real = {"task": "lora", "checkpoint": "org/model", "data": {"source": source, "packed": True}}
@@ -54,7 +54,7 @@ def test_only_what_is_missing_half_written_or_changed_is_prepared_on_one_task(
     next(tmp_path.glob("home/models/nemo-tune/*/part")).write_text("d")
     fine_tuning().run()
     assert preparations(tmp_path) == ["import_checkpoint"]
-    (tmp_path / "data" / "mine.jsonl").write_text('{"input": "c", "output": "d"}\n')
+    (tmp_path / "data" / "mine.jsonl").write_text('{"input": "c", "output": "d"}\n' * 3)
     fine_tuning().run()
     assert preparations(tmp_path) == ["prepare_data"]
 

@@ -23,7 +23,6 @@ from nemo_tune.frameworks.megatron.worker.workload import is_same_model, served_
 from nemo_tune.spec import Spec
 
 CATALOGUED = "26.08"  # the image
-_ANY_PLAIN_RECIPE = "llama2_7b"
 
 
 @cache
@@ -58,7 +57,7 @@ def catalogued(spec: Spec, is_its_image: bool) -> Description | None:
     name, task = workload.recipe, workload.task
     if name and not workload.recipe_file:
         _check_name(spec, name, task, is_its_image)
-    known = description_of(name or _ANY_PLAIN_RECIPE, task)
+    known = description_of(name, task) if name else _plain_description(task)
     if not known or known["parts"]["source"].startswith(BENCHMARKS):
         return known
     shape = known["shape"]
@@ -122,6 +121,14 @@ def _description(key: str) -> Description | None:
 def _is_plain(key: str) -> bool:
     description = _description(key)
     return bool(description and description["parts"]["source"] == STANDALONE)
+
+
+def _plain_description(task: str) -> Description | None:
+    """What a model with no recipe of its own starts from."""
+    for key in filter(_is_plain, _catalogue()):
+        if key.endswith(function_name("", task)):
+            return _description(key)
+    return None
 
 
 def _check_name(spec: Spec, name: str, task: str, is_its_image: bool) -> None:
