@@ -4,6 +4,7 @@ import pytest
 
 from nemo_tune.errors import InputError
 from nemo_tune.frameworks import build_space
+from nemo_tune.frameworks.bridge.catalogue import description_of
 from nemo_tune.spec import read
 from nemo_tune.starter.cloudai import convert_cloudai
 
@@ -237,7 +238,8 @@ def test_a_megatron_bridge_test_becomes_its_recipe(convert):
     workload, cluster, space = spec.workload, spec.cluster, build_space(spec)
     assert (workload.framework, workload.global_batch_size) == ("bridge", 64)
     assert (cluster.gpu.name, cluster.nodes, cluster.gpus_per_node) == ("gb200", 2, 4)
-    assert workload.recipe.endswith("qwen.qwen3_30b_a3b_pretrain_8gpu_gb200_fp8mx_config")
+    assert workload.recipe == "qwen3_30b_a3b_pretrain_8gpu_gb200_fp8mx_config"
+    assert "perf_recipes" in description_of(workload.recipe, "pretrain")["parts"]["source"]
     assert {c.resolved.fp8_recipe for c in space.valid} == {"mxfp8"}
     assert {c.resolved.get("recompute_modules") for c in space.valid} == {None, "mlp,moe_act"}
     assert len(space.valid) == 8
