@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from nemo_tune.spec import read
@@ -29,7 +30,8 @@ class Site:
             shutil.copyfile(HERE / "examples/bin" / name, root / "stand-ins" / name)
             (root / "stand-ins" / name).chmod(0o755)
         shutil.copy(HERE / "program.py", self.folder / "pretrain_gpt.py")
-        monkeypatch.setenv("PATH", f"{root / 'stand-ins'}:{os.environ['PATH']}")
+        pythons = Path(sys.executable).parent  # the machine's python3 may be a shim in bash
+        monkeypatch.setenv("PATH", f"{root / 'stand-ins'}:{pythons}:{os.environ['PATH']}")
         monkeypatch.setenv("CALLS", str(self._calls))
         monkeypatch.setenv("SBATCH_CALLS", str(self.submissions))
 
