@@ -1,4 +1,5 @@
 import functools
+import logging
 import os
 import shutil
 import sys
@@ -25,6 +26,12 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)  # before -m selects, and xdist reads the groups
 def pytest_collection_modifyitems(items):
     schedule(items)
+
+
+@pytest.fixture(autouse=True)
+def logs_as_at_first():
+    """A benchmark's `main` quietens the package, which would hide a later test's warnings."""
+    logging.getLogger("nemo_tune").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True)
