@@ -9,10 +9,10 @@ from nemo_tune.measure import dialects
 from nemo_tune.measure.dialects import Step, Timing
 from nemo_tune.measure.log import RESUMED, lines_of
 from nemo_tune.measure.run import RANKS_APART_STEPS
+from nemo_tune.measure.window import STALL
 
 WARM_UP_STEPS = 10  # of each job
 NEW_JOB = b" - arguments -\n"  # between two logs. It also voids a line that was cut short
-_STALL = 1.5  # times the usual step
 _RECENT_STEPS = 20
 _STAMP_WITHIN = 80  # characters of the start of a step's line
 _PAUSE = re.compile(
@@ -76,7 +76,7 @@ class LongRun:
         self._recent_s.append(time_s * line.scale)
         usual_s = sorted(self._recent_s)[(len(self._recent_s) - 1) // 3] / line.scale
         excess_s = max(0.0, time_s - usual_s) * line.steps
-        has_stalled = time_s > _STALL * usual_s
+        has_stalled = time_s > STALL * usual_s
         self.total_s += time_s * line.steps
         if line.follows_pause:
             pause_s = max(excess_s, line.timed_s or line.passed_s - usual_s * line.steps)

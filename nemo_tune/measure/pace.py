@@ -17,6 +17,7 @@ _ROW = struct.Struct("dd")  # a step's number and its time
 _MOST_BLOCKS = 1000
 _BLOCK_ROWS = 20  # unless the log is short or long
 _LEAST_BLOCKS = 3  # of a spell
+_DATING_BLOCKS = 10  # on each side of a change
 _RARE = 0.05  # stalls count once they hit more than this share of a block's steps
 _LEAST_CHANGE = 0.01  # between two spells
 _BURST = 0.2  # a block that is further from its spell counts as this far
@@ -70,7 +71,7 @@ class _Blocks:
         if high - low < 2 * _LEAST_BLOCKS:
             return []
         levels = np.log(self._smooth[low:high])
-        split = _best_split(levels, _LEAST_BLOCKS)
+        split = _LEAST_BLOCKS + int(np.argmax(_explained(levels, _LEAST_BLOCKS)))
         before, after = levels[:split], levels[split:]
         spread = sqrt((before.var() * len(before) + after.var() * len(after)) / (len(levels) - 2))
         error = spread * sqrt(1 / len(before) + 1 / len(after))
@@ -91,12 +92,12 @@ class _Blocks:
 
     def _row_of_change(self, before: int, block: int, after: int) -> int:
         """Near the start of this block. The others are where the spells beside it end."""
-        start = self._edges[max(block - _LEAST_BLOCKS, (before + block) // 2)]
-        end = self._edges[min(block + _LEAST_BLOCKS, (block + after) // 2)]
+        start = self._edges[max(block - _DATING_BLOCKS, (before + block) // 2)]
+        end = self._edges[min(block + _DATING_BLOCKS, (block + after) // 2)]
         times = self._rows(start, end)[:, 1]
-        gap_s = abs(self._median(block, after) - self._median(before, block))
-        without_stalls = np.clip(times - np.median(times), -gap_s, gap_s)
-        return start + _best_split(without_stalls, 1)
+        # Ranks, as in Pettitt's test, are blind to a stall's size. Times are sharper with none.
+        ranks = np.searchsorted(np.sort(times), times).astype(float)
+        return start + 1 + int(np.argmax(np.maximum(_explained(ranks), _explained(times))))
 
     def _number(self, row: int) -> int:
         return int(self._rows(row, row + 1)[0, 0])
@@ -111,8 +112,8 @@ def _level(times: NDArray[np.float64]) -> float:
     return float(np.minimum(times, np.quantile(times, 1 - _RARE, method="lower")).mean())
 
 
-def _best_split(values: NDArray[np.float64], least: int) -> int:
-    """Where two means fit them best by least squares, with `least` values on each side."""
+def _explained(values: NDArray[np.float64], least: int = 1) -> NDArray[np.float64]:
+    """The share of their variance that two means explain, for each split with `least` a side."""
     sizes = np.arange(least, len(values) - least + 1)
     sums = np.cumsum(values - values.mean())[sizes - 1]
-    return int(sizes[np.argmax(sums**2 / (sizes * (len(values) - sizes)))])
+    return sums**2 / (sizes * (len(values) - sizes)) / (float(values.var()) or 1.0)

@@ -8,6 +8,8 @@ from nemo_tune.measure.log import Log
 from nemo_tune.measure.run import Run
 from nemo_tune.outcomes import Outcome
 
+STALL = 1.5  # a step that takes this many times the usual one has stalled
+
 
 @dataclass(frozen=True)
 class Measurement:

@@ -6,12 +6,12 @@ from math import sqrt
 from statistics import fmean, median, pstdev
 from typing import Any
 
+from nemo_tune.measure.window import STALL
 from nemo_tune.metrics import METRICS, is_timed
 from nemo_tune.noise import Mean
 from nemo_tune.reports import about
 from nemo_tune.storage import Record, Standing, StoredStudy
 
-_STALL = 1.5  # times the median step
 _WARM_UP_STEPS = 10
 _OFTEN = 3  # separate stalls in one job
 _RATES = ("tokens_per_second", "tokens_per_second_per_gpu", "mfu")
@@ -65,5 +65,5 @@ def _calm_s(study: StoredStudy, record: Record) -> float | None:
 
 
 def _stalled(times: list[float]) -> list[bool]:
-    limit_s = _STALL * median(times) if times else 0
+    limit_s = STALL * median(times) if times else 0
     return [time > limit_s for time in times]
