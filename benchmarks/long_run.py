@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from benchmarks.search.series import read_series
 from nemo_tune.measure.pace import spells_of
@@ -38,14 +38,18 @@ def step_times(noise: Sequence[float], steps: int, slow_from: float) -> Iterator
 
 
 def accuracy(noises: Sequence[Sequence[float]]) -> None:
-    chance, found, near, alarms = random.Random(0), 0, 0, 0
+    chance, found, alarms = random.Random(0), 0, 0
+    missed = []
     for noise in noises:
         onset = chance.randrange(STEPS * 2 // 5, STEPS * 3 // 5)
         named = _slower_from(noise, onset)
         found += named is not None
-        near += named is not None and abs(named - onset) <= NEAR
+        if named is None or abs(named - onset) > NEAR:
+            missed.append(pstdev(noise) / fmean(noise))
         alarms += _slower_from(noise, STEPS + 1) is not None
+    near = len(noises) - len(missed)
     print(f"Of {len(noises)} series: {found} slow-downs found, {near} within {NEAR} steps.")
+    print("The steps of the others vary by:", *(f"{share:.0%}" for share in sorted(missed)))
     print(f"Without the slow-down: {alarms} alarms.")
 
 
@@ -95,6 +99,6 @@ def _children_cpu_s() -> float:
 if __name__ == "__main__":
     series = read_series(Path(sys.argv[1])).values()
     noises = [[time_s for step, time_s in each.items() if step >= 20] for each in series]
-    accuracy(noises[2::4])  # the rule was chosen on the two quarters before these
+    accuracy(noises[2::4] + noises[3::4])  # the rule was chosen on the other half
     with tempfile.TemporaryDirectory() as scratch:
         cost(noises[0], Path(scratch))

@@ -18,6 +18,7 @@ from nemo_tune.reports import comparison
 from nemo_tune.reports import export as exporting
 from nemo_tune.reports.bill import priced
 from nemo_tune.reports.cautions import cautions, doubts
+from nemo_tune.reports.compared import studies_and_logs
 from nemo_tune.reports.long_runs import pace_of_file
 from nemo_tune.reports.outcome import passed_over
 from nemo_tune.reports.page import write_report
@@ -174,8 +175,8 @@ def compare(
     """Set each study's winner, and each long run, against the first study's winner.
 
     Args:
-        *studies: Two or more that have run, each from `load` or from `optimize`. After the first,
-            a training log's path may stand for one.
+        *studies: Two or more that have run, each from `load` or from `optimize`, or its file's
+            path. After the first, a training log's path may stand for one.
         tolerance: The change in speed, as a share, that still counts as the same.
 
     Returns:
@@ -190,11 +191,11 @@ def compare(
     Example:
         >>> nemo_tune.compare(last_month, today).verdict.tolist()
     """
-    logs = [each for each in studies[1:] if isinstance(each, str | os.PathLike)]
-    stored = [_stored(each) for n, each in enumerate(studies) if n == 0 or each not in logs]
-    comparison.require_several(studies)
+    stored, logs = studies_and_logs(
+        [Path(each) if isinstance(each, str | os.PathLike) else _stored(each) for each in studies]
+    )
     rows = [each.data() for each in comparison.compare(stored, tolerance)]
-    rows += [pace_of_file(Path(log), stored[0], tolerance).data() for log in logs]
+    rows += [pace_of_file(log, stored[0], tolerance).data() for log in logs]
     return pd.DataFrame(rows)
 
 

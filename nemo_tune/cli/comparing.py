@@ -3,13 +3,13 @@
 import json
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 
 from nemo_tune.cli import DONE, SLOWER
 from nemo_tune.cli.terminal import new_console, plain, showing_events
-from nemo_tune.errors import InputError
 from nemo_tune.reports import comparison
+from nemo_tune.reports.compared import studies_and_logs
 from nemo_tune.reports.comparison_view import print_comparison, write_comparison
 from nemo_tune.reports.long_runs import pace_of_file
 from nemo_tune.spec import read
@@ -17,27 +17,7 @@ from nemo_tune.storage import StoredStudy, read_study
 
 
 def compare(arguments: Namespace) -> int:
-    comparison.require_several(arguments.studies)
-    logs = [file for file in arguments.studies[1:] if _is_log(file)]
-    study_files = [file for file in arguments.studies if file not in logs]
-    specs = [read(file, arguments.set) for file in study_files]
-    files: dict[tuple[str, str], Path] = {}
-    for file, spec in zip(study_files, specs, strict=True):
-        if (other := files.setdefault((spec.storage_url, spec.name), file)) != file:
-            raise InputError(
-                f"{other} and {file} name one stored study, {spec.name}, so they cannot differ. "
-                f"Give {file} a name of its own and `optimize` it, or run `nemo-tune retest` on it."
-            )
-    return _answer(list(map(read_study, specs)), logs, arguments)
-
-
-def _is_log(file: Path) -> bool:
-    """A wrong study file must get its own error. A pipe can be read only once."""
-    if file.suffix.lower() in (".yaml", ".yml", ".json"):
-        return False
-    with suppress(InputError):
-        return not (file.is_file() and read(file))
-    return True
+    return _answer(*studies_and_logs(arguments.studies, arguments.set), arguments)
 
 
 def retest(arguments: Namespace) -> int:

@@ -201,7 +201,8 @@ def lines_of(pieces: Iterable[bytes], keywords: Iterable[str]) -> Iterator[str]:
 
 
 def _text(raw: bytes) -> str:
-    return _COLOUR.sub("", raw.decode(errors="replace"))
+    text = raw.decode(errors="replace")
+    return _COLOUR.sub("", text) if "\x1b" in text or "\0" in text else text  # most have neither
 
 
 def _lines_with(keywords: Iterable[bytes], text: bytes) -> Iterator[bytes]:

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from nemo_tune.measure import dialects
+from nemo_tune.measure import dialects, stated
 from nemo_tune.measure.dialects import Step, Timing
 from nemo_tune.measure.log import RESUMED, lines_of
 from nemo_tune.measure.run import RANKS_APART_STEPS
+from nemo_tune.measure.stated import Stated
 from nemo_tune.measure.window import STALL
 
 WARM_UP_STEPS = 10  # of each job
@@ -22,7 +23,8 @@ _PAUSE = re.compile(
 _TIMER = re.compile(r"(?:save-checkpoint|evaluate)[ .]*: (?:\([\d.]+, )?(\d+\.\d+)")
 _BATCH = re.compile(r"global[ _]batch[ _]size[:=] *([1-9]\d{0,11})")
 _STARTS = ("- arguments -", *RESUMED)
-_KEYWORDS = (*dialects.KEYWORDS, *_STARTS, "checkpoint", "saving", "validat", "evaluat")
+_PAUSES = ("checkpoint", "saving", "validat", "evaluat")
+_KEYWORDS = (*dialects.KEYWORDS, *stated.KEYWORDS, *_STARTS, *_PAUSES)
 
 
 class _Pause(NamedTuple):
@@ -42,7 +44,7 @@ class _Pause(NamedTuple):
 class _Line(NamedTuple):
     step: Timing | Step
     steps: int  # since the line before. Its time is their mean
-    scale: float  # from its global batch to the one that was asked for
+    scale: float  # from its global batch and GPUs to those that were asked for
     follows_pause: bool
     timed_s: float  # of that pause, by the log's timers. 0 if it has none
     passed_s: float  # since the line before, by their stamps. 0 if they have none
@@ -51,12 +53,14 @@ class _Line(NamedTuple):
 class LongRun:
     """Its totals are whole once `steps` has been read to its end. Its memory stays flat."""
 
-    def __init__(self, batch: int | None = None) -> None:
-        """Step times are scaled to this global batch, where the log names another."""
+    def __init__(self, batch: int | None = None, gpus: int | None = None) -> None:
+        """Step times are scaled to this global batch and these GPUs, where the log names others."""
         self.pauses = 0  # for checkpoints and validation
         self.total_s = self.paused_s = self.stalled_s = 0.0
-        self.is_scaled = False
-        self._batch = batch
+        self.stated = Stated()  # by the latest job that stated its model or GPUs
+        self.other_batch: int | None = None  # the latest that was scaled
+        self.other_gpus: int | None = None
+        self._batch, self._gpus = batch, gpus
         self._stamped = dialects.StampedSteps()
         self._recent_s: deque[float] = deque(maxlen=_RECENT_STEPS)
 
@@ -93,7 +97,7 @@ class LongRun:
 
     def _warm_lines(self, pieces: Iterable[bytes]) -> Iterator[_Line]:
         first, last, clock_s = 0, None, None  # of the present job
-        pause = _Pause()
+        pause, stating = _Pause(), Stated()  # since the last step
         for text in lines_of(pieces, _KEYWORDS):
             lowered = text.lower()
             if any(words in lowered for words in _STARTS):
@@ -101,8 +105,13 @@ class LongRun:
                 continue
             step = dialects.timing_in(text) or self._stamped.step_in(text)
             if not step:
+                stating.take(lowered)
                 pause = pause.taking(lowered)
                 continue
+            if not stating.is_empty:
+                # NeMo states its micro batches again around each validation.
+                self.stated = stating if stating.gpus or stating.model else self.stated
+                stating = Stated()
             stamp_s = dialects.time_of_day_s(text[:_STAMP_WITHIN])
             if last is None or step.number < last - RANKS_APART_STEPS:
                 first, clock_s = step.number, stamp_s
@@ -119,7 +128,10 @@ class LongRun:
             last, pause = step.number, _Pause()
 
     def _scale(self, text: str) -> float:
-        logged = _BATCH.search(text)
-        scale = self._batch / int(logged[1]) if logged and self._batch else 1.0
-        self.is_scaled = self.is_scaled or scale != 1
+        logged, scale = _BATCH.search(text), 1.0
+        batch, gpus = int(logged[1]) if logged else self.stated.batch, self.stated.gpus
+        if batch and self._batch and batch != self._batch:
+            self.other_batch, scale = batch, self._batch / batch
+        if gpus and self._gpus and gpus != self._gpus:
+            self.other_gpus, scale = gpus, scale * gpus / self._gpus
         return scale

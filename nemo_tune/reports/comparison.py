@@ -86,7 +86,7 @@ def require_tolerance(tolerance: float) -> None:
 
 
 def require_comparable(first: StoredStudy, other: StoredStudy) -> None:
-    ours, theirs = dict(_work(first)), dict(_work(other))
+    ours, theirs = dict(work_of(first)), dict(work_of(other))
     reasons = [
         f"  {name}: {value} against {theirs[name]}\n"
         for name, value in ours.items()
@@ -100,7 +100,7 @@ def require_comparable(first: StoredStudy, other: StoredStudy) -> None:
         )
 
 
-def _work(study: StoredStudy) -> Iterator[tuple[str, Any]]:
+def work_of(study: StoredStudy) -> Iterator[tuple[str, Any]]:
     """What must be the same for two speeds to compare."""
     scenario = _scenario(study)
     has_batch = "global_batch_size" in scenario.defaults or any(

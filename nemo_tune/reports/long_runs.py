@@ -11,7 +11,7 @@ from nemo_tune.measure.long_run import WARM_UP_STEPS, LongRun
 from nemo_tune.measure.pace import Spell, spells_of
 from nemo_tune.noise import Mean, gap_between
 from nemo_tune.reports import outcome
-from nemo_tune.reports.comparison import TOLERANCE, Verdict, verdict_of
+from nemo_tune.reports.comparison import TOLERANCE, Verdict, verdict_of, work_of
 from nemo_tune.reports.figures import counted, number
 from nemo_tune.reports.stalls import steady
 from nemo_tune.spec.text import log_pieces
@@ -90,8 +90,13 @@ class Pace:
         if run.stalled_s > _NOTABLE * run.total_s:
             share = run.stalled_s / run.total_s
             notes.append(f"Stalls for which the log gives no reason took {share:.1%} of the time.")
-        if run.is_scaled:
-            notes.append("Steps of another global batch are scaled to the trial's.")
+        if run.other_batch:
+            notes.append(f"Steps of a global batch of {run.other_batch} are scaled to the trial's.")
+        if run.other_gpus:
+            notes.append(
+                f"Steps on {counted(run.other_gpus, 'GPU')} are scaled to the trial's "
+                f"{self.trial.records[0].gpus}, so the speed is that of each GPU."
+            )
         return notes
 
 
@@ -105,7 +110,7 @@ def pace_of(
     """None while the log has no step past its warm-up."""
     settings = {**study.state.defaults, **trial.resolved}
     stated = study.state.spec["workload"].get("global_batch_size")
-    run = LongRun(settings.get("global_batch_size", stated))
+    run = LongRun(settings.get("global_batch_size", stated), trial.records[0].gpus)
     spells = spells_of(run.steps(pieces))
     trial = steady(study, trial)
     error = (trial.mean("spread_s") or 0) / sqrt(trial.mean("steps_counted") or 1)
@@ -126,7 +131,23 @@ def pace_of_file(path: Path, study: StoredStudy, tolerance: float) -> Pace:
             f"{path}: has no timed step after a job's first {WARM_UP_STEPS}, which warm up. "
             "Give a longer training log, or a study file that ends in .yaml."
         )
+    _require_same_model(pace, study)
     return pace
+
+
+def _require_same_model(pace: Pace, study: StoredStudy) -> None:
+    ours = {name: size for name, size in work_of(study) if isinstance(size, int)}
+    reasons = [
+        f"  {name}: {ours[name]} against {max(sizes)}\n"
+        for name, sizes in pace.run.stated.model.items()
+        if name in ours and ours[name] not in sizes
+    ]
+    if reasons:
+        raise InputError(
+            f"{study.name} and {pace.name} did not time the same work, so neither is the faster:\n"
+            + "".join(reasons)
+            + "Give a log of the study's model and sequence length."
+        )
 
 
 def verdicts_of(spells: Sequence[Spell], promised: Mean, tolerance: float) -> list[Verdict]:

@@ -9,6 +9,8 @@ import pytest
 
 import nemo_tune
 from nemo_tune.cli import main
+from nemo_tune.measure.long_run import LongRun
+from nemo_tune.measure.pace import spells_of
 from nemo_tune.reports.long_runs import pace_of
 from nemo_tune.spec import read
 
@@ -74,6 +76,14 @@ def test_the_ways_in_which_a_run_goes(pace, level, onset, said):
     assert said in " ".join([found.headline(), *found.notes()])
 
 
+def test_a_slow_down_is_dated_among_stalls_that_dwarf_it(pace):
+    for seed in range(5):
+        chance = random.Random(seed)
+        stalls = [1 + (chance.random() < 0.3) * chance.random() / 2 for _ in range(20_001)]
+        times = (stalls[step] * (8.4 if step >= 9_050 else 8) for step in range(20_001))
+        assert spells_of(enumerate(times))[-1].first_step == pytest.approx(9_050, abs=20)
+
+
 def test_restarts_other_ranks_and_a_ramp_up_are_no_slow_down(pace):
     lines = [megatron(step, 4.2, batch=64) for step in range(1, 300)]
     for start in range(300, 900, 40):  # each job goes back to its checkpoint, and warms up
@@ -133,6 +143,74 @@ def test_compare_takes_a_log_for_a_study(replayed, tmp_path, capsys):
     for path, problem in ((log, "has no timed step"), (tmp_path / "gone.log", "cannot be read")):
         assert main(["compare", str(replayed), str(path)]) == 2
         assert problem in capsys.readouterr().err
+
+
+MEGATRON_START = """\
+------------------------ arguments ------------------------
+  ffn_hidden_size ..... 999
+  num_layers .......... {layers}
+  seq_length .......... 8192
+  world_size .......... {gpus}
+"""
+BRIDGE_START = """\
+INFO:megatron.core.num_microbatches_calculator:setting number of microbatches to constant {count}
+[model] Non-default values (vs Mcore TransformerConfig):
+  num_layers: {layers}  (Mcore default: 0)
+  tensor_model_parallel_size: 2  (Mcore default: 1)
+[train]:
+  global_batch_size: 128
+  micro_batch_size: 1
+[tokenizer]:
+  tensor_model_parallel_size: 1
+"""
+NEMO_START = "[default0]:All distributed processes registered. Starting with {gpus} processes\n"
+
+
+def job_log(start, time_s, gpus=8, layers=32, first=1):
+    steps = "".join(nemo(step, time_s) for step in range(first, first + 300))
+    return start.format(gpus=gpus, layers=layers, count=256 // gpus) + steps
+
+
+@pytest.mark.parametrize("start", [MEGATRON_START, BRIDGE_START, NEMO_START], ids=range(3))
+def test_each_jobs_gpus_are_held_against_the_winners(replayed, tmp_path, start):
+    def compared(*jobs):
+        (log := tmp_path / "run.log").write_text("".join(jobs))
+        return nemo_tune.compare(replayed, log).iloc[1]
+
+    validated = job_log("setting number of microbatches to constant 2\n", 5, first=301)
+    assert compared(job_log(start, 5, gpus=16), validated).verdict == "slower"  # than 8 s on 8
+    shrunk = compared(job_log(start, 8), job_log(start, 16, gpus=4, first=301))
+    assert (shrunk.verdict, shrunk.change) == ("same", 0)
+
+
+@pytest.mark.parametrize("start", [MEGATRON_START, BRIDGE_START], ids=range(2))
+def test_a_log_of_another_model_is_refused(replayed, tmp_path, capsys, start):
+    (log := tmp_path / "run.log").write_text(job_log(start, 4, layers=16))
+    assert main(["compare", str(replayed), str(log)]) == 2
+    assert "layers: 32 against 16" in capsys.readouterr().err
+
+
+def test_a_batch_that_only_the_start_states_is_scaled(pace):
+    found = pace(job_log(NEMO_START + "  global_batch_size: 64\n", 5))
+    assert (found.verdict, found.step_time_s) == ("slower", 10)
+    assert "a global batch of 64" in found.notes()[-1]
+
+
+def test_real_logs_state_their_sizes(shared):
+    for name, gpus, layers in (
+        ("megatron-lm-gpt2", 64, {64}),
+        ("megatron-bridge-evo2", 2, {25}),
+        ("nemo1-qwen25", 16, {64}),
+        ("nemo2-restart", 8, None),
+    ):
+        run = LongRun()
+        list(run.steps([(shared / "logs" / f"{name}.log").read_bytes()]))
+        assert (run.stated.gpus, run.stated.model.get("layers")) == (gpus, layers), name
+
+
+def test_python_takes_a_study_file_for_a_study(replayed, sized):
+    compared = nemo_tune.compare(read(replayed), str(sized))
+    assert compared.settings[1]["nodes"] == 4
 
 
 def test_status_holds_each_chain_against_its_trial(new_study, capsys):
