@@ -59,11 +59,21 @@ class Trials:
     # One job at a time
 
     def measure(
-        self, candidate: Candidate, time_limit_s: int | None = None, judge: Judge | None = None
+        self,
+        candidate: Candidate,
+        time_limit_s: int | None = None,
+        judge: Judge | None = None,
+        variables: dict[str, str] | None = None,
     ) -> Record:
-        """See a trial to its end. It runs again after a fault of the cluster."""
+        """See a trial to its end. It runs again after a fault of the cluster.
+
+        `variables` take the place of those that the candidate implies.
+        """
+        intended = self._planned(candidate, Role.SEARCH, time_limit_s)
+        if variables is not None:
+            intended = replace(intended, variables=variables)
         for _ in range(self.site.spec.cluster.max_retries + 1):
-            record = self._ledger.add(self._planned(candidate, Role.SEARCH, time_limit_s), {})
+            record = self._ledger.add(intended, {})
             watch = self.monitor.run(self._trial_job(record, candidate), adopt=True, judge=judge)
             self.monitor.retry.until_done(partial(self.describing.hear, watch))
             record = self._conclude(record, watch)

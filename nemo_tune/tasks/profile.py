@@ -24,6 +24,7 @@ def profile(
     label, recorded = f"profile-{launch.number:04}", Profile(*steps, list(ranks))
     fields: dict[str, Any] = {
         "candidate": launch.candidate,
+        "variables": launch.variables,
         "steps": steps[1] + 2,
         "profile": recorded,
     }

@@ -13,6 +13,7 @@ from nemo_tune.run.result import planned
 from nemo_tune.run.side import side_trials
 from nemo_tune.spec import Spec
 from nemo_tune.storage import StoredStudy, StudyState
+from nemo_tune.tasks.again import as_measured
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
     is_same = is_same_recipe and not study.is_edited(framework_of(spec).code_digest())
     description = study.state.description if is_same else None
     space = build_space(spec, description=description)
-    candidate = space.candidate(winner.settings)
+    candidate, variables = as_measured(study, winner.records[0], space)
     name, state = (
         f"{study.name} (retest)",
         StudyState(spec=spec.public_dump(), description=description),
@@ -39,8 +40,8 @@ def retest(spec: Spec, study: StoredStudy) -> StoredStudy:
         trials.preparation.run()
         if not description and trials.study.state.description:
             space = build_space(spec, description=trials.study.state.description)
-            candidate = space.candidate(winner.settings)
-        record = trials.measure(candidate)
+            candidate, variables = as_measured(study, winner.records[0], space)
+        record = trials.measure(candidate, variables=variables)
     if record.outcome != Outcome.OK:
         raise StudyError(f"The retest failed: {record.reason}\n{record.advice}\nLog: {record.log}")
     logger.info(f"Log: {record.log}")

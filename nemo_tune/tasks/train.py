@@ -173,6 +173,7 @@ class _Experiment:
                 name=name,
                 folder=f"{self._folder}/{label}/seed-{self.seed}/job-{index}",
                 candidate=launch.candidate,
+                variables=launch.variables,
                 action=Action.TRAIN,
                 prelude=(guard(self.checkpoints, label),),
                 link=Link(plan.retries, followers=tuple(names[index:])),

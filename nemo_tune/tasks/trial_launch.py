@@ -16,6 +16,7 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.spec import Spec
 from nemo_tune.storage import Ledger, Record, StoredStudy, StudyState, read_study
+from nemo_tune.tasks.again import as_measured
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 class TrialLaunch:
     number: int
     candidate: Candidate
+    variables: dict[str, str]
     space: Space
     site: Site
     state: StudyState  # with the folders that are prepared for it
@@ -58,7 +60,7 @@ def trial_launch(
         number = study.winner.number
     record = record_numbered(study, number)
     space = build_space(spec, description=study.state.description)
-    candidate = space.candidate(record.settings)
+    candidate, variables = as_measured(study, record, space)
     if rejection := space.rejection(candidate):
         raise InputError(f"Trial {number} is not valid: {rejection.message}. Choose another.")
     if record.gpus and record.gpus != candidate.gpus:
@@ -77,4 +79,6 @@ def trial_launch(
         require_inputs(site)
         with side_trials(space, site, "preparation", known=state) as trials:
             trials.preparation.run()
-    return TrialLaunch(record.number, candidate, space, site, trials.study.state, trials.monitor)
+    return TrialLaunch(
+        record.number, candidate, variables, space, site, trials.study.state, trials.monitor
+    )

@@ -3,12 +3,16 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from nemo_tune import InputError
+from nemo_tune.cli import main
 from nemo_tune.frameworks import framework_of
+from nemo_tune.frameworks.nemo import Nemo
 from nemo_tune.spec import read
+from nemo_tune.storage import read_study
 from nemo_tune.tasks.train import train
 from tests.servers import shell
 from tests.studies import NEMO_TUNE, SLURM, TINY_LLAMA, until
@@ -98,6 +102,24 @@ def test_a_dry_run_writes_the_chain_of_a_named_trial_and_submits_nothing(tuned, 
     assert (first["train"]["start_from"], first["train"]["start_step"]) == ("/ckpt", 9)
     assert "--time=02:00:00" in next(study.output.glob("train/**/job.sbatch")).read_text()
     assert not slurm.jobs()
+
+
+def test_a_later_release_launches_what_was_measured(tuned, monkeypatch):
+    monkeypatch.setattr(Nemo, "environment", lambda *_: {"MEASURED": "1"})
+    study = tuned()
+    measured, scenario = read_study(study.spec).winner.resolved, Nemo.scenario
+
+    def settle(values, *_):
+        values["recompute"] = "full"
+
+    monkeypatch.setattr(Nemo, "scenario", lambda *given: replace(scenario(*given), settle=settle))
+    monkeypatch.setattr(Nemo, "environment", lambda *_: {"LATER": "1"})
+    for command, *more in (["train", "--dry-run"], ["profile", "--dry-run"], ["retest"]):
+        assert main([command, str(study.file), *more, "--set=workload.global_batch_size=48"]) == 0
+        [file] = study.output.glob(f"{command}*/**/job.json")
+        assert json.loads(file.read_text())["settings"] == {**measured, "global_batch_size": 48}
+        task = file.with_name("task.sh").read_text()
+        assert "MEASURED=1" in task and "LATER" not in task
 
 
 def test_what_cannot_train_is_refused(tuned):
