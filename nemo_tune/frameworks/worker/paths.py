@@ -35,6 +35,10 @@ class Paths:
     def seq_length(self) -> tuple[str, str]:
         return f"{self.data}.seq_length", f"{self.model}.seq_length"
 
+    @property
+    def vocab_unit(self) -> str:
+        return f"{self.model}.make_vocab_size_divisible_by"
+
     @functools.cached_property
     def aliases(self) -> dict[str, str]:
         """The paths that hold a knob's own values, each with its knob."""

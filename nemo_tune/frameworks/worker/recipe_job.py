@@ -68,13 +68,19 @@ class RecipeJob(JobSpec):
         lengths += [self.workload["seq_length"], self.description["data"]["seq_length"]]
         return int(next(filter(None, lengths)))
 
+    @property
+    def own_tp(self) -> int:
+        """The workload's, at which the user's checkpoints were saved."""
+        stated = (v for path, v in self.overrides.items() if self.paths.aliases.get(path) == "tp")
+        return int(next(stated, self.defaults["tp"]))
+
     def located(self, path: str) -> str:
         """Where this recipe has a path of the knobs' rows."""
         return path
 
     def stated_changes(self) -> list[Change]:
         """The overrides and the dotted knobs, but for the sizes which the workload sets."""
-        sizes = (*self.paths.seq_length, f"{self.paths.model}.vocab_size")
+        sizes = (*self.paths.seq_length, f"{self.paths.model}.vocab_size", self.paths.vocab_unit)
         overrides = {path: v for path, v in self.overrides.items() if self._holds(path, v)}
         stated = overrides | self.dotted_knobs
         return [Change(path, with_dtypes(v)) for path, v in stated.items() if path not in sizes]

@@ -79,6 +79,13 @@ def test_overrides_keep_the_models_real_vocabulary():
     assert {"model.vocab_size=128256", "tokenizer.use_tokenizer_vocab_size=false"} < set(words)
 
 
+def test_another_tp_keeps_the_rows_of_the_workloads_checkpoints():
+    spec = spec_on("h100", 64, {"recipe": "gpt3_175b"})
+    for tp in (2, 4, 8):
+        job = JobSpec.of(job_of(spec, {"tp": tp}))
+        assert "model.vocab_size=50688" in framework_of(spec).export_overrides(job, None).split()
+
+
 def test_an_exported_lora_run_on_random_weights_has_the_trials_losses(bridge, run, tmp_path):
     overrides = LEARNS | {"train.train_iters": 3, "validation.eval_iters": 0}
     spec = spec_of(TINY | {"task": "lora", "overrides": overrides | {"checkpoint.save": None}})

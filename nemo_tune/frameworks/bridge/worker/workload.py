@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...megatron.worker.knobs import balances_router
-from ...megatron.worker.shape import padded, shape_changes
+from ...megatron.worker.shape import padded, shape_changes, vocab_multiple
 from ...megatron.worker.workload import blend_of, packing_multiple, packing_need, sequence_changes
 from ...worker.edits import Change, New
 from ...worker.fields import before
@@ -17,7 +17,7 @@ from .release import SFT_CONFIG, for_release
 _CONFIGS = "megatron.bridge.training.config"
 _PACKING = "megatron.bridge.data.packing.PackedSequenceSpecs"
 _CHAT = "megatron.bridge.data.sft_processing.ChatSFTPreprocessingConfig"
-_VOCAB_MULTIPLE = 128  # for each rank, as Megatron pads it
+_VOCAB_UNIT = 128  # for each rank, as Megatron pads it
 
 
 def tuning_changes(job: BridgeJob) -> list[Change]:
@@ -135,7 +135,7 @@ def _shape(job: BridgeJob) -> Iterator[Change]:
 def vocab_size(job: BridgeJob) -> int:
     vocab, tp = job.size("vocab"), job.knob("tp")
     is_exact = job.parts["sets_vocab"] and vocab % tp == 0
-    return padded(vocab, 1 if is_exact else _VOCAB_MULTIPLE * tp)
+    return padded(vocab, 1 if is_exact else vocab_multiple(job, _VOCAB_UNIT, tp))
 
 
 def _vocabulary(job: BridgeJob) -> Iterator[Change]:

@@ -115,6 +115,17 @@ def padded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+def vocab_multiple(job: RecipeJob, unit: int, tp: int) -> int:
+    """What the vocabulary is padded to at this tp. Megatron takes a `unit` of rows for each rank.
+
+    The workload's own padding is kept where tp divides it: a checkpoint's missing rows would
+    load as zeros, which take a share of every softmax.
+    """
+    unit = job.stated(job.paths.vocab_unit) or unit
+    own = unit * job.own_tp
+    return own if own % tp == 0 else unit * tp
+
+
 def shape_changes(job: RecipeJob) -> Iterator[Change]:
     """All of `workload.model` but the vocabulary, which the tokenizer has a say in.
 

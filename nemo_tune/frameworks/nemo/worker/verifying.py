@@ -34,7 +34,8 @@ def adapt(recipe: Any, job: NemoJob, stretch: Stretch) -> None:
     if not (stretch.save or stretch.resumes):  # NeMo resumes only with that callback
         recipe.log.ckpt, recipe.trainer.enable_checkpointing = None, False
     if stretch.vocab_tp:
-        _pad_vocabulary(recipe, job, stretch.vocab_tp)
+        as_exported = replace(job, action=Action.TRAIN)
+        EDITOR.apply(recipe, list(vocab_changes(as_exported, stretch.vocab_tp)))
 
 
 def _saved(job: NemoJob, stretch: Stretch) -> tuple[int, Path]:
@@ -42,15 +43,6 @@ def _saved(job: NemoJob, stretch: Stretch) -> tuple[int, Path]:
     if not newest:
         raise SetupError(f"{stretch.load} holds no whole checkpoint.")
     return newest
-
-
-def _pad_vocabulary(recipe: Any, job: NemoJob, vocab_tp: int) -> None:
-    tp, multiple = job.knob("tp"), job.parts["vocab_multiple"] * vocab_tp
-    as_exported = replace(job, action=Action.TRAIN, settings={**job.settings, "tp": vocab_tp})
-    changes = list(vocab_changes(as_exported))
-    if not changes and multiple % tp == 0:  # NeMo pads the tokenizer's
-        recipe.model.config.make_vocab_size_divisible_by = multiple // tp
-    EDITOR.apply(recipe, [change for change in changes if change.value % tp == 0])
 
 
 def callbacks(job: NemoJob, stretch: Stretch) -> list[Callback]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...megatron.worker.shape import padded, shape_changes, size_of
+from ...megatron.worker.shape import padded, shape_changes, size_of, vocab_multiple
 from ...megatron.worker.workload import blend_of, sequence_changes
 from ...worker.edits import Change, New
 from ...worker.job import Action
@@ -25,7 +25,7 @@ def workload_changes(job: NemoJob) -> Iterator[Change]:
     yield Change("trainer.num_nodes", job.settings.get("nodes", job.nodes))
     yield Change("trainer.devices", job.gpus_per_node)
     yield from shape_changes(job)
-    yield from vocab_changes(job)
+    yield from vocab_changes(job, job.knob("tp"))
     if not keeps_own_data(job):
         yield from _data(job)
         yield from _weights(job)
@@ -53,14 +53,20 @@ def keeps_own_data(job: NemoJob) -> bool:
     return is_real or job.action == Action.OVERRIDES
 
 
-def vocab_changes(job: NemoJob) -> Iterator[Change]:
+def vocab_changes(job: NemoJob, like_tp: int) -> Iterator[Change]:
+    """It is padded as a job with `like_tp` pads it, if the job's own tp divides that."""
+    tp, unit = job.knob("tp"), job.parts["vocab_multiple"]
+    multiple = vocab_multiple(job, unit, like_tp)
+    if multiple % tp == 0 and multiple // tp != unit:  # NeMo pads the tokenizer's by this
+        yield Change(job.paths.vocab_unit, multiple // tp)
     is_null = tokenizer_of(job).name.endswith("NullTokenizer") and not keeps_own_data(job)
     stated = job.workload["model"]["vocab"] or job.stated(f"{MODEL}.vocab_size")
     if job.has("vocab_size") and (is_null or stated or job.parts["sets_vocab"]):
-        vocab, tp = size_of(job, "vocab"), job.knob("tp")
-        is_exact = job.parts["sets_vocab"] or job.workload["checkpoint"]
-        multiple = tp if is_exact and vocab % tp == 0 else job.parts["vocab_multiple"] * tp
-        yield Change(f"{MODEL}.vocab_size", padded(vocab, multiple))
+        vocab = size_of(job, "vocab")
+        is_exact = (job.parts["sets_vocab"] or job.workload["checkpoint"]) and vocab % like_tp == 0
+        vocab = vocab if is_exact else padded(vocab, multiple)
+        if vocab % tp == 0:
+            yield Change(f"{MODEL}.vocab_size", vocab)
 
 
 def tokenizer_of(job: NemoJob) -> New:

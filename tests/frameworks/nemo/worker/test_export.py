@@ -21,6 +21,7 @@ BRIEF = LEARNS | {
 SPELT_OUT = {
     "recipe.model.config.seq_length",
     "recipe.model.config.vocab_size",
+    "recipe.model.config.make_vocab_size_divisible_by",
     "recipe.trainer.devices",
     "recipe.trainer.callbacks[] = Callback(...)",  # in place of DeepEP's
     "recipe.trainer.callbacks[] = MegatronCommOverlapCallback(...)",
@@ -81,6 +82,24 @@ def test_overrides_apply_to_the_real_recipe(nemo, sample, workload, settings):
     [line] = as_overrides(NemoJob.of(described(job))).splitlines()
     result = nemo.value(".live:overridden", job["workload"], line, sample("hf_tokenizer"))
     assert {knob: result[knob] for knob in job["settings"]} == job["settings"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "tp", "said"),
+    [
+        ({"recipe": "llama3_8b"}, 8, "vocab_size=128256"),
+        ({"recipe": "llama3_8b", "task": "sft"}, 8, "make_vocab_size_divisible_by=32"),
+        ({"recipe": "llama3_70b"}, 2, "make_vocab_size_divisible_by=256"),
+        ({"recipe": "llama3_8b", "overrides": {"trainer.strategy.tensor_model_parallel_size": 4}},
+         8, "vocab_size=128512"),
+        ({"recipe": "llama3_8b", "overrides": {"model.config.make_vocab_size_divisible_by": 64}},
+         2, "make_vocab_size_divisible_by=32"),
+    ],
+)  # fmt: skip
+def test_another_tp_keeps_the_rows_of_the_workloads_checkpoints(workload, tp, said):
+    job = job_of(spec_of(workload, 8, "h100", nodes=8), {"tp": tp})
+    source = as_recipe(NemoJob.of(described(job))).replace(" = ", "=")
+    assert source.count(f"config.{said.partition('=')[0]}=") == 1 and said in source
 
 
 def test_what_overrides_cannot_say_is_named_in_a_comment():
