@@ -41,6 +41,7 @@ class Job:
     output: str = ""
     steps: int | None = None  # None: to the end of the objective's window
     seed: int = 1234  # the same for every trial, so that their losses compare
+    describes: bool = True
     profile: Profile | None = None
     train: Training = field(default_factory=Training)
     stretch: Stretch | None = None

@@ -83,6 +83,7 @@ def job_spec(site: Site, job: Job) -> JobSpec:
         folder=site.folder(job),
         prepared=job.prepared,
         output=job.output,
+        describes=job.describes,
         profile=job.profile,
         train=job.train,
         stretch=job.stretch,

@@ -25,7 +25,7 @@ class Redescribed(Exception):
 class Describing:
     def __init__(self, space: Space, site: Site, study: StoredStudy) -> None:
         self._assumed, self._site, self._study = space, site, study
-        self._is_due = Action.DESCRIBE in site.framework.actions and not space.spec.cluster.table
+        self.is_due = Action.DESCRIBE in site.framework.actions and not space.spec.cluster.table
         self.space: Space | None = None  # where the image has told of another than was assumed
 
     def assume(self, space: Space) -> None:
@@ -33,7 +33,7 @@ class Describing:
 
     def hear(self, watch: Watch) -> None:
         """Take the description that this job has left, if none has been heard yet."""
-        if not (self._is_due and "environment" in watch.log.notes):
+        if not (self.is_due and "environment" in watch.log.notes):
             return
         told = None
         with suppress(ValueError):  # it is not there yet, or not whole
@@ -42,7 +42,7 @@ class Describing:
             )
         if not told:
             return
-        self._is_due = False
+        self.is_due = False
         self._study.set_description(told)
         self._site.framework.remember(told)
         space = build_space(self._assumed.spec, description=told)

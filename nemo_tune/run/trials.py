@@ -183,6 +183,7 @@ class Trials:
             f"{record.number:04}",
             candidate=candidate,
             variables=record.variables,
+            describes=self.describing.is_due,
             time_limit_s=record.time_limit_s,
             avoid=(*bad, *doubted),
             doubted=tuple(doubted),

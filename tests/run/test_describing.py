@@ -1,6 +1,7 @@
 """A recipe's description rides on the first trial, and is kept for later studies."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from nemo_tune.frameworks.bridge.catalogue import description_of
 PYTHON = """#!/bin/bash
 [ "$RANK" = 0 ] || exit 0
 echo >>{folder}/jobs
-cp {folder}/told.json "$(dirname "$2")/description.json"
+grep -q '"describes": true' "$2" && cp {folder}/told.json "$(dirname "$2")/description.json"
 echo 'nemo-tune environment: {{"bridge": "0.6"}}'
 grep -q '"action": "describe"' "$2" && echo "nemo-tune result: $(cat {folder}/told.json)" && exit
 grep -q '"benchmark": "' "$2" && echo "torch.OutOfMemoryError: CUDA out of memory." && exit 1
@@ -51,6 +52,8 @@ def test_it_costs_no_job_where_the_catalogue_is_right(study_of, tmp_path, capsys
     done = study.run()
     assert done.state.description["release"]["core"] == [0, 19]
     assert done.outcomes.keys() == {"ok"} and jobs(tmp_path) == len(done.records)
+    described = [Path(r.log).with_name("description.json").exists() for r in done.records]
+    assert described[0] and not described[-1]
     main(["plan", str(study.file)])
     assert "catalogue" not in capsys.readouterr().out
 

@@ -92,6 +92,7 @@ class JobSpec:
     folder: str = "."
     prepared: Mapping[str, str] = field(default_factory=dict)  # checkpoint, data, index: folder
     output: str = ""  # the folder that a preparation job fills
+    describes: bool = True  # a trial leaves its recipe's description, which takes time
     profile: Profile | None = None
     train: Training = field(default_factory=Training)
     stretch: Stretch | None = None

@@ -141,6 +141,7 @@ CASES = [
      "does not run on gb200"),
     ("release", {"precision": "nvfp4"}, {"precision": "fp8"}, {"gpu": "b200", "image": "25.09"},
      "NeMo 2.5 has no precision nvfp4"),
+    ("release", {"benchmark": "llama3_8b"}, {"benchmark": None}, {}, "is Megatron-Bridge's"),
     ("release", {"fsdp": True}, {"fsdp": False}, {"image": "24.12"}, "NeMo 2.1 has no fsdp"),
     ("release", {"tp": 2, "etp": 1}, {"etp": 2}, MIXTRAL | {"image": "24.12"}, "has no etp"),
     ("release", MXFP8 | {"fp8_params": True}, {"fp8_params": False},

@@ -43,7 +43,7 @@ def _do(job: BridgeJob, started: float) -> None:
     finally:  # settings that rest on a stand-in may fail, and the description then tells why
         if is_first_rank():
             say("environment", environment(job.cpu, _PACKAGES))
-        if is_first_rank() and job.action == Action.BENCHMARK:
+        if is_first_rank() and job.action == Action.BENCHMARK and job.describes:
             running.with_benchmarks(job).leave_description()
     if job.action == Action.DESCRIBE:
         say("result", running.checked_description(job))

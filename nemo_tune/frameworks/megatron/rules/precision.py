@@ -9,6 +9,7 @@ from nemo_tune.frameworks.megatron.defaults import (
     mxfp8_lacks_overlap,
     recomputes_norms,
 )
+from nemo_tune.frameworks.megatron.recommended import BridgeRelease
 from nemo_tune.knobs import ROWS
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.space.rule import Rules
@@ -24,6 +25,9 @@ def release(c: Candidate) -> str | None:
     name, lacks = c.scenario.release.name, c.scenario.release.lacks
     if "mxfp8_params" in lacks and has_mxfp8_params(c.resolved):
         return f"{name} has no MXFP8 parameters"
+    for knob in filter(c.resolved.get, ("benchmark", "benchmark_numerics")):
+        if not isinstance(c.scenario.release, BridgeRelease):
+            return f"{name} has no {knob}, which is Megatron-Bridge's"
     for knob in filter(c.resolved.get, _RECENT):
         if c.scenario.release.core < ROWS[knob].since:
             return f"{name} has no {knob}"

@@ -51,7 +51,7 @@ def job_recipe(job: NemoJob) -> tuple[Any, NemoJob, str]:
 
 
 def run(job: NemoJob, started: float) -> None:
-    if is_first_rank():
+    if is_first_rank() and job.describes:
         described(job)[1].leave_description()
     recipe, job, changed = job_recipe(job)
     if is_first_rank():
