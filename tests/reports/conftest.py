@@ -29,57 +29,59 @@ for step in range(steps):
     print(f"Training epoch 0, iteration {step}/{steps} | global_step: {step} "
           f"| train_step_timing in s: {tp}")
 """
+SIZES = """\
+nodes,tp,status,step_time_s,peak_memory_gb
+1,1,ok,16,75
+1,2,ok,20,50
+2,1,ok,11,70
+2,2,ok,10,45
+4,1,ok,8,65
+4,2,ok,9,40
+"""
+REPLAYED = """\
+workload: {recipe: llama3_8b, global_batch_size: 128}
+cluster: {executor: replay, table: table.csv, gpu: h100}
+search: {sampler: grid, early_stop: false}
+"""
+SIZED = """\
+workload: {recipe: llama3_8b, seq_length: 8192, global_batch_size: 128, tokens: 300B}
+cluster: {executor: replay, table: table.csv, gpu: h100, nodes: 4, price_per_gpu_hour: 2}
+search: {sampler: grid, early_stop: false, best_for_each: nodes, start_with: {nodes: 4, tp: 2}}
+"""
+UNRULY = f"""\
+name: "=</title><script>window.hacked = 1</script>"
+workload: {{command: ["{sys.executable}", train.py, "{{tp}}", "{{steps}}"]}}
+cluster: {{gpus_per_node: 4, poll: 0.1}}
+space:
+  tp: [1, 4]
+  env.NOTE: ['=1+1', '<a href="//x.invalid">it''s</a>']
+search: {{sampler: grid, early_stop: false}}
+"""
+
+
+def run_in(folder, study, files):
+    for name, text in {"study.yaml": study, **files}.items():
+        (folder / name).write_text(text)
+    run_study(read(folder / "study.yaml"))
+    return folder / "study.yaml"
 
 
 @pytest.fixture(scope="session")
 def replayed(tmp_path_factory):
     """The file of a replay study that has run."""
-    folder = tmp_path_factory.mktemp("replayed")
-    (folder / "table.csv").write_text(TABLE)
-    (file := folder / "study.yaml").write_text(
-        "workload: {recipe: llama3_8b, global_batch_size: 128}\n"
-        "cluster: {executor: replay, table: table.csv, gpu: h100}\n"
-        "search: {sampler: grid, early_stop: false}\n"
-    )
-    run_study(read(file))
-    return file
+    return run_in(tmp_path_factory.mktemp("replayed"), REPLAYED, {"table.csv": TABLE})
 
 
 @pytest.fixture(scope="session")
 def sized(tmp_path_factory):
     """The file of a replay study with a winner for 1, 2 and 4 nodes, and a long run."""
-    folder = tmp_path_factory.mktemp("sized")
-    (folder / "table.csv").write_text(
-        "nodes,tp,status,step_time_s,peak_memory_gb\n"
-        "1,1,ok,16,75\n1,2,ok,20,50\n2,1,ok,11,70\n2,2,ok,10,45\n4,1,ok,8,65\n4,2,ok,9,40\n"
-    )
-    (file := folder / "study.yaml").write_text(
-        "workload: {recipe: llama3_8b, seq_length: 8192, global_batch_size: 128, tokens: 300B}\n"
-        "cluster: {executor: replay, table: table.csv, gpu: h100,\n"
-        "  nodes: 4, price_per_gpu_hour: 2}\n"
-        "search: {sampler: grid, early_stop: false,\n"
-        "  best_for_each: nodes, start_with: {nodes: 4, tp: 2}}\n"
-    )
-    run_study(read(file))
-    return file
+    return run_in(tmp_path_factory.mktemp("sized"), SIZED, {"table.csv": SIZES})
 
 
 @pytest.fixture(scope="session")
 def unruly(tmp_path_factory):
     """The file of a command study that has run, with markup and a formula in the user's text."""
-    folder = tmp_path_factory.mktemp("unruly")
-    (folder / "train.py").write_text(TRAINER)
-    (file := folder / "study.yaml").write_text(
-        'name: "=</title><script>window.hacked = 1</script>"\n'
-        f'workload: {{command: ["{sys.executable}", train.py, "{{tp}}", "{{steps}}"]}}\n'
-        "cluster: {gpus_per_node: 4, poll: 0.1}\n"
-        "space:\n"
-        "  tp: [1, 4]\n"
-        "  env.NOTE: ['=1+1', '<a href=\"//x.invalid\">it''s</a>']\n"
-        "search: {sampler: grid, early_stop: false}\n"
-    )
-    run_study(read(file))
-    return file
+    return run_in(tmp_path_factory.mktemp("unruly"), UNRULY, {"train.py": TRAINER})
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ def test_the_table_has_the_current_gpus():
 def test_a_rows_figures_are_in_their_columns(name):
     gpu = gpu_of(name)
     assert gpu.network_gb_per_s < gpu.link_gb_per_s < gpu.memory_gb_per_s
-    if name != "rubin":
-        assert gpu.fp8_tflops in (None, pytest.approx(2 * gpu.bf16_tflops, rel=0.02))
+    gain = 17.5 / 4 if name == "rubin" else 2
+    assert gpu.fp8_tflops in (None, pytest.approx(gain * gpu.bf16_tflops, rel=0.02))
     assert (gpu.fp8_tflops is None) == name.startswith(("a100", "mi250x"))
     assert gpu.vendor == ("amd" if name.startswith("mi") else "nvidia")
     assert table_name(name) == name
