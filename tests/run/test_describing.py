@@ -18,6 +18,7 @@ grep -q '"action": "describe"' "$2" && echo "nemo-tune result: $(cat {folder}/to
 grep -q '"benchmark": "' "$2" && echo "torch.OutOfMemoryError: CUDA out of memory." && exit 1
 for i in $(seq 0 100); do echo "global_step: $i | train_step_timing in s: 3.0"; done
 """
+ONE_BY_ONE = {"sampler": "grid", "parallel": 1, "baseline": False, "confirm": 0}
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def jobs(folder):
 
 
 def test_it_costs_no_job_where_the_catalogue_is_right(study_of, tmp_path, capsys):
-    study = study_of("right")
+    study = study_of("right", space={"micro_batch_size": [1, 2]}, search=ONE_BY_ONE)
     main(["plan", str(study.file)])
     assert "A catalogue of Megatron-Bridge 0.6 stands in" in capsys.readouterr().out
     done = study.run()
