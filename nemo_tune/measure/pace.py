@@ -116,4 +116,5 @@ def _explained(values: NDArray[np.float64], least: int = 1) -> NDArray[np.float6
     """The share of their variance that two means explain, for each split with `least` a side."""
     sizes = np.arange(least, len(values) - least + 1)
     sums = np.cumsum(values - values.mean())[sizes - 1]
-    return sums**2 / (sizes * (len(values) - sizes)) / (float(values.var()) or 1.0)
+    between = sums**2 / (sizes * (len(values) - sizes))
+    return np.asarray(between / (values.var() or 1.0))

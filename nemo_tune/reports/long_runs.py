@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from math import sqrt
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,7 @@ class Pace:
     spells: Sequence[Spell]
     verdicts: Sequence[Verdict]  # of each spell
     run: LongRun
+    tolerance: float
 
     @property
     def verdict(self) -> Verdict:
@@ -83,6 +86,12 @@ class Pace:
             worst = max(passed, key=lambda spell: spell.rows * spell.step_time_s.value)
             steps = f"steps {worst.first_step}-{worst.last_step} took {_seconds(worst)}"
             notes.append(f"It has been slower before, and recovered: {steps}.")
+        further = (
+            f"It slowed further at step {after.first_step}, from {_seconds(before)}."
+            for before, after in pairwise(self.spells[self._kept :])
+            if _against(before.step_time_s, after, self.tolerance) == Verdict.SLOWER
+        )
+        notes += list(further)[-1:]
         if run.pauses:
             pauses = f"Left out: {counted(run.pauses, 'pause')} for checkpoints and validation"
             took = f"which took {run.paused_s / run.total_s:.1%} of the time"
@@ -116,7 +125,7 @@ def pace_of(
     error = (trial.mean("spread_s") or 0) / sqrt(trial.mean("steps_counted") or 1)
     promised = Mean(trial.step_time_s, error / trial.step_time_s)
     verdicts = verdicts_of(spells, promised, tolerance)
-    return Pace(name, trial, spells, verdicts, run) if spells else None
+    return Pace(name, trial, spells, verdicts, run, tolerance) if spells else None
 
 
 def pace_of_file(path: Path, study: StoredStudy, tolerance: float) -> Pace:
@@ -156,14 +165,15 @@ def verdicts_of(spells: Sequence[Spell], promised: Mean, tolerance: float) -> li
 
 def _verdict(spells: Sequence[Spell], promised: Mean, tolerance: float) -> Verdict:
     """Of the last spell. It is also slower if it is behind a lasting one of the run's own."""
-
-    def against(time_s: Mean) -> Verdict:
-        return verdict_of(gap_between([time_s], [spells[-1].step_time_s]), _ERRORS, tolerance)
-
+    against = partial(_against, spell=spells[-1], tolerance=tolerance)
     least_rows = max(_LASTING_ROWS, _LASTING_SHARE * sum(spell.rows for spell in spells))
     own = [against(spell.step_time_s) for spell in spells if spell.rows >= least_rows]
     has_slowed = spells[-1].rows >= _LASTING_ROWS and Verdict.SLOWER in own
     return Verdict.SLOWER if has_slowed else against(promised)
+
+
+def _against(time_s: Mean, spell: Spell, tolerance: float) -> Verdict:
+    return verdict_of(gap_between([time_s], [spell.step_time_s]), _ERRORS, tolerance)
 
 
 def _seconds(spell: Spell) -> str:

@@ -62,13 +62,14 @@ def test_a_slow_down_is_dated_and_checkpoints_are_left_out(pace, line, every):
     ("level", "onset", "said"),
     [
         (lambda _: 8.8, 11, "is slower from step 11 on"),
+        (lambda step: 8.8 if step < 2000 else 9.6, 11, "slowed further at step 2000, from 8."),
         (lambda step: 7.2 if step < 2000 else 7.7, 2000, "Before that it took 7."),
         (lambda step: 9 if 1000 <= step < 1600 else 8, None, "recovered: steps 1000-1599"),
         (lambda step: 80 if step % 97 == 0 else 8, None, "Stalls for which the log gives no"),
         (lambda step: 16 if step > 2000 and step % 7 == 0 else 8, 2000, "is slower from"),
         (lambda step: 24 if step > 2990 else 8, None, "has kept its speed"),
     ],
-    ids=["always", "was-faster", "recovered", "rare-stalls", "frequent-stalls", "last-steps"],
+    ids=["always", "further", "was-faster", "recovered", "rare", "frequent", "last-steps"],
 )
 def test_the_ways_in_which_a_run_goes(pace, level, onset, said):
     found = pace(log_of(level))
