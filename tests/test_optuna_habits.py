@@ -65,6 +65,7 @@ def test_a_sampler_chooses_hears_the_results_and_may_end_the_study(replay):
     class Listening(GridSampler):
         def after_trial(self, study, trial, state, values):
             heard.append((trial.params["tp"], *values))
+            assert trial.user_attrs["step_time_s"] == pytest.approx(values[0])
             super().after_trial(study, trial, state, values)
 
     sampler = Listening({"tp": [1, 4], "pp": [2]})

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -43,7 +44,8 @@ class OwnSamplerSearch(OptunaSearch):
             knob: CategoricalDistribution(values) for knob, values in space.choices.items()
         }
         self._open: dict[Candidate, optuna.Trial] = {}
-        self._told: dict[Candidate, list[float]] = {}
+        self._told: dict[Candidate | None, list[float]] = {}
+        self._attributes: dict[Candidate | None, dict[str, Any]] = {}
         self._answers: set[Settings] = set()
 
     def _explore(self, history: History) -> Candidate | Ended:
@@ -70,7 +72,7 @@ class OwnSamplerSearch(OptunaSearch):
             if candidate is not None and candidate in untried:
                 self._open[candidate] = trial
                 return candidate
-            self._end(trial, self._told.get(candidate, []) if candidate else [])
+            self._end(trial, candidate)
             if repeats == _MOST_REPEATS:
                 break
         shuffled = random.Random(jobs).sample(list(untried), len(untried))
@@ -89,13 +91,17 @@ class OwnSamplerSearch(OptunaSearch):
             if earlier or earlier == values:  # only a retry that succeeds is news
                 continue
             self._told[job.candidate] = values
+            self._attributes[job.candidate] = job.record.attributes() if job.record else {}
             if trial := self._open.pop(job.candidate, None):
-                trial.set_user_attr("outcome", job.outcome.value)
-                self._end(trial, values)
+                self._end(trial, job.candidate)
             else:
                 self._add(job, values)
 
-    def _end(self, trial: optuna.Trial, values: list[float]) -> None:
+    def _end(self, trial: optuna.Trial, candidate: Candidate | None) -> None:
+        """With the stored trial's attributes, from which a sampler may work out constraints."""
+        for name, value in self._attributes.get(candidate, {}).items():
+            trial.set_user_attr(name, value)
+        values = self._told.get(candidate, [])
         self._asking.tell(trial, values or None, _state(values))
 
     def _add(self, job: Observation, values: list[float]) -> None:
@@ -107,7 +113,7 @@ class OwnSamplerSearch(OptunaSearch):
                 values=values or None,
                 params=params,
                 distributions=self._choices,
-                user_attrs={"outcome": job.outcome.value},
+                user_attrs=self._attributes[job.candidate],
             )
             self._asking.add_trial(trial)
 
