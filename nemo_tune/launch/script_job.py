@@ -40,9 +40,17 @@ SLURM_SUBMIT_DIR=$PWD NEMO_TUNE_BATCH=1 {command}
 status=$?
 [ -s "$own/over" ] && exit "$(head -n 1 "$own/over")"
 grep -qsE 'nemo-tune (error|result)|iteration' "$own/job.log" && exit $status
-echo "nemo-tune error: the script ended with status $status before its program started: \\
-$(grep -v '^nemo-tune' "$own/job.log" | tail -n 1)"
+said=$(grep -v '^nemo-tune' "$own/job.log" | tail -n 1)
+{in_own_files}
+echo "nemo-tune error: the script ended with status $status before its program started: $said"
 exit 2"""
+# Bash names a line of a copy, and the user must mend the original.
+_IN_OWN_FILES = """\
+originals=({originals}) added_lines=({added_lines})
+if [[ $said =~ ^"$own"/copies/([0-9]+)[.]sh:\\ line\\ ([0-9]+)(.*) ]]; then
+  copy=${{BASH_REMATCH[1]}} line=${{BASH_REMATCH[2]}}
+  said="${{originals[copy]}}: line $((line - added_lines[copy]))${{BASH_REMATCH[3]}}"
+fi"""
 
 
 def script_files(site: Site, job: Job, spec: JobSpec, hardware: Sequence[str]) -> dict[str, bytes]:
@@ -88,6 +96,9 @@ def _task_script(site: Site, job: Job, home: str) -> str:
     script, folder = site.spec.script, site.folder(job)
     shebang = re.match(r"#!.*sh((?: +-[\w-]+)*)", script.texts[script.path])
     command = ["bash", *(shebang[1].split() if shebang else ()), f"{folder}/copies/0.sh"]
+    command += copies.marked(script.arguments, script.program)
+    added_lines = ("0" if text.startswith("#!") else "1" for text in script.texts.values())
+    in_own_files = _IN_OWN_FILES.format(originals=join(script.texts), added_lines=join(added_lines))
     lines = [
         "#!/bin/bash",
         "# Runs the copy of the user's script, once.",
@@ -97,7 +108,7 @@ def _task_script(site: Site, job: Job, home: str) -> str:
         f"own={quote(folder)} secrets={quote(' '.join(site.spec.cluster.secret_env()))}",
         _TIDY,
         f"cd {quote(home)} || exit",
-        _RUN.format(command=join([*command, *copies.marked(script.arguments, script.program)])),
+        _RUN.format(command=join(command), in_own_files=in_own_files),
     ]
     return without_secrets("\n".join([*lines, ""]), script)
 

@@ -30,6 +30,9 @@ nemo_tune_carriers='^(srun|mpirun|mpiexec|xargs|find|env|timeout|nice|ionice|sud
 nemo_tune_carriers+='|apptainer|singularity|flock|stdbuf|setsid)$'
 # Commands whose -o names a file that they write.
 nemo_tune_reporters='^(sort|shuf|time|nsys|ncu|rocprof(v.)?|py-spy|strace)$'
+# Programs that may be installed as shell scripts, such as a version manager's shims.
+nemo_tune_tools='/shims/[^/]+$|/((python|pip)[0-9.]*|torchrun|deepspeed|accelerate|uvx?|poetry|pixi'
+nemo_tune_tools+='|conda|(micro)?mamba|pyenv|asdf|mise)$'
 # The site's set-up, which runs as it is.
 nemo_tune_set_up='^/(etc|usr/share)/|/(activate|conda\.sh|mamba\.sh|setvars\.sh|setup-env\.sh|\.bashrc'
 nemo_tune_set_up+='|\.bash_profile|\.profile)$|/(profile\.d|init|lmod)/'
@@ -251,7 +254,15 @@ nemo_tune_find_script() {
   [[ -f $file && -r $file ]] || return
   [[ -n $2 || $file == *.sh ]] && return
   [[ $1 == */* && $1 != /usr/* ]] && read -r -n 80 first <"$file" &&
-    [[ $first =~ ^#!.*[/\ ](ba)?sh( |$) ]]
+    [[ $first =~ ^#!.*[/\ ](ba)?sh( |$) ]] && ! nemo_tune_is_tool "$file"
+}
+
+# Whether a shell script only stands for a program. It then runs as it is, as it does by its name
+# alone, unless it starts a container that must be given the study's folder.
+nemo_tune_is_tool() {
+  command -p grep -q "^'''exec'" -- "$1" && return # Python, as pip and uv install it at long paths
+  [[ $1 =~ $nemo_tune_tools || ${1##*/} =~ $nemo_tune_carriers ]] &&
+    ! command -p grep -qE '(docker|podman|podman-hpc) run|enroot start|--container-' -- "$1"
 }
 
 # nemo_tune_copy_of FILE NAME: prints the path of its guarded copy. NAME is what it takes for $0.
@@ -285,18 +296,31 @@ nemo_tune_guard_file() {
 }
 
 # nemo_tune_code CODE...: prints code that was made as the script ran, guarded as rewriting.py would.
-# A job has no parser for bash, so this goes word by word. It does not look into $(...), where the
-# functions at the end of this file stand guard.
+# A job has no parser for bash, so this goes word by word. It looks into $(...) only where that may
+# redirect. Elsewhere in it, the functions at the end of this file stand guard.
 nemo_tune_code() {
   set +euxv; trap - ERR
   local IFS=$' \t\n' LC_ALL=C
   local rest=$* done= word last= through= is_first=1 is_data= end= own=" $(compgen -bk) "
-  local quoted=$'\\\\.|\'[^\']*\'|"(\\\\.|[^"\\\\])*"|\\$\\(\\([^)]*\\)\\)|\\$\\([^()]*\\)'
-  local pattern=$'^(#[^\n]*|\\[\\[[^]]*\\]\\]|\\(\\([^)]*\\)\\)|[[:space:]]|&?>[>|&]?|<<<?'
+  local in_test= in_case= in_pattern=
+  local brackets='\(([^()]|\(([^()]|\([^()]*\))*\))*\)' # nested up to three deep
+  local expansion='`[^`]*`|[$][{][^{}]*[}]|[$]'$brackets
+  local quoted="\\\\.|'[^']*'|\"(\\\\.|$expansion|[^\"\\\\])*\"|$expansion"
+  local pattern=$'^(#[^\n]*|\\[\\[[^]]*\\]\\]|[[:space:]]|&?>[>|&]?|<<<?|<&'"|\\($brackets\\)"
   pattern+="|($quoted|[^[:space:];&|<>()'\"\\\\])+|.)"
   while [[ $rest =~ $pattern ]]; do
     word=${BASH_REMATCH[0]} rest=${rest:${#word}}
     [[ $word == *\'* ]] || { word=${word//'${0}'/'$0'}; word=${word//'$0'/'${nemo_tune_0}'}; }
+    [[ $word != *'>'* ]] || nemo_tune_guard_substitutions
+    if [[ $in_test || $in_pattern ]]; then # neither [[ ... ]] nor a case's pattern has commands
+      [[ $word == ']]' || $word == '#'*' ]]'* ]] && in_test= is_first=
+      [[ $word == ')' || $word == esac ]] && in_pattern= is_first=1
+      done+=$word last=$word
+      continue
+    fi
+    [[ $is_first && $word == '[[' ]] && in_test=1
+    [[ $is_first && $word == case ]] && in_case=1
+    [[ ($in_case && $word == in) || $last$word == ';'[\;\&] ]] && in_case= in_pattern=1
     case $word in
       [$' \t#']* | \\$'\n') done+=$word; continue ;;
       '<<') [[ $rest =~ ^-?\ *[\"\'\\]?([[:alnum:]_]+) ]] && end=${BASH_REMATCH[1]} ;;
@@ -307,7 +331,9 @@ nemo_tune_code() {
           [[ ${last//$'\t'/} != "$end" ]] || end=
         done
         is_first=1 through= ;;
-      [';&|{!'] | if | then | elif | else | while | until | do) is_first=1 through= ;;
+      [';&|{'] | do) is_first=1 through= ;;
+      ! | if | then | elif | else | while | until) # keywords only where a command may start
+        [[ $last == *'))' || $last == *']]' ]] && is_first=1 ;;
       '>&') through=joined ;;
       '>'* | '&>'*) through=written ;;
       *) [[ $is_first && $word == \\[a-z]* ]] && word=${word#?} # as in conda's \local
@@ -317,7 +343,7 @@ nemo_tune_code() {
         elif [[ $word =~ ^[[:alnum:]_]+(\[.*\])?\+?= ]]; then done+=$word last=$word; continue
         elif [[ $word == source || $word == . ]]; then through=sourced
         elif [[ $word == trap && $rest =~ ^\ +[\"\'] ]]; then through=code
-        elif [[ $word == [[\(\<0-9]* || $rest =~ ^(\ *[\(\)]|\|) ]]; then : # no command's name
+        elif [[ $word == [[\(\<0-9]* || $rest =~ ^\ *\( ]]; then : # no command's name
         elif [[ $own != *[[:space:]]"$word"[[:space:]]* || $word =~ ^(eval|cd|kill|command)$ ]] ||
           [[ $word == exec && $rest =~ ^\ +[^0-9\<\>\&\ ] ]]; then word="nemo_tune_run $word"
         fi
@@ -327,6 +353,21 @@ nemo_tune_code() {
   done
   nemo_tune_require_entry "${done//nemo_tune_run /}"
   printf '%s\n' "$done"
+}
+
+# Guards the code that nemo_tune_code's word substitutes, as far as its first single quote.
+nemo_tune_guard_substitutions() {
+  local next="^(([^#'\\\\\$\`]|[$][^('])*)(\`[^\`]*\`|[$]$brackets)" rest=$word code
+  word=
+  while [[ $rest =~ $next ]]; do
+    word+=${BASH_REMATCH[1]} code=${BASH_REMATCH[3]} rest=${rest:${#BASH_REMATCH[0]}}
+    case $code in
+      '$(('* | *'<<'*) word+=$code ;; # a sum, or a here-document, whose last line must stay
+      '$('*) word+="\$($(nemo_tune_code "${code:2:-1}"))" ;;
+      *) word+="\`$(nemo_tune_code "${code:1:-1}")\`" ;;
+    esac
+  done
+  word+=$rest
 }
 
 # Shadows

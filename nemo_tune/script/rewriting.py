@@ -9,6 +9,7 @@ import shlex
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -23,7 +24,10 @@ MARK = ".nemo-tune"
 _LEFT_ALONE = re.compile(
     rb"set|shift|return|exit|break|continue|read|mapfile|readarray|echo|printf|let|wait|true|false"
     rb"|:|(un)?alias|shopt|ulimit|umask|getopts|type|hash|popd|jobs|disown|caller|coproc|[{}]|-.*"
+    rb"|for|select|case|function|done|fi|esac"
 )
+# Keywords that a command follows. tree-sitter may take a keyword for a command, as in `for x do`.
+_LEADING_KEYWORDS = re.compile(rb"time|if|then|elif|else|while|until|do")
 # The guard for the file after each operator.
 _WRITES = dict.fromkeys((">", ">>", "&>", "&>>", ">|"), b"written") | {">&": b"joined"}
 _REDIRECTIONS = _WRITES | {"<": b"seen"}
@@ -61,7 +65,8 @@ def guarded_code(code: bytes, program: str, own_path: bytes = b"BASH_SOURCE") ->
 
 
 def guarded_file(code: bytes, program: str, guards: str, original: str) -> bytes:
-    """A copy whose lines keep their numbers, and in which $0 and BASH_SOURCE name the original."""
+    """A copy in which $0 and BASH_SOURCE name the original. Its lines keep their numbers, or are
+    one further down where the original has no #! line."""
     own_path = f"nemo_tune_path_{zlib.crc32(original.encode())}"
     start = (
         f". {shlex.quote(guards)} || exit; {own_path}={shlex.quote(original)}; "
@@ -82,8 +87,19 @@ def unguarded_line(code: bytes) -> int | None:
 
 
 def _parsable(code: bytes) -> bytes:
-    """tree-sitter lacks <>, with which scripts open a lock."""
-    return re.sub(rb"(\bexec +[\w{}]+ *)<>", rb"\1>>", code)
+    """The same code, where tree-sitter would read it otherwise than bash does."""
+    code = re.sub(rb"(\bexec +[\w{}]+ *)<>", rb"\1>>", code)  # with <> scripts open a lock
+    return edited(code, [(end, end, b";") for end in _missed_ends(code)])
+
+
+def _missed_ends(code: bytes) -> Iterator[int]:
+    """Of lines such as `A=1 B=2`, which tree-sitter may join to the next line's command."""
+    for node in nodes_in(code):
+        parts = [part for part in node.children if part.type != "comment"]
+        for part, following in pairwise(parts if node.type == "command" else ()):
+            between = code[part.end_byte : following.start_byte]
+            if part.type == "variable_assignment" and re.match(rb"[ \t]*[#\n]", between):
+                yield part.end_byte
 
 
 def _edits(node: Node, own_path: bytes) -> Iterator[Edit]:
@@ -115,7 +131,9 @@ def _edits(node: Node, own_path: bytes) -> Iterator[Edit]:
 def _command(node: Node) -> Iterator[Edit]:
     name = node.child_by_field_name("name")
     words = [name, *node.children_by_field_name("argument")] if name else []
-    if words and words[0].text == b"time":
+    if name and name.prev_sibling and name.prev_sibling.end_byte == name.start_byte:
+        del words[0]  # the end of a value, as in A="a"`b`
+    while words and _LEADING_KEYWORDS.fullmatch(words[0].text or b""):
         del words[0]
     if not words or not words[0].text or _LEFT_ALONE.fullmatch(words[0].text):
         return

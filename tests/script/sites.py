@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from nemo_tune.spec import read
@@ -30,8 +29,7 @@ class Site:
             shutil.copyfile(HERE / "examples/bin" / name, root / "stand-ins" / name)
             (root / "stand-ins" / name).chmod(0o755)
         shutil.copy(HERE / "program.py", self.folder / "pretrain_gpt.py")
-        pythons = Path(sys.executable).parent  # the machine's python3 may be a shim in bash
-        monkeypatch.setenv("PATH", f"{root / 'stand-ins'}:{pythons}:{os.environ['PATH']}")
+        monkeypatch.setenv("PATH", f"{root / 'stand-ins'}:{os.environ['PATH']}")
         monkeypatch.setenv("CALLS", str(self._calls))
         monkeypatch.setenv("SBATCH_CALLS", str(self.submissions))
 

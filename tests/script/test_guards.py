@@ -1,11 +1,12 @@
 """Scripts that would harm the real run by accident, and scripts that hide their program."""
 
 import subprocess
+import sys
 
 import pytest
 
 from nemo_tune.cli import main
-from nemo_tune.errors import InputError
+from nemo_tune.errors import InputError, StudyError
 from nemo_tune.frameworks import build_space, framework_of
 from nemo_tune.run import run_study
 from tests.script.sites import FLAGS, HEADER
@@ -107,6 +108,10 @@ WAYS = {
         f"read n < conf.txt && (( n == 1 )) && {TRAIN}",
         {},
     ),
+    "assignments before a loop": (
+        f"A=1 B=2 # tree-sitter joins this line to the next\n\nfor x in 1; do {TRAIN}; done",
+        {},
+    ),
     "windows": (f"\r\nrm -r ckpt\r\nsrun \\\r\n{TRAIN}\r\n", {}),
 }
 
@@ -114,6 +119,44 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_each_way_to_the_program(site, way):
     run(site, WAYS[way][0], REAL_RUN | WAYS[way][1])
+
+
+# Each does its own work in bash, of which a guard would shadow some, before it starts Python.
+SHIM = f'#!/bin/bash\necho >>"$CALLS.shim"\nexec {sys.executable} "$@"\n'
+PIPS = (
+    f"#!/bin/sh\n'''exec' {sys.executable} \"$0\" \"$@\"\n' '''\nimport os, sys\n"
+    "open(os.environ['CALLS'] + '.shim', 'w')\n"
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n"
+)
+TOOLS = {
+    "pyenv/shims/python3": SHIM,
+    "asdf/shims/launch": SHIM,
+    "apps/bin/python3.12": SHIM,
+    "apps/bin/mpirun": SHIM,
+    "venv/bin/launch": PIPS,
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_program_that_is_installed_as_a_shell_script_runs_as_it_is(site, tool):
+    body = f"export PATH=$PWD/{tool.rpartition('/')[0]}:$PATH\n"
+    body += f"srun $(which {tool.rpartition('/')[2]}) {TRAIN[8:]}"
+    run(site, body, REAL_RUN | {tool: TOOLS[tool]})
+    assert (site.folder.parent / "calls.shim").exists()
+    assert len(site.write_study().script.texts) == 1
+
+
+def test_a_wrapper_that_starts_a_container_is_given_the_studys_folder(site):
+    site.put({"../stand-ins/docker": '#!/bin/bash\n[ "$2" = -v ] && exec "${@:5}"\n'})
+    wrapper = f'#!/bin/bash\nexec docker run image {sys.executable} "$@"\n'
+    run(site, f"bin/python {TRAIN[8:]}", {"bin/python": wrapper})
+
+
+@pytest.mark.parametrize("first", ["#!/bin/bash", "A=1"])
+def test_an_error_names_the_users_own_file_and_line(site, first):
+    files = {"env.sh": f"{first}\nsource absent/bin/activate\n"}
+    with pytest.raises(StudyError, match=r"user/env\.sh: line 2: absent/bin/activate: No such"):
+        run(site, f"set -e\nsource env.sh\n{TRAIN}", files)
 
 
 def test_a_login_script_gets_to_the_one_job_that_trains(site):
