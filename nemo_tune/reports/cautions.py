@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nemo_tune.frameworks import FRAMEWORKS, framework_class
+from nemo_tune.frameworks import framework_class
+from nemo_tune.frameworks.worker.job import Action
 from nemo_tune.reports import about
 from nemo_tune.reports.figures import STEP_TIME, amount, metrics_of
 from nemo_tune.reports.sentences import sentence
@@ -13,7 +14,11 @@ from nemo_tune.storage import Standing, StoredStudy
 from nemo_tune.storage.safety import Change
 from nemo_tune.verify.verdict import estimated_gpu_hours, verification_of
 
-_CHANGED = {"numerics": "the numerics", "checkpoint": "the checkpoint", "batch": "the batch"}
+_CHANGED = {
+    "numerics": "the numerics",
+    "checkpoint": "the checkpoint's layout or format",
+    "batch": "the batch",
+}
 
 
 def doubts(study: StoredStudy) -> list[str]:
@@ -73,7 +78,7 @@ def awaits_proof(study: StoredStudy, winner: Standing) -> bool:
 
 def _can_verify(study: StoredStudy) -> bool:
     framework = framework_class(about.section(study, "workload"))
-    return issubclass(framework, tuple(FRAMEWORKS.values())) and not about.is_replay(study)
+    return Action.VERIFY in framework.actions and not about.is_replay(study)
 
 
 def resume_step(study: StoredStudy) -> str | None:

@@ -31,4 +31,5 @@ def knobs_of(records: Iterable[Record]) -> list[str]:
 
 def setting(record: Record, knob: str) -> Any:
     """A trial from before the knob joined the space ran with the recipe's value."""
-    return record.settings.get(knob, record.resolved.get(knob))
+    own = "recipe" if knob == "switches" else record.resolved.get(knob)
+    return record.settings.get(knob, own)

@@ -68,8 +68,9 @@ def _starts(study: StoredStudy) -> dict[str, list[Record]]:
 
 
 def _own_name(study: StoredStudy) -> str:
-    is_command = about.section(study, "workload").get("command")
-    return f"the {'command' if is_command else 'recipe'}'s own settings"
+    workload = about.section(study, "workload")
+    kind = next((key for key in ("script", "command") if workload.get(key)), "recipe")
+    return f"the {kind}'s own settings"
 
 
 def _against(study: StoredStudy, winner: Standing, name: str, start: Standing) -> str:

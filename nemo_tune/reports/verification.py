@@ -16,7 +16,8 @@ def verdict_lines(found: Verification) -> list[str]:
             f"Over {found.steps} steps, the widest gap between means of {SPAN} losses is "
             f"{abs(found.loss_gap):.2%}. The limit is {found.loss_gap_limit:.0%}."
         )
-    lines += [f"The {name}: {_figures(found.runs[name])}." for name in ("workload", "export")]
+    for name in ("workload", "export"):
+        lines.append(f"The {name}: {_figures(found.runs[name], found.steps)}.")
     if found.speed_up:
         lines.append(f"The export is {found.speed_up:.2f}× as fast.")
     return list(map(printable, lines))
@@ -47,11 +48,14 @@ def verification_panels(study: StoredStudy) -> list[Panel]:
     return [Panel(f"The export, verified: {found.verdict}", caption, [chart], is_wide=True)]
 
 
-def _figures(run: Run) -> str:
+def _figures(run: Run, last_step: int) -> str:
+    """The workload trains on past the export's last step, where the two losses are compared."""
+    pairs = zip(run.steps, run.losses, strict=True)
+    step, loss = max((pair for pair in pairs if pair[0] <= last_step), default=(0, None))
     figures = {
         "{} s a step": run.step_time_s,
         "peak memory {} GB": run.peak_memory_gb,
-        "last loss {}": run.losses[-1] if run.losses else None,
+        f"loss {{}} at step {step}": loss,
         "validation loss {}": run.validation_loss,
     }
     known = [words.format(number(value)) for words, value in figures.items() if value]

@@ -195,7 +195,7 @@ def _about_cluster(found: Partition | None, nodes: int, given_gpu: str | None) -
     gpus = f"{found.gpus_per_node} {found.gpu or found.slurm_name}".strip()
     lines = [f"From sinfo: partition {found.name}, {gpus} GPUs a node.", *found.doubts]
     if nodes > found.nodes:
-        lines.append(f"The model needs about {nodes} nodes, and the partition has {found.nodes}.")
+        lines.append(f"The study asks for {nodes} nodes, and the partition has {found.nodes}.")
     return lines
 
 

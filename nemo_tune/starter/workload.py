@@ -18,7 +18,12 @@ from nemo_tune.spec.hugging_face import is_hub_name, read_config
 DEFAULT_RECIPE = "llama3_8b"
 IMAGES = {"nemo": "nvcr.io#nvidia/nemo:25.11.01", "bridge": "nvcr.io#nvidia/nemo:26.08"}
 _TASKS = ("pretrain", "lora", "sft")
-_RECIPES_BY_HUB_NAME = {hub.lower(): recipe for recipe, hub in HUB_NAMES.items()}
+# Meta has renamed Meta-Llama-3.1-8B to Llama-3.1-8B, and the hub answers to both.
+_RECIPES_BY_HUB_NAME = {
+    name.lower(): recipe
+    for recipe, hub in HUB_NAMES.items()
+    for name in (hub, hub.replace("/Meta-", "/"))
+}
 _USUAL_SEQ_LENGTH = 8192  # the longest of NVIDIA's pretraining benchmarks
 _LEAST_SEQUENCES = 8  # for each GPU in a pretraining step, so that a pipeline has work to overlap
 # NeMo 2 builds no model from a config. It resizes a recipe of the same Hugging Face type.

@@ -13,6 +13,7 @@ from nemo_tune.frameworks.worker.job import Action, Stretch
 from nemo_tune.launch import Site
 from nemo_tune.launch.task import job_spec
 from nemo_tune.outcomes import Outcome
+from nemo_tune.reports.about import cost_unit
 from nemo_tune.reports.export import export
 from nemo_tune.reports.outcome import winner_of
 from nemo_tune.run.preparation import require_inputs
@@ -62,7 +63,7 @@ def verify(spec: Spec, study: StoredStudy, steps: int) -> Verification:
         )
     require_inputs(site)
     cost = estimated_gpu_hours(study, winner, steps)
-    logger.info(f"Verifying trial {winner.number}, for about {cost:.3g} GPU-hours.")
+    logger.info(f"Verifying trial {winner.number}, for about {cost:.3g} {cost_unit(study)}.")
     known = StudyState(description=study.state.description)
     with side_trials(space, site, "verify", (export_key(study, winner), steps), known) as trials:
         trials.preparation.run()

@@ -38,6 +38,7 @@ def test_the_decision_comes_first_and_every_section_follows(show, replayed):
     page = show(read_study(read(replayed)))
     decision = page.locator("section").first.inner_text()
     assert all(part in decision for part in ("Winner", "tp=2", "precision=fp8", "8.000 s"))
+    assert "nemo-tune verify trains the export" in decision
     assert "replayed" in page.locator("header").inner_text()
     assert page.locator("section:has(.chart) h2").all_inner_texts() == [
         "Where the time and the memory go",

@@ -1,5 +1,6 @@
 """What any study does, with a script for its workload."""
 
+import csv
 import subprocess
 
 import psutil
@@ -10,6 +11,7 @@ from nemo_tune.errors import StudyError
 from nemo_tune.reports.export import export
 from nemo_tune.run import run_study
 from nemo_tune.storage import read_study
+from tests.reports.test_summary import said
 from tests.script.sites import FLAGS, HEADER
 from tests.studies import NEMO_TUNE, until
 
@@ -75,6 +77,20 @@ def test_a_slow_trial_is_stopped_early(site):
     study = run_study(site.write_study(space=space, objective=WINDOW, search=search))
     assert [record.outcome for record in study.records] == ["ok", "stopped"]
     until(lambda: not programs(site))
+
+
+def test_the_summary_speaks_of_a_script_and_offers_to_verify_it(site):
+    flags = FLAGS.replace("model-parallel-size 1", "model-parallel-size 2")
+    site.put({"train.sbatch": f"{HEADER}python3 pretrain_gpt.py {flags} --load ckpt\n"})
+    space = {"tp": 1, "micro_batch_size": 4}
+    spec = site.write_study(space=space, search={"sampler": "grid", "confirm": 0})
+    study = run_study(spec)
+    text = said(study)
+    assert "over the script's own settings" in text
+    assert "changes the checkpoint's layout or format (tp 2 to 1)" in text
+    assert "verify` trains the export" in text and "It needs real jobs" not in text
+    rows = csv.DictReader(export(study, spec, "csv").splitlines())
+    assert [row["switches"] for row in rows] == ["recipe", "nvidia"]
 
 
 def test_an_export_is_refused_where_a_job_and_a_walk_disagree(site):

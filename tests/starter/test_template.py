@@ -114,6 +114,12 @@ def test_a_name_on_the_hub_gets_the_benchmark_of_its_shape(output, tmp_path, mon
     assert (read(output).name, read(output).workload.seq_length) == ("large", 8192)
 
 
+@pytest.mark.parametrize("name", ["meta-llama/Llama-3.1-8B", "meta-llama/Meta-Llama-3.1-8B"])
+def test_a_gated_model_that_has_a_recipe_needs_no_hub(output, name):
+    write_study(name, output)
+    assert read(output).workload.recipe == "llama31_8b"
+
+
 def test_a_large_model_gets_the_nodes_that_it_needs(output):
     write_study("Llama3-70B", output)
     assert read(output).cluster.nodes >= 4
@@ -151,7 +157,8 @@ def test_refusals(output):
 
 
 def test_the_partition_comes_from_real_sinfo(slurm, tmp_path):
-    write_study(None, file := tmp_path / "study.yaml")
+    said = write_study(None, file := tmp_path / "study.yaml", nodes=64)
+    assert any(line.startswith("The study asks for 64 nodes, and the partition") for line in said)
     cluster = read(file).cluster
     assert (cluster.partition, cluster.gpus_per_node) == ("gpu", 8)
     assert cluster.image  # the sandbox's srun takes pyxis' options
