@@ -14,7 +14,7 @@ from unittest import mock
 import optuna
 
 from benchmarks.search.series import Series, read_series
-from benchmarks.search.sweeps import HIT, LARGE, Sweep, sweeps_in
+from benchmarks.search.sweeps import HIT, LARGE, UNTUNED_SEED, Sweep, sweeps_in
 from nemo_tune.launch import Job
 from nemo_tune.launch.replay import ReplayLauncher, Script, script_of
 from nemo_tune.run import run_study
@@ -103,8 +103,8 @@ def run(sweep: Sweep, cluster: Cluster, *changes: str) -> Ending:
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.faults", description=__doc__)
     parser.add_argument("folder", type=Path, help="the public data")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=UNTUNED_SEED)
     parser.add_argument("--size", type=int, default=4, help="the cluster's nodes ÷ a job's")
     arguments = parser.parse_args(words)
     logging.getLogger("nemo_tune").setLevel(logging.ERROR)

@@ -16,13 +16,13 @@ from benchmarks.search.history import Histories, learning
 from benchmarks.search.parts import PARTS, taken_out
 from benchmarks.search.plot import plot
 from benchmarks.search.series import Series, read_series
-from benchmarks.search.sweeps import LARGE, Run, Sweep, run_all, sweeps_in
+from benchmarks.search.sweeps import LARGE, UNTUNED_SEED, Run, Sweep, run_all, sweeps_in
 from nemo_tune.errors import InputError
 from nemo_tune.search.experience import sources
 from nemo_tune.search.experience.studies import stored_studies
 
 _RECOMMENDED = "recommended/h100.csv"
-_PLANNED_SEEDS = 3
+_FEWER_SEEDS = 5  # for the dearer tables
 _HEADLINE = "Noise and two starts"
 
 
@@ -80,7 +80,7 @@ class Bench:
                 _HEADLINE: self.noisy,
                 "Steady steps and two starts": run_all(large, seeds, Sweep.with_starts),
                 "The same, with history": run_all(
-                    large, seeds[:_PLANNED_SEEDS], informed_with_starts
+                    large, seeds[:_FEWER_SEEDS], informed_with_starts
                 ),
                 "Steady steps and no starts": [run for run in self.plain if run.sweep in large],
                 "No starts, with history": run_all(large, [0], informed),
@@ -90,7 +90,7 @@ class Bench:
         tables.print_prices(cases)
 
     def tags(self) -> None:
-        runs = [run for run in self.noisy if run.seed in self.seeds[:_PLANNED_SEEDS]]
+        runs = [run for run in self.noisy if run.seed in self.seeds[:_FEWER_SEEDS]]
         starts = [(run, run.sweep.with_starts(run.seed)) for run in runs]
         cases = {
             _HEADLINE: [(run.gpu_hours, run.sweep.planned(*each)) for run, each in starts],
@@ -102,7 +102,7 @@ class Bench:
         tables.print_tags({name: [(r, p) for r, p in pairs if p] for name, pairs in cases.items()})
 
     def parts(self) -> None:
-        seeds, cases = self.seeds[:_PLANNED_SEEDS], {}
+        seeds, cases = self.seeds[:_FEWER_SEEDS], {}
         for name, changes in PARTS.items():
             with taken_out(changes):
                 cases[name] = run_all(self.large, seeds, self.as_users_do)
@@ -142,8 +142,8 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--only", nargs="+", choices=TABLES | SLOW_TABLES, default=TABLES, help="these tables"
     )
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=UNTUNED_SEED)
     parser.add_argument("--plot", type=Path, default=Path("runs/bench/search.png"))
     arguments = parser.parse_args(words)
     folder = arguments.folder.resolve()

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from math import sqrt
 from statistics import fmean, median, pstdev
 
+from nemo_tune.measure.window import STALL
 from nemo_tune.metrics import cost_per_second
 from nemo_tune.noise import Mean
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, Standing
 
-_STALL = 1.5  # a step that takes this many times the window's median has stalled
 _HABIT = 3  # stalls
 
 
@@ -48,7 +48,7 @@ class Costs:
         """Whether it stalled again and again before its window too: then that is its way."""
         steps = range(self._window_start // 4, self._window_start)
         earlier = [record.step_times[step] for step in steps if step in record.step_times]
-        limit_s = _STALL * median(earlier or [0])
+        limit_s = STALL * median(earlier or [0])
         return sum(time > limit_s for time in earlier) >= _HABIT
 
     def _without_stalls(self, record: Record) -> Mean:
@@ -56,7 +56,7 @@ class Costs:
             return self.whole(record)
         window = [time for step, time in record.step_times.items() if step >= self._window_start]
         window = window[-record.steps_counted :] or [record.step_time_s]
-        limit_s = _STALL * median(window)
+        limit_s = STALL * median(window)
         calm = [time for time in window if time <= limit_s]
         calm_s = fmean(calm) if len(calm) < len(window) else record.step_time_s
         return Mean(self.per_second(record) * calm_s, pstdev(calm) / calm_s / sqrt(len(calm)))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
+from math import exp, inf
 from statistics import median
 
 from nemo_tune.estimate import estimate
@@ -108,8 +108,10 @@ class Search(ABC):
             ours = [c for c in timings if group(c) == each]
             hopeful = [c for c in ours if c in screened and c not in whole]
             if measured := [c for c in ours if c in whole]:
-                winner = self._safest(measured, history)
-                hopeful = [c for c in hopeful if self._may_beat(c, winner, history)]
+                # Where a safer candidate wins, a risky one must also beat the best of its like.
+                fastest = min(measured, key=lambda c: self._goal.cost(c, timings[c].value))
+                for rival in dict.fromkeys([self._safest(measured, history), fastest]):
+                    hopeful = [c for c in hopeful if self._may_beat(c, rival, history)]
             if hopeful:
                 needed.append(self._safest(hopeful, history))
         return needed
@@ -121,12 +123,16 @@ class Search(ABC):
         margin = self._margin(history)
         if safety.risk(ours) != safety.risk(theirs):
             margin = WORTH_A_RISK if safety.risk(ours) > safety.risk(theirs) else -WORTH_A_RISK
-        hoped_s = timings[screened].value * (1 - _DOUBT * timings[screened].error)
-        best = self._goal.cost(winner, timings[winner].value)
-        if self._goal.cost(screened, hoped_s) < best * (1 - margin):
+        to_beat = self._goal.cost(winner, timings[winner].value) * (1 - margin)
+        if self._may_cost_less(screened, to_beat, history):
             return True
         has_more_room = (safety.needed_gb(ours) or inf) < (safety.needed_gb(theirs) or 0)
         return has_more_room and self._safest([winner, screened], history) == screened
+
+    def _may_cost_less(self, screened: Candidate, cost: float, history: History) -> bool:
+        """Whether its window has a fair chance to, for all that its screen shows."""
+        screen = timings_of(history)[screened]
+        return self._goal.cost(screened, screen.value * exp(-_DOUBT * screen.error)) < cost
 
     def _safest(self, timed: Sequence[Candidate], history: History) -> Candidate:
         """The one that the ranking would name, if screens were results."""

@@ -66,6 +66,10 @@ class Prior:
     offset: float = 0.5  # the spread of an error that all the rows share
     weight: float = 1.0  # against the other priors, before any result
 
+    def __getitem__(self, rows: Array) -> "Prior":
+        arrays = ("mean", "trends", "places", "smooth", "scatter")
+        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+
     def drawn(self, chance: np.random.Generator, level: float) -> Array:
         """An error for each row, in its own spreads. `level` is the part that all share."""
         own = np.hypot(self.smooth, self.scatter)
@@ -107,7 +111,7 @@ class Belief:
     def shifted(self, by: Array) -> "Belief":
         return replace(self, scale=Scale(self.scale.estimate + by, self.scale.skew))
 
-    def chance_below(self, level: float) -> Array:
+    def chance_below(self, level: float | Array) -> Array:
         return self._share_below(self.scale.error(level))
 
     def expected_gain(self, level: float) -> Array:

@@ -1,12 +1,14 @@
 """From the history to each candidate's chance of beating the best, and by how much."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import log
 
 import numpy as np
 
 from nemo_tune.metrics import PEAK_MEMORY, cost_per_second, is_timed
+from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.belief import Belief, Reading, Scale, belief_of
 from nemo_tune.search.features import Array, features_of
@@ -27,6 +29,10 @@ _CAUTION = 8  # the power of that chance grows by this much with each crash
 # Of the spreads that the past leaves. A search may be bold, as the blind prior stays in the mixture
 # and its own jobs correct it. Chosen on the sweeps of docs/evidence.md.
 _NARROWING = 0.7
+# A screen is far off more often than a normal error would be, so the fit trusts it half as much.
+_WIDENING = 2
+FARTHEST = 6  # in errors of a screen: no window is looked for further from it
+_TINY = 1e-7  # where the other jobs rule out all that a screen allows, it stands alone
 _MOST_RESULTS = 160  # a fit's time grows with their cube
 
 Levels = dict[int, float]  # row: the log of its result
@@ -78,6 +84,26 @@ class Forecast:
     def step_times(self, history: History) -> Belief:
         """Of their logs."""
         return self._time_belief(history)[0]
+
+    @one_blas_thread()
+    def screened_quantile_s(self, screened: Candidate, history: History, share: float) -> float:
+        """Of its window's step time: what the other jobs imply, weighed by its own screen."""
+        timings = dict(timings_of(history))
+        screen = timings.pop(screened)
+        others = _most_telling([self._reading(*pair) for pair in timings.items()])
+        rows = np.array([self.features.row[screened], *(other.row for other in others)])
+        belief = belief_of(
+            self.time_scale[rows],
+            [prior[rows] for prior in self.time_priors],
+            [replace(other, row=row) for row, other in enumerate(others, start=1)],
+            gpus=self.features.gpus[rows],
+        )
+        errors = np.linspace(-FARTHEST, FARTHEST, 49)
+        levels = log(screen.value) + errors * screen.error
+        implied = np.gradient(belief.of_rows(np.zeros(len(levels), int)).chance_below(levels))
+        weights = (implied + _TINY) * (1 + errors**2 / 3) ** -2  # Student's t, of 3 degrees
+        below = (weights.cumsum() - weights / 2) / weights.sum()
+        return float(np.exp(np.interp(share, below, levels)))
 
     @one_blas_thread()
     def prospects(
@@ -138,14 +164,14 @@ class Forecast:
         }
 
     def _time_belief(self, history: History) -> tuple[Belief, Levels]:
-        results = [
-            Reading(self.features.row[candidate], np.log(timing.value), timing.error)
-            for candidate, timing in timings_of(history).items()
-        ]
+        results = [self._reading(*pair) for pair in timings_of(history).items()]
         levels = {result.row: result.level for result in results}
         pending = self._pending(history, set(levels))
         results, gpus = _most_telling(results), self.features.gpus
         return belief_of(self.time_scale, self.time_priors, results, pending, gpus), levels
+
+    def _reading(self, candidate: Candidate, timing: Mean) -> Reading:
+        return Reading(self.features.row[candidate], log(timing.value), _WIDENING * timing.error)
 
     def _value_belief(self, index: int, history: History) -> tuple[Belief, Levels]:
         """For a metric that only a whole job tells."""

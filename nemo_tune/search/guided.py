@@ -5,7 +5,7 @@ It settles the layout first, and then tries flipping the leader's switches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import hypot, inf, log
+from math import exp, hypot, inf, log
 from statistics import NormalDist
 
 import numpy as np
@@ -14,7 +14,7 @@ from nemo_tune.outcomes import Outcome
 from nemo_tune.search.base import Search, standing_of
 from nemo_tune.search.cost import held_s, startup_s
 from nemo_tune.search.features import Array
-from nemo_tune.search.forecast import Forecast
+from nemo_tune.search.forecast import FARTHEST, Forecast
 from nemo_tune.search.goal import Goal
 from nemo_tune.search.history import Ended, History, Observation
 from nemo_tune.search.past import PastStudy
@@ -25,10 +25,11 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage.safety import WORTH_A_RISK
 
-# A job is worth its cost if it is expected to take this share off the step time. Chosen on the
-# sweeps of docs/evidence.md.
-_LEAST_GAIN = 0.0035
-_NEW_KIND = 0.5  # of that, for a kind of layout that no job has had: the odds know least there
+# A screen is worth its cost if it is expected to take this share off the step time, and a whole
+# window if it has this chance to win. Chosen on the sweeps of docs/evidence.md.
+_LEAST_GAIN, _WORTH_A_WINDOW = 0.0035, 0.1
+_NEW_KIND = 0.25  # of that gain, for an untried kind of layout: the odds know least there
+_USUAL_TIES = 3  # each further one raises the bar
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little
 _OPEN = 0.02  # a job with less chance to lead is not worth a closer look
@@ -91,8 +92,9 @@ class GuidedSearch(Search):
         goal = "beating the best" if len(self._goal.metrics) == 1 else "advancing the Pareto front"
         who = f"the {untried:,} untried have" if untried > 1 else "the untried one has"
         chance = max(_chance_of_any(scores.chance), 0.01)
+        article = "an" if round(100 * chance) in (8, 11, 18) else "a"
         return Ended(
-            f"No other candidate is worth a job: {who} about a {chance:.0%} chance "
+            f"No other candidate is worth a job: {who} about {article} {chance:.0%} chance "
             f"of {goal} by {self._margin(history):.0%}."
         )
 
@@ -120,7 +122,8 @@ class GuidedSearch(Search):
         cost = gpus * (start_s + prospects.survives * steps * prospects.step_time_s)
         kinds, row = forecast.features.kinds, forecast.features.row
         is_known_kind = np.isin(kinds, kinds[[row[job.candidate] for job in layouts]])
-        is_worth_a_job = prospects.gain >= _LEAST_GAIN * np.where(is_known_kind, 1, _NEW_KIND)
+        least_gain = _LEAST_GAIN * max(1, self._ties(forecast, layouts) / _USUAL_TIES)
+        is_worth_a_job = prospects.gain >= least_gain * np.where(is_known_kind, 1, _NEW_KIND)
         is_worth_a_job |= prospects.chance == 1  # as where nothing has trained yet
         is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
         is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
@@ -131,6 +134,25 @@ class GuidedSearch(Search):
             gain_per_gpu_second=(prospects.gain / cost * ties)[ours],
             is_worth_a_job=is_worth_a_job[ours] & self._is_untried(history),
         )
+
+    def _ties(self, forecast: Forecast, history: History) -> int:
+        """How many candidates are close to their leader, though their estimates differ.
+
+        Many mean that something else bounds the step, such as the data loader.
+        """
+        if not self._goal.by_time:
+            return 0
+        goal, leaders = self._goal, self._leaders(history)
+        close = {
+            group: (1 + 2 * self._margin(history)) * goal.cost(*leader)
+            for group, leader in leaders.items()
+        }
+        rows = [
+            forecast.features.row[candidate]
+            for candidate, timing in self._timings_in_space(history).items()
+            if goal.cost(candidate, timing.value) < close[goal.group(candidate)]
+        ]
+        return len(set(forecast.time_scale.estimate[rows])) // max(len(leaders), 1)
 
     def _edges(self, forecast: Forecast, history: History) -> Array:
         """In logs: how far each row may be behind its leader and yet win, by being safer."""
@@ -178,6 +200,19 @@ class GuidedSearch(Search):
 
         return super()._needing_windows([c for c in screened if c in plain or has_paid(c)], history)
 
+    def _may_cost_less(self, screened: Candidate, cost: float, history: History) -> bool:
+        """A slow screen is doubted most where the estimates and the other jobs speak against it."""
+        layouts = self._without_flips(history)
+        screen = timings_of(layouts).get(screened)
+        if not screen:
+            return super()._may_cost_less(screened, cost, history)
+        if self._goal.cost(screened, screen.value) < cost:
+            return True
+        if self._goal.cost(screened, screen.value * exp(-FARTHEST * screen.error)) >= cost:
+            return False
+        hoped_s = self._forecast(layouts).screened_quantile_s(screened, layouts, _WORTH_A_WINDOW)
+        return self._goal.cost(screened, hoped_s) < cost
+
     def _reason_to_wait(self, running: Observation, history: History) -> str | None:
         """Set a job aside if going on costs more than the new start that it may need."""
         if not running.screen or not self._may_win(running.candidate):
@@ -202,13 +237,15 @@ class GuidedSearch(Search):
     def _chance_to_lead(self, running: Observation, history: History) -> float:
         """That it would need its whole window, if no other job came."""
         candidate, timings = running.candidate, timings_of(history)
-        if candidate in self._needing_windows([candidate, *self._waiting(history)], history):
+        costs = {c: self._goal.cost(c, timing.value) for c, timing in timings.items()}
+        close = (1 + WORTH_A_RISK) * costs[candidate]
+        rivals = [other for other in self._waiting(history) if costs.get(other, inf) <= close]
+        if candidate in self._needing_windows([candidate, *rivals], history):
             return 1.0
         others = self._leaders([job for job in history if job is not running])
-        leader, leader_s = others[self._goal.group(candidate)]
-        own = timings[candidate]
-        lead = log(self._goal.cost(leader, leader_s) / self._goal.cost(candidate, own.value))
-        error = hypot(own.error, timings[leader].error)
+        leader, _ = others[self._goal.group(candidate)]
+        lead = log(costs[leader] / costs[candidate])
+        error = hypot(timings[candidate].error, timings[leader].error)
         return NormalDist(0, error).cdf(lead - self._margin(history))
 
     def _chance_to_stay(self, leader: Candidate, history: History) -> float:

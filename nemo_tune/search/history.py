@@ -7,12 +7,12 @@ from typing import Self
 
 from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Blame, Outcome
-from nemo_tune.search.steps import first_steps, is_past_warm_up, screen_of
+from nemo_tune.search.steps import blur_of, first_steps, is_past_warm_up, screen_of
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Observation:
     """A job as the search sees it: a trial, an old log, or a trial of one's own Optuna study."""
 
@@ -44,6 +44,10 @@ class Observation:
         """The step time as its steps show it. A running job must be past its warm-up."""
         is_early = self.outcome == Outcome.RUNNING and not is_past_warm_up(self.step_times)
         return None if is_early else screen_of(self.step_times)
+
+    @cached_property
+    def blur(self) -> float:
+        return blur_of(self.step_times)
 
     def screen_by(self, last_step: int) -> Mean | None:
         """The screen that it had at that step."""

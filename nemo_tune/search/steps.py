@@ -42,9 +42,14 @@ def screen_of(step_times: Mapping[int, float]) -> Mean | None:
     seen_s = screened_step_time_s(step_times)
     if seen_s is None:
         return None
+    wander = min(_WANDER_PER_JITTER * _jitter(_after_first(step_times)), _MOST_WANDER)
+    return Mean(seen_s, hypot(wander, blur_of(step_times)))
+
+
+def blur_of(step_times: Mapping[int, float]) -> float:
+    """The standard error of the steps' median, as a share of it."""
     times = _after_first(step_times)
-    wander = min(_WANDER_PER_JITTER * _jitter(times), _MOST_WANDER)
-    return Mean(seen_s, hypot(wander, _blur(times)))
+    return 1.5 * _jitter(times) / sqrt(len(times))
 
 
 def is_past_warm_up(step_times: Mapping[int, float]) -> bool:
@@ -53,7 +58,7 @@ def is_past_warm_up(step_times: Mapping[int, float]) -> bool:
 
 def is_blurred(step_times: Mapping[int, float]) -> bool:
     """Whether the steps jump about so much that a few more would tell much."""
-    return len(step_times) < _LONGEST_SCREEN and _blur(_after_first(step_times)) > _CLEAR
+    return len(step_times) < _LONGEST_SCREEN and blur_of(step_times) > _CLEAR
 
 
 def first_steps(step_times: Mapping[int, float], last_step: int) -> Mapping[int, float]:
@@ -84,11 +89,6 @@ def _are_long_and_steady(times: list[float]) -> bool:
 
 def _jitter(times: list[float]) -> float:
     return median([abs(log(later / earlier)) for earlier, later in pairwise(times)] or [0.3])
-
-
-def _blur(times: list[float]) -> float:
-    """The standard error of the steps' median, as a share of it."""
-    return 1.5 * _jitter(times) / sqrt(len(times))
 
 
 def _carried_on(step_times: Mapping[int, float], window_start: int) -> float:

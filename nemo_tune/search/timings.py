@@ -1,7 +1,8 @@
 """Each candidate's step time as the history shows it, and the noise in that."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import exp, hypot, log, sqrt
 from statistics import fmean, median
@@ -13,10 +14,21 @@ from nemo_tune.space.candidate import Candidate
 
 _USUAL_NOISE = 0.007  # between jobs of the same settings. It counts as one pair of them
 _ENOUGH_TO_AGREE = 3  # jobs
+_HISTORIES = 8  # to remember: one decision asks of the same few again and again
 
 
-def timings_of(history: History) -> dict[Candidate, Mean]:
+def timings_of(history: History) -> Mapping[Candidate, Mean]:
     """Measured, or only screened. A screen counts for nothing once a full run has failed."""
+    return _timings_of(tuple(history))
+
+
+def job_noise(history: History) -> float:
+    """How much jobs of the same settings differ, as a share: from the study's own repeats."""
+    return _job_noise(tuple(history))
+
+
+@lru_cache(_HISTORIES)
+def _timings_of(history: History) -> Mapping[Candidate, Mean]:
     measured = [job for job in history if job.outcome == Outcome.OK and job.step_time_s]
     noise = job_noise(history)
     timings: dict[Candidate, Mean] = {}
@@ -25,16 +37,17 @@ def timings_of(history: History) -> dict[Candidate, Mean]:
             timings.pop(job.candidate, None)
         elif job.screen:
             drifts = _drifts(measured[-5:], max(job.step_times))
-            error = hypot(job.screen.error * _share_of_error(drifts), noise)
-            timings[job.candidate] = Mean(job.screen.value * exp(_shared(drifts)), error)
+            error = max(job.screen.error * _share_of_error(drifts), job.blur)
+            value = job.screen.value * exp(_shared(drifts))
+            timings[job.candidate] = Mean(value, hypot(error, noise))
     windows = defaultdict(list)
     for job in measured:
         windows[job.candidate].append(job.step_time_s or 0.0)
     return timings | {c: Mean(fmean(each), noise / sqrt(len(each))) for c, each in windows.items()}
 
 
-def job_noise(history: History) -> float:
-    """How much jobs of the same settings differ, as a share: from the study's own repeats."""
+@lru_cache(_HISTORIES)
+def _job_noise(history: History) -> float:
     runs: dict[Candidate, list[Observation]] = defaultdict(list)
     for job in history:
         if job.outcome in (Outcome.OK, Outcome.STOPPED) and job.step_times:

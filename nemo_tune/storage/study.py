@@ -128,10 +128,14 @@ class StoredStudy:
 
     @property
     def safety(self) -> Safety:
-        """A command's own settings are those that the study was told to start with."""
+        """A command's own settings are those that the study was told to start with.
+
+        A replayed table has none: its starting points are only hints.
+        """
         gpu = self.state.spec.get("cluster", {}).get("gpu") or {}
         started = (record.resolved for record in self.records if record.role == Role.REQUESTED)
-        own = Settings() if "tp" in self.state.defaults else next(started, Settings())
+        is_table = self.state.spec.get("cluster", {}).get("executor") == "replay"
+        own = Settings() if is_table or "tp" in self.state.defaults else next(started, Settings())
         return Safety(
             {**own, **self.state.defaults}, gpu.get("memory_gb"), gpu.get("name") != "cpu"
         )

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
@@ -97,5 +98,6 @@ def test_noise_alone_does_not_prolong_a_recipes_default_study(tmp_path):
         level_s = 9 * chance.gauss(1, 0.01)
         return MadeUpJob([level_s * chance.gauss(1, 0.01) for _ in range(101)])
 
-    simulation = Simulation(space, new_study(space), job, STARTUP_S)
-    assert len(simulation.run(30)) < 20 and simulation.study.outcomes["ok"] <= 4
+    simulations = [Simulation(space, new_study(space), job, STARTUP_S) for _ in range(4)]
+    assert fmean(len(simulation.run(40)) for simulation in simulations) < 20
+    assert fmean(simulation.study.outcomes["ok"] for simulation in simulations) <= 4

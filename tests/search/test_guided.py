@@ -209,3 +209,44 @@ def test_the_safer_of_two_close_screens_gets_the_whole_window(tmp_path, slower, 
 
     study = run(made_up(tmp_path, {"tp": [4, 8]}, close))
     assert study.winner.settings.tp == winner
+
+
+@pytest.mark.parametrize(("tp", "gets_its_window"), [(2, True), (8, False)])
+def test_a_slow_screen_is_doubted_where_the_estimates_speak_against_it(
+    tmp_path, tp, gets_its_window
+):
+    """Both screens are 6% behind tp 4. One should be well ahead of it, the other far behind."""
+    space = build_space(read(made_up(tmp_path, {"tp": [2, 4, 8]}).study))
+    by_tp = {candidate.tp: candidate for candidate in space.valid}
+    best_s = estimate(by_tp[4]).step_time_s
+    best = Observation(by_tp[4], "ok", (best_s,), best_s, dict.fromkeys(range(101), best_s))
+    times = {step: 1.06 * best_s * (1 + 0.01 * (-1) ** step) for step in range(8)}
+    screen = Observation(by_tp[tp], "stopped", step_times=times)
+    assert bool(search_for(space).finalist([best, screen])) == gets_its_window
+
+
+def test_a_tables_starting_point_is_no_job_whose_format_must_be_kept(tmp_path):
+    def close(row):
+        return replace(row, step_time_s=10 if row.settings.distributed_optimizer else 10.25)
+
+    sweep = made_up(tmp_path, {"tp": [8], "distributed_optimizer": [False, True]}, close)
+    study = run(sweep, "search.start_with=[{distributed_optimizer: false}]")
+    assert study.winner.step_time_s == 10
+
+
+def test_risky_near_ties_do_not_each_try_for_the_3_percent_over_a_safer_winner(tmp_path):
+    space = {"tp": [4, 8], "micro_batch_size": [1, 2], "precision": ["bf16", "fp8"]}
+    space = build_space(read(made_up(tmp_path, space).study))
+    safe = next(c for c in space.valid if c.resolved["precision"] == "bf16")
+    risky, other, *_ = (c for c in space.valid if c.resolved["precision"] == "fp8")
+
+    def finalist(screened_s):
+        history = [
+            Observation(candidate, "ok", (time_s,), time_s, dict.fromkeys(range(101), time_s))
+            for candidate, time_s in ((safe, 10.0), (risky, 9.75))
+        ]
+        screen = Observation(other, "stopped", step_times=dict.fromkeys(range(6), screened_s))
+        return search_for(space).finalist([*history, screen])
+
+    assert finalist(9.69) is None
+    assert finalist(9.4) == other
