@@ -46,6 +46,7 @@ def test_a_stall_that_comes_back_is_said_to_decide(new_study):
     stored = study.run()
     assert stored.winner.step_time_s == 1 and stored.outcomes == {"ok": 3}
     assert "A stall decides the ranking" in summary(study) and "came back" in summary(study)
+    assert not stored.state.doubts
 
 
 @pytest.mark.parametrize(

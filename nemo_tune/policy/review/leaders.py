@@ -65,9 +65,10 @@ def _deciding_stall(standings: Sequence[Standing], costs: Costs) -> Review:
         return Review()
     if calmest is standings[0]:  # only a screen is ahead of it, so it wins anyway
         return Review(stalled=(first,))
-    kind = Kind.STALL_CAME_BACK if len(runs) > 1 else Kind.STALL_SEEN_ONCE
-    doubt = finding(kind, trials=numbers(runs), calm_s=calm_cost / costs.per_second(first))
-    return Review(stalled=(first,), doubts=(doubt,))
+    facts = {"trials": numbers(runs), "calm_s": calm_cost / costs.per_second(first)}
+    if len(runs) > 1:  # the stall is the settings' own, so the ranking is right
+        return Review(findings=(finding(Kind.STALL_CAME_BACK, **facts),))
+    return Review(stalled=(first,), doubts=(finding(Kind.STALL_SEEN_ONCE, **facts),))
 
 
 def _close_finish(winner: Standing, rival: Standing, costs: Costs) -> Review:
