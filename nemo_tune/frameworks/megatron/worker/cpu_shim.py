@@ -37,6 +37,7 @@ def patch_torch() -> None:
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Megatron's fused ops would each compile C++
     _patch_sockets()
     _patch_collectives()
+    _patch_scatter()
     _patch_cuda()
     _patch_tensors()
 
@@ -120,6 +121,21 @@ def _patch_collectives() -> None:
 
     distributed.all_gather = if_unequal(distributed.all_gather, all_gather)
     distributed.reduce_scatter = if_unequal(distributed.reduce_scatter, reduce_scatter)
+
+
+def _patch_scatter() -> None:
+    """Gloo sends a strided view as if it were contiguous. The copy to a GPU would have made it so.
+
+    Bridge 0.3 scatters such views of Hugging Face's weights over TP.
+    """
+    distributed: Any = torch.distributed
+    gloos = distributed.scatter
+
+    def scatter(tensor: torch.Tensor, scatter_list: Any = None, *args: Any, **kwargs: Any) -> Any:
+        parts = scatter_list and [part.contiguous() for part in scatter_list]
+        return gloos(tensor, parts, *args, **kwargs)
+
+    distributed.scatter = scatter
 
 
 class _Stream:
