@@ -8,6 +8,7 @@ import pytest
 SLOW_FIXTURES = {"start_server", "nemo", "bridge_python", "browser", "release", "apptainer"}
 # These take minutes each. A folder stays on one worker, which then loads its framework once.
 LONGEST = (
+    "tests/frameworks/nemo/worker/test_releases.py",  # which loads other releases
     "tests/frameworks/nemo/worker/",
     "tests/frameworks/bridge/",
     "tests/test_real_nemo.py",

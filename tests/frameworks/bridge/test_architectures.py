@@ -42,10 +42,10 @@ def test_an_architecture_that_bridge_lacks_is_refused_by_name(run):
 
 
 @pytest.mark.exhaustive
-def test_a_model_with_no_recipe_is_tuned_and_its_export_trains(bridge, bridge_python, tmp_path):
+def test_a_model_with_no_recipe_is_tuned_and_its_export_trains(bridge, python_for, tmp_path):
     (config := tmp_path / "ernie.json").write_text(json.dumps(ERNIE))
     exported, trial = tuned_example(
-        tmp_path, bridge_python, f"workload.model={config}", "space.ep=2"
+        tmp_path, python_for("bridge"), f"workload.model={config}", "space.ep=2"
     )
     ended = bridge.run("live:run_script", exported, ranks=2)
     assert ended.status == 0, ended.log

@@ -92,8 +92,8 @@ def test_a_config_alone_is_tuned_and_its_export_trains_as_the_trial_did(
 
 
 @pytest.mark.exhaustive
-def test_the_example_runs_and_its_export_starts_under_the_shim(bridge_python, tmp_path):
-    exported, trial = tuned_example(tmp_path, bridge_python)
+def test_the_example_runs_and_its_export_starts_under_the_shim(bridge_python, python_for, tmp_path):
+    exported, trial = tuned_example(tmp_path, python_for("bridge"))
     assert f"torchrun --nproc-per-node 2 {CPU_SHIM} THIS_FILE" in exported.read_text()
     # The ranks are started as torchrun would, whose own store listens on every interface.
     world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1))}
@@ -112,11 +112,11 @@ def test_the_example_runs_and_its_export_starts_under_the_shim(bridge_python, tm
 
 
 @pytest.mark.exhaustive
-def test_a_winner_is_checked_and_trains_in_a_chain_of_jobs(new_study, slurm, cpus):
+def test_a_winner_is_checked_and_trains_in_a_chain_of_jobs(new_study, slurm, cpus, python_for):
     overrides = {"logger.log_interval": 1, "validation.eval_iters": 1}
     study = new_study(
         workload=TINY | {"overrides": overrides},
-        cluster=cpus,
+        cluster=cpus | {"python": python_for("bridge")},
         space={"cp": 1, "micro_batch_size": 4},
         objective=SHORT,
         search=ONCE,

@@ -103,7 +103,8 @@ def description_if_any(job):
     """None where this release has no such recipe."""
     from nemo_tune_worker.frameworks.worker.messages import SetupError
 
-    with contextlib.suppress(SetupError):
+    # Bridge waits 7 seconds in all before it gives up on a model that only the hub has.
+    with contextlib.suppress(SetupError), mock.patch("time.sleep"):
         return description(job)
 
 
