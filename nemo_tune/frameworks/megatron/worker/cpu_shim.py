@@ -229,6 +229,10 @@ def _patch_layers(fields: Mapping[str, Any]) -> None:
         lambda record: "CPU RNG state changed" not in record.getMessage()
     )
 
+    # Up to Core 0.19, recomputing a norm asks Transformer Engine about FP8. 0.10 lacks the class.
+    if recomputing := getattr(tensor_parallel, "CheckpointWithoutOutput", None):
+        recomputing.fp8 = property(returns(False), returns(None))
+
     # SP: the torch norm refuses it, but only lacks the tag that gets its gradients summed over TP.
     new_norm = WrappedTorchNorm.__new__
 

@@ -61,7 +61,7 @@ MENDED = [
 CASES = [
     *MENDED,
     ("dense", 2, VP | {"pipeline_layout": "Et|t|tt|L"}),
-    ("dense", 1, {"recompute": "selective", "recompute_modules": "mlp,core_attn"}),
+    ("dense", 1, {"recompute": "selective", "recompute_modules": "mlp,core_attn,layernorm"}),
     ("moe", 2, {"ep": 2, "moe_dispatcher": "allgather"}),
     ("dense", 2, {}),
     ("dense", 2, {"tp": 2}),
