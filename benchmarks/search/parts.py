@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from math import inf
 from unittest import mock
 
-from nemo_tune.search import Search
+from nemo_tune.search import Search, guided
 
 PARTS: dict[str, dict[str, object]] = {
     "Nothing": {},
@@ -21,10 +20,10 @@ PARTS: dict[str, dict[str, object]] = {
     "Learning how erratic the cluster is": {"belief._SCATTERS": {1: 1}},
     "Learning how good the estimates are": {"belief._SCALES": {1: 1}},
     "A trend for each size": {"priors._ESTIMATED_KNOB": 0.0},
-    "A lower bar for new kinds of layout": {"guided._NEW_KIND": 1},
-    "A higher bar after many ties": {"guided._USUAL_TIES": inf},
+    "A lower bar for new kinds of layout": {"guided._WORTH_A_NEW_KIND": guided._WORTH_A_SCREEN},
+    "A higher bar after many ties": {"guided._GAIN_PER_TIE": 0},
     "Trusting screens that windows bore out": {"timings._share_of_error": lambda _: 1},
-    "Jobs for gains under 1%": {"guided._LEAST_GAIN": 0.01},
+    "Screens with under a 10% chance": {"guided._WORTH_A_SCREEN": 0.1},
 }
 
 

@@ -33,7 +33,7 @@ from nemo_tune.tasks.plan import ranked_candidates, study_price
 
 HIT = 1.02
 LARGE = 50
-UNTUNED_SEED = 1000  # no constant was chosen on this seed or those after it
+UNTUNED_SEED = 2000  # no constant was chosen on this seed or those after it
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,11 @@ from nemo_tune.space import Space
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage.safety import WORTH_A_RISK
 
-# A screen is worth its cost if it is expected to take this share off the step time, and a whole
-# window if it has this chance to win. Chosen on the sweeps of docs/evidence.md.
-_LEAST_GAIN, _WORTH_A_WINDOW = 0.0035, 0.1
-_NEW_KIND = 0.25  # of that gain, for an untried kind of layout: the odds know least there
-_USUAL_TIES = 3  # each further one raises the bar
+# A job is worth its cost if it has this chance to beat the best by the margin. A whole window
+# costs as much as three screens. Chosen on the sweeps of docs/evidence.md.
+_WORTH_A_SCREEN, _WORTH_A_WINDOW = 0.03, 0.1
+_WORTH_A_NEW_KIND = 0.005  # of layout, which no job has had: the odds know least there
+_GAIN_PER_TIE = 0.001  # of the step time: what a job must then be expected to gain
 SMALL_SPACE = 8  # candidates. So few are all screened, as odds would save little
 _RIVALS = 5  # the others resemble these, so their chances add little
 _OPEN = 0.02  # a job with less chance to lead is not worth a closer look
@@ -122,37 +122,34 @@ class GuidedSearch(Search):
         cost = gpus * (start_s + prospects.survives * steps * prospects.step_time_s)
         kinds, row = forecast.features.kinds, forecast.features.row
         is_known_kind = np.isin(kinds, kinds[[row[job.candidate] for job in layouts]])
-        least_gain = _LEAST_GAIN * max(1, self._ties(forecast, layouts) / _USUAL_TIES)
-        is_worth_a_job = prospects.gain >= least_gain * np.where(is_known_kind, 1, _NEW_KIND)
-        is_worth_a_job |= prospects.chance == 1  # as where nothing has trained yet
+        least_chance = np.where(is_known_kind, _WORTH_A_SCREEN, _WORTH_A_NEW_KIND)
+        least_gain = _GAIN_PER_TIE * self._ties(forecast, layouts)
+        is_worth_a_job = (prospects.chance >= least_chance) & (prospects.gain >= least_gain)
         is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
         is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
-        ties = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
+        nudges = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))
         ours = slice(len(self._candidates))
         return _Scores(
             chance=prospects.chance[ours],
-            gain_per_gpu_second=(prospects.gain / cost * ties)[ours],
+            gain_per_gpu_second=(prospects.gain / cost * nudges)[ours],
             is_worth_a_job=is_worth_a_job[ours] & self._is_untried(history),
         )
 
     def _ties(self, forecast: Forecast, history: History) -> int:
-        """How many candidates are close to their leader, though their estimates differ.
+        """How many more candidates tie with their leader than lose, though their estimates differ.
 
-        Many mean that something else bounds the step, such as the data loader.
+        Where nearly all tie, something else bounds the step, such as the data loader.
         """
         if not self._goal.by_time:
             return 0
         goal, leaders = self._goal, self._leaders(history)
-        close = {
-            group: (1 + 2 * self._margin(history)) * goal.cost(*leader)
-            for group, leader in leaders.items()
-        }
-        rows = [
-            forecast.features.row[candidate]
-            for candidate, timing in self._timings_in_space(history).items()
-            if goal.cost(candidate, timing.value) < close[goal.group(candidate)]
-        ]
-        return len(set(forecast.time_scale.estimate[rows])) // max(len(leaders), 1)
+        close = 1 + 2 * self._margin(history)
+        tied, lost = set(), set()
+        for candidate, timing in self._timings_in_space(history).items():
+            behind = goal.cost(candidate, timing.value) / goal.cost(*leaders[goal.group(candidate)])
+            estimated = forecast.time_scale.estimate[forecast.features.row[candidate]]
+            (tied if behind < close else lost).add(estimated)
+        return (len(tied) - len(lost)) // max(len(leaders), 1)
 
     def _edges(self, forecast: Forecast, history: History) -> Array:
         """In logs: how far each row may be behind its leader and yet win, by being safer."""
