@@ -1,5 +1,6 @@
 """A script's file → the script, with the files that it uses. Raises ValueError, with the fix."""
 
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,13 +9,14 @@ from pathlib import Path
 
 from nemo_tune.script import sbatch
 from nemo_tune.script.copies import (
+    USUAL_PROGRAM,
     allocation_variables,
     decoded,
     encoded,
     job_variables,
     program_pattern,
 )
-from nemo_tune.script.rewriting import unguarded_line
+from nemo_tune.script.rewriting import guarded_file, unguarded_line
 from nemo_tune.script.walk import Route, Walk, walk
 
 LIMIT_KB = 256
@@ -91,12 +93,11 @@ def read_script(
     text = text_of(path)
     if shell := _OTHER_SHELL.match(text):
         raise ValueError(f"{path} is for {shell[1]}. Give a bash script.")
-    checked = subprocess.run(
-        ["bash", "-O", "extglob", "-n"], input=encoded(text), capture_output=True
-    )
+    checked = _checked(encoded(text))
     if checked.returncode:
         problem = decoded(checked.stderr).splitlines()[0].removeprefix("bash: ")
         raise ValueError(f"{path}: {problem[:300]}. Mend the script.")
+    _require_guards(path, text)
     header = sbatch.header_of(text)
     if isinstance(header.get("chdir"), str):
         folder = folder / str(header["chdir"])
@@ -108,12 +109,36 @@ def read_script(
     if script.walk.way and script.options != header:  # only now is its job's size known
         script = replace(script, walk=script.walked())
     texts = {path: text} | {used: text_of(used) for used in script.walk.used}
-    for file, code in texts.items():
-        if line := unguarded_line(encoded(code)):
-            raise ValueError(
-                f"{file}:{line}: cannot tell what this writes to. Write it more plainly."
-            )
+    for used in script.walk.used:
+        _require_guards(used, texts[used])
     return replace(script, texts=texts)
+
+
+def _checked(code: bytes) -> subprocess.CompletedProcess[bytes]:
+    in_english = os.environ | {"LC_ALL": "C"}
+    command = ["bash", "-O", "extglob", "-n"]
+    return subprocess.run(command, input=code, capture_output=True, env=in_english)
+
+
+def _faulty_line(code: bytes) -> int | None:
+    """Of the first error, or of a here-document that never ends, of which bash only warns."""
+    lines = re.findall(rb"(?:bash:|here-document at) line (\d+)", _checked(code).stderr)
+    return min(map(int, lines), default=None)
+
+
+def _require_guards(path: str, text: str) -> None:
+    """tree-sitter misreads some bash. A copy must not run unguarded, or die of our own error."""
+    code = encoded(text)
+    if line := unguarded_line(code):
+        raise ValueError(f"{path}:{line}: cannot tell what this writes to. Write it more plainly.")
+    line = _faulty_line(guarded_file(code, USUAL_PROGRAM, "", path))
+    if line and not _faulty_line(code):  # a template or a list of flags need not be bash
+        added_lines = 0 if text.startswith("#!") else 1
+        line = min(line - added_lines, len(text.splitlines()))
+        raise ValueError(
+            f"{path}:{line}: nemo-tune misreads this line or one above it, so it cannot guard a "
+            "trial. Write that part more plainly."
+        )
 
 
 def text_of(path: str) -> str:

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from nemo_tune.script.copies import USUAL_PROGRAM, guarded_copies
+from nemo_tune.script.reading import read_script
 
 # /usr/bin/env has no function to stand guard, so the rewriting must have found the command.
 HARM = "/usr/bin/env rm -f real"
@@ -48,3 +49,16 @@ def test_the_guarded_code_prints_the_same_and_removes_nothing(tmp_path, name, is
     printed, errors, is_kept = bash("-c", code)
     assert printed and not errors and not is_kept
     assert bash(folder / "copies/0.sh", code) == (printed, "", True)
+
+
+@pytest.mark.parametrize(
+    ("start", "file", "place"),
+    [("#!/bin/bash\n", "notes.sh", "notes.sh:4"), ("", "train.sh", "notes.sh:3")],
+    ids=["the script", "a file that it sources"],
+)
+def test_a_script_whose_copy_would_not_parse_is_refused(tmp_path, start, file, place):
+    """tree-sitter knows of one here-document to a line."""
+    (tmp_path / "notes.sh").write_text(start + "cat <<A <<B\nx\nA\ny\nB\n")
+    (tmp_path / "train.sh").write_text("source ./notes.sh\npython pretrain_gpt.py\n")
+    with pytest.raises(ValueError, match=f"{place}: nemo-tune misreads this line"):
+        read_script([str(tmp_path / file)], None, tmp_path, {})
