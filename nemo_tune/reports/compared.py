@@ -15,8 +15,13 @@ def studies_and_logs(
 ) -> tuple[list[StoredStudy], list[Path]]:
     """The first is always a study. `flags` are those of --set."""
     require_several(given)
+    first = given[0]
+    if isinstance(first, Path) and first.is_file() and _is_log(first):
+        raise InputError(
+            f"{first}: is not a study file. Give the study first, as in `compare study.yaml LOG`."
+        )
     logs = [each for each in given[1:] if isinstance(each, Path) and _is_log(each)]
-    studies = [given[0], *(each for each in given[1:] if each not in logs)]
+    studies = [first, *(each for each in given[1:] if each not in logs)]
     specs = {each: read(each, flags) for each in studies if isinstance(each, Path)}
     files: dict[tuple[str, str], Path] = {}
     for file, spec in specs.items():

@@ -140,6 +140,8 @@ def test_compare_takes_a_log_for_a_study(replayed, tmp_path, capsys):
     assert main(["compare", str(replayed), str(log), "--json", "--tolerance=0.2"]) == 0
     assert json.loads(capsys.readouterr().out)["studies"][1]["verdict"] == "same"
     assert nemo_tune.compare(read(replayed), log).slower_from_step[1] == 900
+    assert main(["compare", str(log), str(replayed)]) == 2
+    assert "Give the study first" in " ".join(capsys.readouterr().err.split())
     log.write_text("nothing trained\n")
     for path, problem in ((log, "has no timed step"), (tmp_path / "gone.log", "cannot be read")):
         assert main(["compare", str(replayed), str(path)]) == 2
