@@ -92,7 +92,7 @@ class GuidedSearch(Search):
         goal = "beating the best" if len(self._goal.metrics) == 1 else "advancing the Pareto front"
         who = f"the {untried:,} untried have" if untried > 1 else "the untried one has"
         chance = max(_chance_of_any(scores.chance), 0.01)
-        article = "an" if round(100 * chance) in (8, 11, 18) else "a"
+        article = "an" if round(100 * chance) in (8, 11, 18, *range(80, 90)) else "a"
         return Ended(
             f"No other candidate is worth a job: {who} about {article} {chance:.0%} chance "
             f"of {goal} by {self._margin(history):.0%}."
