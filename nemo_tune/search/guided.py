@@ -144,7 +144,8 @@ class GuidedSearch(Search):
             return 0
         goal, leaders = self._goal, self._leaders(history)
         close = 1 + 2 * self._margin(history)
-        tied, lost = set(), set()
+        tied: set[float] = set()
+        lost: set[float] = set()
         for candidate, timing in self._timings_in_space(history).items():
             behind = goal.cost(candidate, timing.value) / goal.cost(*leaders[goal.group(candidate)])
             estimated = forecast.time_scale.estimate[forecast.features.row[candidate]]
