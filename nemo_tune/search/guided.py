@@ -125,6 +125,7 @@ class GuidedSearch(Search):
         least_chance = np.where(is_known_kind, _WORTH_A_SCREEN, _WORTH_A_NEW_KIND)
         least_gain = _GAIN_PER_TIE * self._ties(forecast, layouts)
         is_worth_a_job = (prospects.chance >= least_chance) & (prospects.gain >= least_gain)
+        is_worth_a_job |= prospects.chance == 1  # in a group where nothing has trained yet
         is_worth_a_job |= self._has_untried_value(forecast, layouts) & (prospects.survives > 0.5)
         is_worth_a_job |= len(self._candidates) <= SMALL_SPACE
         nudges = 1 + 1e-6 * np.random.default_rng(self._spec.search.seed).random(len(cost))

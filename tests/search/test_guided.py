@@ -250,3 +250,17 @@ def test_risky_near_ties_do_not_each_try_for_the_3_percent_over_a_safer_winner(t
 
     assert finalist(9.69) is None
     assert finalist(9.4) == other
+
+
+def test_a_group_whose_first_jobs_crash_is_not_given_up(sweep):
+    space = build_space(read(sweep.study, ["search.best_for_each=[recompute]"]))
+    search, history = search_for(space), []
+    while (candidate := search.propose(history)) in space.valid:
+        time_s = estimate(candidate).step_time_s
+        if candidate.resolved["recompute"] == "full":
+            history.append(Observation(candidate, "ok", (time_s,), time_s))
+        elif sum(job.outcome == "failed" for job in history) < 4:
+            history.append(Observation(candidate, "failed"))
+        else:
+            return
+    pytest.fail(candidate.reason)
