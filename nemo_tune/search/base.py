@@ -1,9 +1,10 @@
 """What every sampler's search shares: the stop rule, and a winner measured over the window."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import exp, inf
 from statistics import median
 
@@ -11,7 +12,7 @@ from nemo_tune.estimate import estimate
 from nemo_tune.noise import Mean
 from nemo_tune.outcomes import Outcome
 from nemo_tune.search.goal import Goal, Group
-from nemo_tune.search.history import Ended, History, Observation
+from nemo_tune.search.history import HISTORIES, Ended, History, Observation
 from nemo_tune.search.steps import first_steps, least_step_time_s, screened_step_time_s
 from nemo_tune.search.timings import job_noise, timings_of
 from nemo_tune.space import Space
@@ -185,6 +186,16 @@ class Search(ABC):
 
 
 def standing_of(candidate: Candidate, history: History) -> Standing:
-    plain = Record(0, candidate.settings, candidate.resolved)
-    records = (job.record or plain for job in history if job.candidate == candidate)
-    return Standing(tuple(replace(record, resolved=candidate.resolved) for record in records))
+    return _standings(tuple(history))[candidate]
+
+
+@lru_cache(HISTORIES)
+def _standings(history: History) -> Mapping[Candidate, Standing]:
+    records = defaultdict(list)
+    for job in history:
+        candidate = job.candidate
+        record = job.record or Record(0, candidate.settings, candidate.resolved)
+        if record.resolved != candidate.resolved:
+            record = replace(record, resolved=candidate.resolved)
+        records[candidate].append(record)
+    return {candidate: Standing(tuple(each)) for candidate, each in records.items()}

@@ -201,14 +201,14 @@ class GuidedSearch(Search):
 
     def _may_cost_less(self, screened: Candidate, cost: float, history: History) -> bool:
         """A slow screen is doubted most where the estimates and the other jobs speak against it."""
-        layouts = self._without_flips(history)
-        screen = timings_of(layouts).get(screened)
-        if not screen:
-            return super()._may_cost_less(screened, cost, history)
+        screen = timings_of(history)[screened]
         if self._goal.cost(screened, screen.value) < cost:
             return True
         if self._goal.cost(screened, screen.value * exp(-FARTHEST * screen.error)) >= cost:
             return False
+        layouts = self._without_flips(history)
+        if screened not in timings_of(layouts):  # a flip, of which the forecast knows nothing
+            return super()._may_cost_less(screened, cost, history)
         hoped_s = self._forecast(layouts).screened_quantile_s(screened, layouts, _WORTH_A_WINDOW)
         return self._goal.cost(screened, hoped_s) < cost
 

@@ -61,6 +61,7 @@ class Observation:
 
 
 History = Sequence[Observation]
+HISTORIES = 8  # that a cache keeps: one decision asks of the same few again and again
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from statistics import fmean, median
 
 from nemo_tune.noise import Gap, Mean
 from nemo_tune.outcomes import Outcome
-from nemo_tune.search.history import History, Observation
+from nemo_tune.search.history import HISTORIES, History, Observation
 from nemo_tune.space.candidate import Candidate
 
 _USUAL_NOISE = 0.007  # between jobs of the same settings. It counts as one pair of them
 _ENOUGH_TO_AGREE = 3  # jobs
-_HISTORIES = 8  # to remember: one decision asks of the same few again and again
 
 
 def timings_of(history: History) -> Mapping[Candidate, Mean]:
@@ -27,7 +26,7 @@ def job_noise(history: History) -> float:
     return _job_noise(tuple(history))
 
 
-@lru_cache(_HISTORIES)
+@lru_cache(HISTORIES)
 def _timings_of(history: History) -> Mapping[Candidate, Mean]:
     measured = [job for job in history if job.outcome == Outcome.OK and job.step_time_s]
     noise = job_noise(history)
@@ -46,7 +45,7 @@ def _timings_of(history: History) -> Mapping[Candidate, Mean]:
     return timings | {c: Mean(fmean(each), noise / sqrt(len(each))) for c, each in windows.items()}
 
 
-@lru_cache(_HISTORIES)
+@lru_cache(HISTORIES)
 def _job_noise(history: History) -> float:
     runs: dict[Candidate, list[Observation]] = defaultdict(list)
     for job in history:
