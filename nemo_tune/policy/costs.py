@@ -10,7 +10,9 @@ from nemo_tune.noise import Mean
 from nemo_tune.space.candidate import Candidate
 from nemo_tune.storage import Record, Standing
 
+_FELT = 0.01  # of the window
 _HABIT = 3  # stalls
+_UNLIKE = 3  # stalls that cost this many times as much as others have another cause
 
 
 class Costs:
@@ -41,15 +43,26 @@ class Costs:
     def mean_calm(self, records: Iterable[Record]) -> float:
         return fmean(self.calm(record).value for record in records)
 
+    def stalled_share(self, record: Record) -> float:
+        """What its stalls add to its window."""
+        return self.whole(record).value / self.calm(record).value - 1
+
     def has_stall(self, record: Record) -> bool:
-        return self.whole(record).value > 1.01 * self.calm(record).value
+        return self.stalled_share(record) > _FELT
+
+    def is_worse_stall(self, record: Record, other: Record) -> bool:
+        """Whether the other run's stalls, if it has any, fall far short of explaining its own."""
+        return self.stalled_share(record) > _FELT + _UNLIKE * self.stalled_share(other)
 
     def always_stalls(self, record: Record) -> bool:
-        """Whether it stalled again and again before its window too: then that is its way."""
+        """Whether it stalled again and again before its window, and as badly: that is its way."""
         steps = range(self._window_start // 4, self._window_start)
         earlier = [record.step_times[step] for step in steps if step in record.step_times]
         limit_s = STALL * median(earlier or [0])
-        return sum(time > limit_s for time in earlier) >= _HABIT
+        calm = [time for time in earlier if time <= limit_s]
+        if len(earlier) - len(calm) < _HABIT:
+            return False
+        return self.stalled_share(record) <= _UNLIKE * (fmean(earlier) / fmean(calm) - 1)
 
     def _without_stalls(self, record: Record) -> Mean:
         if not record.step_time_s:  # a screen has left them out already

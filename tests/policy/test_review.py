@@ -49,6 +49,27 @@ def test_a_stall_that_comes_back_is_said_to_decide(new_study):
     assert not stored.state.doubts
 
 
+@pytest.mark.parametrize("own_stalls", [{90}, {30, 50, 70, 90}], ids=["one", "a habit"])
+def test_a_jobs_own_small_stalls_do_not_excuse_a_long_one_that_passes(
+    new_study, tmp_path, monkeypatch, own_stalls
+):
+    (table := tmp_path / "t.csv").write_text("tp,status,step_time_s\n1,ok,1\n2,ok,0.8\n")
+    long_stalls = iter([20])
+
+    def script(launcher, job):
+        row = launcher._rows[job.candidate]
+        if job.candidate.tp == 2:
+            times = [1.6 if step in own_stalls else 0.8 for step in range(101)]
+            times[85] = next(long_stalls, 0.8)
+            row = replace(row, step_times=tuple(times))
+        return script_of(row, 101)
+
+    monkeypatch.setattr(ReplayLauncher, "script", script)
+    cluster = {"executor": "replay", "table": table}
+    stored = new_study(workload={}, cluster=cluster, search={"confirm": None}).run()
+    assert stored.winner.step_time_s == pytest.approx(0.8 * 22 / 21) and not stored.state.doubts
+
+
 @pytest.mark.parametrize(
     "search",
     [{"confirm": 0}, {"confirm": None, "budget": {"hours": 0.16}}],

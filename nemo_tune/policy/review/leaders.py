@@ -22,9 +22,10 @@ def passing_stalls(records: Sequence[Record], costs: Costs) -> Review:
     """A stall that another run of the same settings did not have was the cluster's."""
     found = Review()
     for runs in by_settings(record for record in records if record.outcome == Outcome.OK):
-        stalled = numbers(filter(costs.has_stall, runs))
+        calmest = min(runs, key=costs.stalled_share)
+        stalled = numbers(run for run in runs if costs.is_worse_stall(run, calmest))
         calm = [run.number for run in runs if run.number not in stalled]
-        if stalled and calm:
+        if stalled:
             passing = finding(Kind.PASSING_STALL, trials=stalled, calm_trials=calm)
             found += Review(spoiled=tuple(stalled), findings=(passing,))
     return found

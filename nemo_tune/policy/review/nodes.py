@@ -141,8 +141,11 @@ def unchecked_losers(
         elif max(expected, behind) < _USUAL_SLOWNESS:
             close.append((expected / behind, best))
     unchecked, runners_up = (_likeliest_first(each) for each in (suspects, close))
-    if rechecked and not found:  # nothing came of it, so only a near loser keeps a doubt alive
-        doubted = [run for run in unchecked if cost(run) < _USUAL_SLOWNESS * cost(leader)]
+    if rechecked and not found:
+        # Nothing came of it. Only a near loser keeps a doubt alive, if most jobs fared better.
+        usual = median(estimated_cost(run) / cost(run) for run in ranking)
+        near = (run for run in unchecked if cost(run) < _USUAL_SLOWNESS * cost(leader))
+        doubted = [run for run in near if _SURPRISE * estimated_cost(run) <= usual * cost(run)]
     else:
         doubted = unchecked
         # A slow node can turn a clear win into a narrow loss, which is no surprise.
